@@ -1,0 +1,27 @@
+"""The graph, its types, and the two ways to make one: building and editing."""
+
+from .builder import Builder
+from .dims import Dim
+from .editor import Editor, Patch
+from .errors import Error
+from .graph import Graph, Output
+from .node import Node, Origin, Tensor
+from .op import Op
+from .spec import Spec
+from .value import Value
+
+__all__ = [
+    "Builder",
+    "Dim",
+    "Editor",
+    "Error",
+    "Graph",
+    "Node",
+    "Op",
+    "Origin",
+    "Output",
+    "Patch",
+    "Spec",
+    "Tensor",
+    "Value",
+]

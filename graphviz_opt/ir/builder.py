@@ -1,0 +1,157 @@
+"""Makes a new graph, node by node, checking types as it goes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from types import MappingProxyType
+from typing import Any
+
+from . import constants
+from .errors import Error
+from .graph import Graph, Output
+from .inference import infer
+from .node import Lineage, Node, Origin, Tensor, order_at, order_of_source
+from .op import Op
+from .spec import Array, Spec
+from .value import Value
+
+
+class Builder:
+    """Nodes run in the order in which they are added. Set `origin` to say where they come from."""
+
+    def __init__(self) -> None:
+        self.nodes: dict[int, Node] = {}
+        self.next_id = 0
+        self.origin = Origin("", "")
+        self.reserved: set[str] = set()  # never generated, though a caller may ask for them
+        self._names: set[str] = set()
+        self._suffixes: dict[str, int] = {}
+
+    def node(self, node_id: int) -> Node:
+        return self.nodes[node_id]
+
+    def op_of(self, node_id: int) -> Op:
+        return self.node(node_id).definition
+
+    def look_through(self, node_id: int) -> Node:
+        """A node whose operands or value the caller is about to rely on."""
+        return self.node(node_id)
+
+    def is_taken(self, name: str) -> bool:
+        return name in self._names
+
+    def unique_name(self, stem: str) -> str:
+        name = stem
+        while self.is_taken(name) or name in self.reserved:
+            self._suffixes[stem] = self._suffixes.get(stem, 0) + 1
+            name = f"{stem}_{self._suffixes[stem]}"
+        return name
+
+    def input(self, name: str, spec: Spec, **attrs: Any) -> Value:
+        """A graph input. `default=array` makes it optional; `weak=True` marks a Python float."""
+        return self.emit(Op.registry["Input"], (), {"spec": spec, **attrs}, name=name)[0]
+
+    def constant(self, array: Array, name: str | None = None) -> Value:
+        """A Const that takes over the array, which the caller must not write to afterwards."""
+        return self.emit(Op.registry["Const"], (), {"value": constants.freeze(array)}, name=name)[0]
+
+    def emit(
+        self,
+        op: Op,
+        operands: Iterable[Value],
+        attrs: Mapping[str, Any],
+        *,
+        name: str | None = None,
+        control: Iterable[int] = (),
+        tensor_names: Sequence[str] | None = None,
+        specs: Sequence[Spec] | None = None,
+        lineage: Lineage | None = None,
+    ) -> tuple[Value, ...]:
+        """Add a node. An attribute given as a Value is read at run time, unless it is a Const."""
+        static, dynamic = _split_attributes(attrs)
+        inputs = tuple(value.tensor for value in (*operands, *dynamic.values()))
+        if name is None or self.is_taken(name):
+            name = self.unique_name(name or op.name.lower())
+        if specs is None:
+            try:
+                specs = infer(op, [tensor.spec for tensor in inputs], static, tuple(dynamic))
+            except Error as error:
+                raise Error(f"{op.name} {name!r}: {error}") from None
+        if tensor_names is None:
+            tensor_names = [f"{name}:{slot}" if slot else name for slot in range(len(specs))]
+        node_id, self.next_id = self.next_id, self.next_id + 1
+        outputs = tuple(
+            Tensor(node_id, slot, tensor_name, spec)
+            for slot, (tensor_name, spec) in enumerate(zip(tensor_names, specs, strict=True))
+        )
+        control = tuple(dict.fromkeys(control))
+        self._names.update((name, *tensor_names))
+        self.nodes[node_id] = Node(
+            id=node_id,
+            name=name,
+            definition=op,
+            inputs=inputs,
+            outputs=outputs,
+            attrs=MappingProxyType(static),
+            dynamic=tuple(dynamic),
+            control=control,
+            order=order_at(node_id) if inputs or control else order_of_source(node_id),
+            lineage=self._origin_of(name, op) if lineage is None else lineage,
+        )
+        return tuple(Value(self, tensor) for tensor in outputs)
+
+    def _origin_of(self, name: str, op: Op) -> Origin:
+        return self.origin if self.origin.op else replace(self.origin, name=name, op=op.name)
+
+    def copy(
+        self, node: Node, inputs: Sequence[Value], control: Iterable[int] = ()
+    ) -> tuple[Value, ...]:
+        """Add a node like one of another graph, on new inputs, inferring its types afresh."""
+        count = len(node.operands)
+        attrs = {**node.attrs, **dict(zip(node.dynamic, inputs[count:], strict=True))}
+        names = [tensor.name for tensor in node.outputs]
+        return self.emit(
+            node.definition,
+            inputs[:count],
+            attrs,
+            name=node.name,
+            control=control,
+            tensor_names=None if any(map(self.is_taken, names)) else names,
+            lineage=node.lineage,
+        )
+
+    def inline(self, graph: Graph, arguments: Sequence[Value]) -> list[Value]:
+        """Add a graph's nodes with the arguments as its inputs, and return its outputs."""
+        made = {node.id: (value,) for node, value in zip(graph.inputs, arguments, strict=True)}
+        copies: dict[int, tuple[Value, ...]] = dict(made)
+        for node in graph.nodes:
+            if node.id not in copies:
+                inputs = [copies[tensor.node][tensor.slot] for tensor in node.inputs]
+                control = [copies[earlier][0].tensor.node for earlier in node.control]
+                copies[node.id] = self.copy(node, inputs, control)
+        return [copies[out.tensor.node][out.tensor.slot] for out in graph.outputs]
+
+    def finish(self, outputs: Mapping[str, Value], **fields: Any) -> Graph:
+        """The graph, in which every output is an array of its own. `fields` are Graph's."""
+        named = (
+            Output(name, value.tensor, owner) for owner, (name, value) in enumerate(outputs.items())
+        )
+        return Graph.of(self.nodes.values(), named, **fields)
+
+
+def _split_attributes(attrs: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Value]]:
+    static, dynamic = {}, {}
+    for key, value in attrs.items():
+        if not isinstance(value, Value):
+            static[key] = value
+        elif value.is_constant:
+            static[key] = as_attribute(value.constant)
+        else:
+            dynamic[key] = value
+    return static, dynamic
+
+
+def as_attribute(array: Array) -> Any:
+    """An array as an attribute's value: a number, or a flat tuple of them."""
+    return array.item() if array.ndim == 0 else tuple(array.ravel().tolist())

@@ -1,0 +1,70 @@
+"""The op protocol: everything that the project knows about one kind of node."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from .scalar import Expr
+from .spec import Spec
+
+if TYPE_CHECKING:
+    from .node import Node
+    from .value import Value
+
+
+def _writes_nothing(node: Node) -> Sequence[int]:
+    return ()
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Op:
+    """A kind of node. Calling it on values adds a node: `ops.Sum(x, axes=(0,))`.
+
+    Each function below also receives the node's attributes as keywords. An attribute that is only
+    known at run time reaches `infer` as what is known of it: a tuple that may hold symbols and
+    None, or just None.
+    """
+
+    name: str
+    family: str
+    # (*specs) -> a Spec, or a sequence of them
+    infer: Callable[..., Spec | Sequence[Spec]]
+    # (xp, *arrays) -> an array, or a list of them; xp is NumPy or CuPy
+    evaluate: Callable[..., Any] | None = None
+    # (*values) -> the same result from simpler ops, for an op with no `evaluate` of its own
+    expand: Callable[..., Value | Sequence[Value]] | None = None
+    # (upstream gradient, output, *values) -> a gradient or None for each operand
+    gradient: Callable[..., Sequence[Value | None]] | None = None
+    # (*expressions) -> one element of the result, for generated kernels
+    scalar: Callable[..., Expr] | None = None
+    # (input shapes, output shape) -> arithmetic operations; by default one for each element
+    flops: Callable[..., int] | None = None
+    # (node) -> the positions of the inputs that it overwrites
+    writes: Callable[[Node], Sequence[int]] = _writes_nothing
+    ufunc: str | None = None  # the NumPy ufunc that `evaluate` amounts to
+    aliases: bool = False  # outputs may share the first input's memory
+    moves_data: bool = False  # each output element is a copy of an input element
+    shape_only: bool = False  # reads its first input's shape, never its elements
+    pure: bool = True  # may be folded, and merged with an equal node
+
+    registry: ClassVar[dict[str, Op]] = {}
+
+    def __post_init__(self) -> None:
+        Op.registry[self.name] = self
+
+    @property
+    def is_view(self) -> bool:
+        return self.aliases and self.pure
+
+    def __call__(self, *operands: Any, **attrs: Any) -> Value:
+        return self.many(*operands, **attrs)[0]
+
+    def many(self, *operands: Any, **attrs: Any) -> tuple[Value, ...]:
+        """Add a node and return all of its outputs. A number takes the last operand's dtype."""
+        values = [item for item in (*attrs.values(), *operands) if hasattr(item, "builder")]
+        return values[-1].builder.emit(self, map(values[-1].lift, operands), attrs)  # type: ignore[no-any-return]
+
+    def __repr__(self) -> str:
+        return self.name

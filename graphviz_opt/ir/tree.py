@@ -1,0 +1,100 @@
+"""Nested tuples, lists and dicts of arrays, as a flat list of leaves and a structure."""
+
+from __future__ import annotations
+
+import inspect
+from collections import OrderedDict
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from .errors import Error
+
+_DEEPEST = 64
+
+
+class Tree(NamedTuple):
+    """A container type with its keys and children; a leaf; or a static value held in `keys`."""
+
+    kind: Any
+    keys: tuple[Any, ...] = ()
+    children: tuple[Tree, ...] = ()
+
+    def build(self, leaves: Iterable[Any]) -> Any:
+        return self._build(iter(leaves))
+
+    def _build(self, leaves: Iterator[Any]) -> Any:
+        if self.kind == "leaf":
+            return next(leaves)
+        if self.kind == "static":
+            return self.keys[0]
+        items = [child._build(leaves) for child in self.children]
+        if issubclass(self.kind, dict):
+            return self.kind(zip(self.keys, items, strict=True))
+        return self.kind(*items) if hasattr(self.kind, "_fields") else self.kind(items)
+
+    def leaves_of(self, value: Any, path: str) -> list[Any]:
+        """The leaves of a value that must have this structure."""
+        if self.kind == "leaf":
+            return [value]
+        if self.kind == "static":
+            expected = self.keys[0]
+            if value is not expected and (type(value) is not type(expected) or value != expected):
+                raise Error(f"{path} was {expected!r} when traced, and is fixed in the graph")
+            return []
+        if issubclass(self.kind, dict):
+            if not isinstance(value, dict) or set(value) != set(self.keys):
+                raise Error(f"{path} must be a dict with the keys {list(self.keys)}")
+        elif not isinstance(value, tuple | list) or len(value) != len(self.keys):
+            raise Error(f"{path} must be a {self.kind.__name__} of {len(self.keys)} items")
+        pairs = zip(self.keys, self.children, strict=True)
+        return [leaf for key, tree in pairs for leaf in tree.leaves_of(value[key], f"{path}.{key}")]
+
+
+LEAF = Tree("leaf")
+
+
+def flatten(
+    value: Any, is_leaf: Callable[[Any], bool], path: str = "", depth: int = 0
+) -> tuple[list[tuple[str, Any]], Tree]:
+    """The leaves, each with a path such as `params.w`, and the structure around them."""
+    if is_leaf(value):
+        return [(path, value)], LEAF
+    if depth > _DEEPEST:
+        raise Error(f"{path.split('.')[0]} is nested more than {_DEEPEST} deep, or contains itself")
+    kind: type = type(value)
+    if isinstance(value, dict):
+        keys, kind = tuple(value), kind if kind is OrderedDict else dict
+    elif isinstance(value, tuple | list):
+        keys = tuple(range(len(value)))
+    else:
+        return [], Tree("static", (value, kind))
+    parts = [flatten(value[key], is_leaf, f"{path}.{key}", depth + 1) for key in keys]
+    leaves = [leaf for found, _ in parts for leaf in found]
+    return leaves, Tree(kind, keys, tuple(tree for _, tree in parts))
+
+
+@dataclass(frozen=True)
+class Signature:
+    """How a traced function takes its arguments and returns its results."""
+
+    parameters: inspect.Signature
+    arguments: dict[str, Tree]  # by parameter; their leaves are the graph's inputs, in order
+    results: Tree
+    scalars: tuple[bool, ...]  # for each output, whether NumPy gives a scalar rather than an array
+
+    def leaves_of(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any]:
+        """The inputs in a call. A static argument may be left out, since the graph holds it."""
+        try:
+            given = self.parameters.bind_partial(*args, **kwargs).arguments
+        except TypeError as error:
+            raise Error(f"The program takes {self.parameters}: {error}") from None
+        leaves = []
+        for name in {**self.arguments, **given}:
+            default = self.parameters.parameters[name].default
+            tree = self.arguments.get(name, Tree("static", (default,)))
+            if name in given:
+                leaves += tree.leaves_of(given[name], name)
+            elif tree.kind != "static":
+                raise Error(f"The argument {name!r} is missing")
+        return leaves

@@ -1,0 +1,12 @@
+"""Every op, defined once. `ops.Add(x, y)` adds a node; `node.op is ops.Add` tests for one."""
+
+from .activations import *  # noqa: F403
+from .arithmetic import *  # noqa: F403
+from .indexing import *  # noqa: F403
+from .linalg import *  # noqa: F403
+from .logic import *  # noqa: F403
+from .nn import *  # noqa: F403
+from .reduce import *  # noqa: F403
+from .shape import *  # noqa: F403
+from .state import *  # noqa: F403
+from .transcendental import *  # noqa: F403

@@ -1,0 +1,77 @@
+"""What the definitions of ops have in common."""
+
+from collections.abc import Callable, Collection, Sequence
+from typing import Any
+
+from graphviz_opt.ir import Error, Op, Spec, Value, dims
+from graphviz_opt.ir.scalar import Expr, apply
+from graphviz_opt.ir.spec import DTYPES, FLOAT16, FLOAT32, FLOATS, INTEGERS, DType
+
+NUMBERS = FLOATS | INTEGERS
+
+
+def common_dtype(*specs: Spec, accepts: Collection[DType] = DTYPES) -> DType | None:
+    """The dtype that all the operands have. Casts are explicit, so a mixture is an error."""
+    found = list(dict.fromkeys(spec.dtype for spec in specs if spec.dtype is not None))
+    if len(found) > 1:
+        raise Error(f"the operands' dtypes differ: {' and '.join(map(str, found))}")
+    if found and found[0] not in accepts:
+        raise Error(f"it is not defined for {found[0]}")
+    return found[0] if found else None
+
+
+def same_type(x: Spec, *others: Spec, **attrs: Any) -> Spec:
+    return Spec(x.shape, x.dtype)
+
+
+def no_gradient(g: Value, out: Value, *operands: Value, **attrs: Any) -> Sequence[None]:
+    """For a result that is constant almost everywhere."""
+    return [None] * len(operands)
+
+
+def wide(dtype: DType | None) -> Any:
+    """The dtype to compute in: float32 for float16, which would lose too much on the way."""
+    return FLOAT32 if dtype is not None and dtype == FLOAT16 else dtype
+
+
+def primitive(name: str) -> Callable[..., Expr]:
+    return lambda *operands: apply(name, *operands)
+
+
+def elementwise(
+    name: str,
+    evaluate: str | Callable[..., Any],
+    accepts: Collection[DType] = FLOATS,
+    *,
+    scalar: Callable[..., Expr] | None = None,
+    gradient: Callable[..., Sequence[Value | None]] | None = None,
+    returns: DType | None = None,
+    family: str = "elementwise",
+) -> Op:
+    """An op that broadcasts its operands and maps each element on its own.
+
+    `evaluate` may be the name of a ufunc. Gradients have the output's shape: undoing the broadcast
+    is left to the caller. Without `scalar` the op is never fused and runs in NumPy or CuPy.
+    """
+
+    def infer(*specs: Spec, **attrs: Any) -> Spec:
+        dtype = common_dtype(*specs, accepts=accepts)
+        shape = dims.broadcast(*(spec.shape for spec in specs))
+        return Spec(shape, dtype if returns is None else returns)
+
+    def call_ufunc(xp: Any, *arrays: Any) -> Any:
+        return getattr(xp, str(evaluate))(*arrays)
+
+    return Op(
+        name,
+        family,
+        infer,
+        call_ufunc if isinstance(evaluate, str) else evaluate,
+        gradient=gradient,
+        scalar=scalar,
+        ufunc=evaluate if isinstance(evaluate, str) else None,
+    )
+
+
+def is_elementwise(op: Op) -> bool:
+    return op.family in ("elementwise", "activation")

@@ -1,0 +1,222 @@
+"""Ops that take parts of tensors and put parts together."""
+
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from graphviz_opt.ir import Dim, Error, Op, Spec, Value, dims
+from graphviz_opt.ir.spec import INT64, INTEGERS, Array
+
+from .define import common_dtype, same_type
+from .shape import FullLike, Shape, Sizes, squeezed, view
+from .state import writes_first_input
+
+# Slice bounds mean what they mean in Python, with these in place of an omitted one.
+AFTER_LAST, BEFORE_FIRST = 2**63 - 1, -(2**63)
+_NO_SIZE_REACHES = 2**31 - 1
+
+
+def _sliced_size(size: Dim, start: Any, stop: Any, step: Any) -> Dim | None:
+    if step == 0:
+        raise Error("a slice's step is 0")
+    if isinstance(size, int) and dims.all_ints((start, stop, step)):
+        return len(range(size)[start:stop:step])
+    if (start, step) == (0, 1) and (
+        stop == size or isinstance(stop, int) and stop >= _NO_SIZE_REACHES
+    ):
+        return size
+    return size if (start, stop, step) == (AFTER_LAST, BEFORE_FIRST, -1) else None
+
+
+def _infer_slice(x: Spec, starts: Any, stops: Any, steps: Any, axes: Any, drop: Any = ()) -> Spec:
+    if x.shape is None:
+        return Spec(None, x.dtype)
+    if not dims.all_ints(axes):
+        return Spec([None] * (len(x.shape) - len(drop)), x.dtype)
+    bounds = [[None] * len(axes) if part is None else part for part in (starts, stops, steps)]
+    if any(len(part) != len(axes) for part in bounds):
+        raise Error("starts, stops, steps and axes differ in length")
+    shape: list[Dim | None] = list(x.shape)
+    for axis, start, stop, step in zip(dims.axes_in(len(shape), axes), *bounds, strict=True):
+        shape[axis] = _sliced_size(x.shape[axis], start, stop, step)
+        if axis in drop and shape[axis] == 0:
+            raise Error(f"index {start} is out of range for axis {axis}, of size {x.shape[axis]}")
+    return Spec(squeezed(Spec(shape).shape, drop), x.dtype)
+
+
+def _index(rank: int, starts: Any, stops: Any, steps: Any, axes: Any) -> tuple[Any, ...]:
+    index = [slice(None)] * rank
+    for axis, start, stop, step in zip(axes, starts, stops, steps, strict=True):
+        index[axis] = slice(start, stop, step)
+    return (*index, ...)
+
+
+def _slice(xp: Any, x: Array, drop: Any = (), **bounds: Any) -> Array:
+    part = x[_index(x.ndim, **bounds)]
+    return part.reshape(squeezed(part.shape, drop)) if drop else part
+
+
+def _zeros(like: Value) -> Value:
+    return FullLike(like, value=0, dtype=like.dtype)
+
+
+# `drop` lists the sliced axes that an integer index removes.
+Slice: Op = view(
+    "Slice", _infer_slice, _slice, lambda g, out, x, **bounds: [SetSlice(_zeros(x), g, **bounds)]
+)
+
+
+def _set_slice(xp: Any, x: Array, part: Array, **bounds: Any) -> Array:
+    result = xp.array(x, order="C")
+    _slice(xp, result, **bounds)[...] = part
+    return result
+
+
+def _set_slice_gradient(g: Value, out: Value, x: Value, part: Value, **bounds: Any) -> Any:
+    return SetSlice(g, _zeros(part), **bounds), Slice(g, **bounds)
+
+
+# A copy of the first operand, with the second in place of a slice.
+SetSlice: Op = Op("SetSlice", "index", same_type, _set_slice, gradient=_set_slice_gradient)
+
+
+def _split_sizes(size: Dim, count: int, sizes: Any) -> Sequence[Dim | None]:
+    if sizes == "equal":
+        if isinstance(size, int) and size % count:
+            raise Error(f"{size} does not split into {count} equal parts")
+        return [dims.quotient(size, count) or (0 if size == 0 else dims.fresh())] * count
+    if sizes is None:
+        return [None] * count
+    if len(sizes) != count or (dims.all_ints([size, *sizes]) and sum(sizes) != size):
+        raise Error(f"{size} does not split into {count} parts of sizes {sizes}")
+    return list(sizes)
+
+
+def _with_size(shape: dims.Shape, axis: int, *sizes: Dim | None) -> Sizes:
+    axis = dims.axis_in(len(shape), axis)
+    return (*shape[:axis], *sizes, *shape[axis + 1 :])
+
+
+def _infer_split(x: Spec, axis: int | None, count: int, sizes: Any = "equal") -> list[Spec]:
+    if x.shape is None or not isinstance(axis, int):
+        return [Spec(None if x.rank is None else [None] * x.rank, x.dtype) for _ in range(count)]
+    parts = _split_sizes(x.shape[dims.axis_in(len(x.shape), axis)], count, sizes)
+    return [Spec(_with_size(x.shape, axis, size), x.dtype) for size in parts]
+
+
+def _split(xp: Any, x: Array, axis: int, count: int, sizes: Any = "equal") -> list[Array]:
+    lengths: Any = _split_sizes(x.shape[axis], count, sizes)
+    edges = itertools.pairwise([0, *itertools.accumulate(lengths)])
+    return [x[_index(x.ndim, [start], [stop], [1], [axis])] for start, stop in edges]
+
+
+Split: Op = view(
+    "Split", _infer_split, _split, lambda gs, outs, x, axis, **attrs: [Concat(*gs, axis=axis)]
+)
+
+
+def _infer_concat(*parts: Spec, axis: int | None) -> Spec:
+    dtype = common_dtype(*parts)
+    shapes = [part.shape for part in parts if part.shape is not None]
+    if not shapes or not isinstance(axis, int):
+        return Spec([None] * len(shapes[0]) if shapes else None, dtype)
+    axis = dims.axis_in(len(shapes[0]), axis)
+    mismatch = Error(f"cannot join {', '.join(map(dims.show, shapes[:6]))} along axis {axis}")
+    if len({len(shape) for shape in shapes}) > 1:
+        raise mismatch
+    result: list[Dim | None] = []
+    for index, sizes in enumerate(zip(*shapes, strict=True)):
+        numbers = {size for size in sizes if isinstance(size, int)}
+        if index == axis:
+            result.append(dims.total(sizes) if len(shapes) == len(parts) else None)
+        elif len(numbers) > 1:
+            raise mismatch
+        else:
+            result.append(numbers.pop() if numbers else sizes[0])
+    return Spec(result, dtype)
+
+
+def _concat_gradient(g: Value, out: Value, *parts: Value, axis: int) -> Any:
+    sizes: Any = tuple(None if part.shape is None else part.shape[axis] for part in parts)
+    if not dims.all_ints(sizes):
+        sizes = Concat(*(Gather(Shape(part), np.array([axis]), axis=0) for part in parts), axis=0)
+    return Split.many(g, axis=axis, count=len(parts), sizes=sizes)
+
+
+Concat: Op = Op(
+    "Concat",
+    "index",
+    _infer_concat,
+    lambda xp, *parts, axis: xp.concatenate(parts, axis),
+    gradient=_concat_gradient,
+    moves_data=True,
+)
+
+
+def checked_indices(xp: Any, indices: Array, size: int) -> Array:
+    """Indices in range, counting from the end if negative. CuPy would wrap the others silently."""
+    if indices.size:
+        for extreme in (int(indices.min()), int(indices.max())):
+            if not -size <= extreme < size:
+                raise Error(f"index {extreme} is out of range for an axis of size {size}")
+    return indices.astype(INT64, copy=False)
+
+
+def _infer_gather(x: Spec, indices: Spec, axis: int | None) -> Spec:
+    common_dtype(indices, accepts=INTEGERS)
+    if x.shape is None or indices.shape is None:
+        return Spec(None, x.dtype)
+    if not isinstance(axis, int):
+        return Spec([None] * (len(x.shape) + len(indices.shape) - 1), x.dtype)
+    return Spec(_with_size(x.shape, axis, *indices.shape), x.dtype)
+
+
+Gather: Op = Op(
+    "Gather",
+    "index",
+    _infer_gather,
+    lambda xp, x, indices, axis: xp.take(x, checked_indices(xp, indices, x.shape[axis]), axis),
+    gradient=lambda g, out, x, indices, axis: (ScatterAdd(_zeros(x), indices, g, axis=axis), None),
+    moves_data=True,
+)
+
+
+def _along(xp: Any, x: Array, indices: Array, axis: int) -> tuple[Any, ...]:
+    return (*[slice(None)] * (axis % x.ndim), checked_indices(xp, indices, x.shape[axis]))
+
+
+def _scatter_add(xp: Any, x: Array, indices: Array, updates: Array, axis: int) -> Array:
+    result = xp.array(x, order="C")
+    xp.add.at(result, _along(xp, x, indices, axis), updates)
+    return result
+
+
+# A copy of the first operand, with updates added where Gather would read. Repeats accumulate.
+ScatterAdd: Op = Op(
+    "ScatterAdd",
+    "index",
+    same_type,
+    _scatter_add,
+    gradient=lambda g, out, x, indices, updates, axis: (g, None, Gather(g, indices, axis=axis)),
+)
+
+
+def _put(xp: Any, target: Array, value: Array, *indices: Array, axis: int) -> Array:
+    sizes = target.shape[axis:]
+    checked = [checked_indices(xp, *pair) for pair in zip(indices, sizes, strict=False)]
+    target[(*[slice(None)] * axis, *checked)] = value
+    return target
+
+
+# `target[:, i, j] = value`, in place, for index arrays on neighbouring axes from `axis` on.
+Put = Op("Put", "state", same_type, _put, writes=writes_first_input, aliases=True, pure=False)
+
+# Indices checked against `size` and counted from 0, so that several can be joined into one.
+WrapIndex = Op(
+    "WrapIndex",
+    "index",
+    lambda indices, size: Spec(indices.shape, INT64),
+    lambda xp, indices, size: checked_indices(xp, indices, size) % max(size, 1),
+)

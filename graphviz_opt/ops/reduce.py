@@ -1,0 +1,160 @@
+"""Reductions. Each keeps its operand's dtype, and float16 is accumulated in float32."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from graphviz_opt.ir import Error, Op, Spec, Value, dims
+from graphviz_opt.ir.spec import BOOL, DTYPES, FLOAT16, FLOATS, INT64, Array
+
+from .define import NUMBERS, common_dtype, same_type, wide
+from .indexing import AFTER_LAST, BEFORE_FIRST, Gather, Slice
+from .logic import Equal, Where
+from .shape import BroadcastTo, ExpandDims, Shape, Sizes, shape_of
+
+# The scalar primitive that joins two partial results.
+COMBINERS = {
+    "Sum": "Add",
+    "Mean": "Add",
+    "Prod": "Mul",
+    "Max": "Maximum",
+    "Min": "Minimum",
+    "All": "And",
+    "Any": "Or",
+}
+
+
+def _reduced_shape(shape: dims.Shape | None, axes: Any, keepdims: bool) -> Sizes:
+    if shape is None or (axes is None and not keepdims):
+        return None
+    if not dims.all_ints(axes):
+        return [None] * (len(shape) if keepdims else len(shape) - len(axes))
+    reduced = dims.axes_in(len(shape), axes)
+    kept = [1 if axis in reduced else size for axis, size in enumerate(shape)]
+    return kept if keepdims else [size for axis, size in enumerate(kept) if axis not in reduced]
+
+
+def _reduction(name: str, evaluate: Any, accepts: Any, gradient: Any = None) -> Op:
+    def infer(x: Spec, axes: Any, keepdims: bool = False, passthrough: bool = False) -> Spec:
+        return Spec(_reduced_shape(x.shape, axes, keepdims), common_dtype(x, accepts=accepts))
+
+    return Op(
+        name,
+        "reduce",
+        infer,
+        evaluate,
+        gradient=gradient,
+        flops=lambda inputs, output, **attrs: math.prod(inputs[0]),
+    )
+
+
+def _accumulate(method: str) -> Any:
+    def evaluate(
+        xp: Any, x: Array, axes: Any, keepdims: bool = False, passthrough: bool = False
+    ) -> Array:
+        if passthrough and not axes:
+            return x.copy()
+        result = getattr(x, method)(axes, wide(x.dtype), keepdims=keepdims)
+        return result.astype(FLOAT16) if x.dtype == FLOAT16 else result
+
+    return evaluate
+
+
+def extreme(dtype: Any, highest: bool) -> Any:
+    """The largest or smallest value of a dtype, which is what Min or Max of nothing gives."""
+    if dtype == BOOL:
+        return highest
+    if dtype in FLOATS:
+        return math.inf if highest else -math.inf
+    span = 2 ** (8 * dtype.itemsize)
+    lowest = -span // 2 if dtype.kind == "i" else 0
+    return lowest + span - 1 if highest else lowest
+
+
+def _select(method: str) -> Any:
+    def evaluate(xp: Any, x: Array, axes: Any, keepdims: bool = False) -> Array:
+        if x.size or method in ("all", "any"):
+            return getattr(x, method)(axes, keepdims=keepdims)
+        shape = _reduced_shape(x.shape, axes, keepdims)
+        return xp.full(shape, extreme(x.dtype, highest=method == "min"), x.dtype)
+
+    return evaluate
+
+
+def _keep(reduced: Value, axes: Any, keepdims: bool) -> Value:
+    return (
+        reduced if keepdims or reduced.shape == () or axes == () else ExpandDims(reduced, axes=axes)
+    )
+
+
+def _sum_gradient(
+    g: Value, out: Value, x: Value, axes: Any, keepdims: bool = False, **_: Any
+) -> Any:
+    return [BroadcastTo(_keep(g, axes, keepdims), shape=shape_of(x))]
+
+
+def _mean_gradient(
+    g: Value, out: Value, x: Value, axes: Sequence[int], keepdims: bool = False
+) -> Any:
+    count: Any = None if x.shape is None else dims.product(x.shape[axis] for axis in axes)
+    if not isinstance(count, int):
+        sizes = Shape(x)
+        count = Prod(Gather(sizes, sizes.lift(list(axes)), axis=0), axes=(0,)).cast(wide(g.dtype))
+    return _sum_gradient((g.cast(wide(g.dtype)) / count).cast(g.dtype), out, x, axes, keepdims)
+
+
+def _extremum_gradient(g: Value, out: Value, x: Value, axes: Any, keepdims: bool = False) -> Any:
+    chosen = Equal(x, _keep(out, axes, keepdims)).cast(x.dtype)
+    return [chosen * (_keep(g, axes, keepdims) / Sum(chosen, axes=axes, keepdims=True))]
+
+
+def _prod_gradient(g: Value, out: Value, x: Value, axes: Any, keepdims: bool = False) -> Any:
+    """The product of the other elements, which `out / x` is not where x is 0.
+
+    The product is that of the non-zero elements times that of the zeros. The zeros' factor is
+    written in terms of x, so that it also has the right derivative.
+    """
+    is_zero = Equal(x, 0)
+    nonzero, zeros = Where(is_zero, 1, x), Where(is_zero, x, 0)
+    other_count = Sum(is_zero.cast(INT64), axes=axes, keepdims=True) - is_zero.cast(INT64)
+    other_zero = Sum(zeros, axes=axes, keepdims=True) - zeros
+    factor = Where(Equal(other_count, 0), 1, Where(Equal(other_count, 1), other_zero, 0))
+    return [_keep(g, axes, keepdims) * (Prod(nonzero, axes=axes, keepdims=True) / nonzero * factor)]
+
+
+# NumPy's sum over no axes turns -0.0 into 0.0. With `passthrough`, as in gradients, it does not.
+Sum: Op = _reduction("Sum", _accumulate("sum"), NUMBERS, _sum_gradient)
+Mean = _reduction("Mean", _accumulate("mean"), FLOATS, _mean_gradient)
+Prod: Op = _reduction("Prod", _accumulate("prod"), NUMBERS, _prod_gradient)
+Max = _reduction("Max", _select("max"), DTYPES, _extremum_gradient)
+Min = _reduction("Min", _select("min"), DTYPES, _extremum_gradient)
+All = _reduction("All", _select("all"), {BOOL})
+Any_ = _reduction("Any", _select("any"), {BOOL})
+
+
+def _infer_position(x: Spec, axis: int | None, keepdims: bool = False) -> Spec:
+    shape = _reduced_shape(x.shape, (axis,), keepdims)
+    if x.shape is not None and isinstance(axis, int) and x.shape[axis] == 0:
+        raise Error("an empty axis has no largest or smallest element")
+    return Spec(shape, INT64)
+
+
+def _position(method: str) -> Any:
+    return lambda xp, x, axis, keepdims=False: getattr(x, method)(axis, keepdims=keepdims)
+
+
+ArgMax = Op("ArgMax", "scan", _infer_position, _position("argmax"))
+ArgMin = Op("ArgMin", "scan", _infer_position, _position("argmin"))
+
+
+def reverse(x: Value, axis: int) -> Value:
+    return Slice(x, starts=(AFTER_LAST,), stops=(BEFORE_FIRST,), steps=(-1,), axes=(axis,))
+
+
+CumSum: Op = Op(
+    "CumSum",
+    "scan",
+    same_type,
+    lambda xp, x, axis: x.cumsum(axis, x.dtype),
+    gradient=lambda g, out, x, axis: [reverse(CumSum(reverse(g, axis), axis=axis), axis)],
+)
