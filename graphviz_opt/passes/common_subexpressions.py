@@ -1,0 +1,85 @@
+"""Computes each value once."""
+
+from collections.abc import Hashable
+from typing import Any
+
+import numpy as np
+
+from graphviz_opt import ops
+from graphviz_opt.ir import Node, Tensor, Value, constants
+from graphviz_opt.rewrite import Match, Outcome, rule
+
+_COMMUTATIVE = (ops.Add, ops.Mul, ops.And, ops.Or, ops.Xor, ops.Equal, ops.NotEqual)
+# Smaller constants are compared by value where they are read. Merging them would save nothing.
+_SMALLEST_MERGED_CONSTANT = 65
+
+
+def _frozen(value: Any) -> Hashable:
+    if isinstance(value, np.ndarray):
+        return constants.fingerprint(value)
+    if isinstance(value, tuple | list):
+        return tuple(map(_frozen, value))
+    return repr(value) if isinstance(value, float | np.generic) else value  # type: ignore[no-any-return]
+
+
+def _operand(node: Match, tensor: Tensor) -> Hashable:
+    source = node.builder.editor.peek(tensor.node)
+    if source.definition is ops.Identity and not node.builder.editor.writers:
+        tensor = node.builder.node(source.id).inputs[0]
+        source = node.builder.editor.peek(tensor.node)
+    if source.definition is ops.Const and source.attrs["value"].size < _SMALLEST_MERGED_CONSTANT:
+        return constants.fingerprint(source.attrs["value"])
+    return tensor
+
+
+def _key(node: Match, record: Node) -> Hashable:
+    operands = [_operand(node, tensor) for tensor in record.inputs]
+    return (
+        record.definition,
+        frozenset(operands) if record.definition in _COMMUTATIVE else tuple(operands),
+        tuple(sorted((key, _frozen(value)) for key, value in record.attrs.items())),
+        record.dynamic,
+    )
+
+
+@rule(pass_name="common_subexpressions", example=lambda x: np.exp(x) + np.exp(x))
+def merge_duplicates(node: Match) -> Outcome:
+    """Two nodes with the same op, attributes and operands  ->  the first of them."""
+    record, editor = node.node, node.builder.editor
+    if not node.op.pure and node.op is not ops.Dropout or node.op is ops.Identity:
+        return None
+    if node.is_constant and node.attrs["value"].size < _SMALLEST_MERGED_CONSTANT:
+        return None
+    key, memo = _key(node, record), node.builder.memo
+    earlier = [
+        item for item in memo.get(key, ()) if item in editor and editor.order(item) < record.order
+    ]
+    twin = editor.node(earlier[-1]) if earlier else None
+    if twin is not None and (twin.definition is not node.op or not _unchanged(node, twin, key)):
+        twin = None
+    objection = None if twin is None else _objection(node, twin)
+    if twin is None or objection:
+        memo[key] = [*earlier[-1:], record.id]
+        return node.refuse(objection) if objection else None
+    return node.rewrite(
+        [Value(node.builder, tensor) for tensor in twin.outputs],
+        f"{node.name} computes the same as {twin.name}, so its readers use that instead",
+    )
+
+
+def _unchanged(node: Match, twin: Node, key: Hashable) -> bool:
+    """Whether a remembered node still has its key. Only a rule of the user's could alter it."""
+    return twin.definition is ops.Const or _key(node, twin) == key
+
+
+def _objection(node: Match, twin: Node) -> str | None:
+    record, aliases = node.node, node.builder.aliases
+    if not node.op.pure:
+        return f"{node.name} and {twin.name} are random, so they are never merged"
+    for tensor in record.inputs:
+        if writer := aliases.write_between(tensor, twin.order, record.order):
+            return f"{writer.name} overwrites {tensor} between {twin.name} and {node.name}"
+    for tensor in (*twin.outputs, *record.outputs):
+        for writer in aliases.writers(tensor)[:1]:
+            return f"{writer.name} writes to {tensor}, so {twin.name} and {node.name} stay apart"
+    return None

@@ -1,0 +1,113 @@
+"""Computes once, now, whatever does not depend on the inputs."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from graphviz_opt import ops
+from graphviz_opt.ir import Error, Node, Spec, constants, dims
+from graphviz_opt.ir.errors import byte_size, listing
+from graphviz_opt.ir.inference import infer
+from graphviz_opt.ir.interpret import evaluate
+from graphviz_opt.ir.spec import Array
+from graphviz_opt.ops.define import is_elementwise
+from graphviz_opt.rewrite import Match, Outcome, rule
+
+# A result may be this large, or as large as its operands: folding should not bloat a model.
+LARGEST_RESULT = 1_000_000
+
+
+@rule(pass_name="constant_folding", example=lambda x: x * np.exp(np.ones_like(x)))
+def fold_constants(node: Match) -> Outcome:
+    """op(constants)  ->  a constant, unless that would be much larger than its operands."""
+    op, record = node.op, node.node
+    if not record.inputs or not (op.evaluate or op.expand):
+        return None
+    if not all(node.builder.op_of(tensor.node) is ops.Const for tensor in record.inputs):
+        return None
+    if not op.pure:
+        return (
+            node.refuse(f"{node.name} is random, so it is never folded")
+            if op is ops.Dropout
+            else None
+        )
+    arrays = [value.constant for value in node.inputs]
+    try:
+        specs = infer(op, [ops.Const.infer(value=a) for a in arrays], record.attrs, record.dynamic)  # type: ignore[misc]
+        results = _uniform_results(record, arrays, specs)
+        size = sum(spec.nbytes or 0 for spec in specs)
+        if results is None and size > max(LARGEST_RESULT, sum(map(_stored_bytes, arrays))):
+            return node.refuse(
+                f"{node.name} would become a constant of {byte_size(size)}, and the limit for one"
+                f" that outgrows its operands is {byte_size(LARGEST_RESULT)}"
+            )
+        with np.errstate(all="ignore"):
+            results = results or evaluate(record, arrays, np)
+    except (Error, ValueError) as error:
+        return node.refuse(f"{node.name} cannot be computed: {error}")
+    folded = [node.builder.constant(result) for result in results]
+    shown = constants.describe(folded[0].constant) if len(folded) == 1 else None
+    return node.rewrite(
+        folded,
+        f"{node.name} reads only constants ({listing(dict.fromkeys(node.inputs))}), so it is"
+        f" computed now{f': {shown}' if shown else ''}",
+    )
+
+
+def _stored_bytes(array: Array) -> int:
+    return int(array.nbytes if constants.fill_of(array) is None else array.itemsize)
+
+
+def _uniform_results(
+    node: Node, arrays: Sequence[Array], specs: Sequence[Spec]
+) -> list[Array] | None:
+    """Results that repeat one value, computed without ever being written out."""
+    fills = [constants.fill_of(array) for array in arrays[: len(node.operands)]]
+    if any(fill is None for fill in fills) or not all(spec.is_static for spec in specs):
+        return None
+    if is_elementwise(node.definition):
+        with np.errstate(all="ignore"):
+            fills = evaluate(node, [np.asarray(fill) for fill in fills], np)
+    elif not node.definition.is_view and node.definition is not ops.Snapshot:
+        return None
+    return [np.broadcast_to(np.asarray(fills[0]), spec.sizes) for spec in specs]
+
+
+@rule(ops.FullLike, pass_name="constant_folding", example=lambda x: x + np.full_like(x, 2))
+def fold_fill(node: Match) -> Outcome:
+    """zeros_like(x)  ->  a constant, where the shape is known. One element is stored."""
+    if not node.spec.is_static:
+        return None
+    filled = node.builder.constant(np.broadcast_to(np.asarray(node.fill), node.spec.sizes))
+    return node.rewrite(
+        filled, f"{node.name} has the known shape {dims.show(node.shape)}, so it is a constant"
+    )
+
+
+@rule(pass_name="constant_folding")
+def fold_known_sizes(node: Match) -> Outcome:
+    """Shape(x)[i]  ->  a constant, where that size is known although others may not be."""
+    elements = node.spec.elements
+    if node.is_constant or not node.op.pure or not dims.all_ints(elements):
+        return None
+    if node.builder.editor.writers and node.op is not ops.Shape:
+        return None  # what is known of the elements may have been overwritten on the way
+    known = node.builder.constant(np.array(elements, node.dtype).reshape(node.spec.sizes))
+    return node.rewrite(known, f"{node.name} is {known} whatever the inputs are")
+
+
+@rule(pass_name="constant_folding")
+def bind_attributes(node: Match) -> Outcome:
+    """Reshape(x, constant)  ->  Reshape(x, shape=...): the operand becomes an attribute."""
+    record = node.node
+    if not record.dynamic:
+        return None
+    inputs = node.inputs
+    given = dict(zip(record.dynamic, inputs[len(record.operands) :], strict=True))
+    fixed = [key for key, value in given.items() if value.is_constant]
+    if not fixed:
+        return None
+    bound = node.builder.emit(node.op, inputs[: len(record.operands)], {**record.attrs, **given})
+    return node.rewrite(
+        bound, f"The {listing(fixed)} of {node.name} can be fixed now, as a constant"
+    )

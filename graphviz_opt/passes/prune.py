@@ -1,0 +1,64 @@
+"""Removes what no output needs: unread nodes, idle control edges and Identity nodes."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from graphviz_opt import ops
+from graphviz_opt.ir import Editor
+from graphviz_opt.ir.errors import listing
+from graphviz_opt.rewrite import Match, Outcome, rule
+from graphviz_opt.rewrite.rule import Rewrite
+
+
+@rule(pass_name="prune", example=lambda x: (np.exp(x), x + 1)[1])
+def remove_unread(node: Match) -> Outcome:
+    """A node that nothing reads, returns or waits for  ->  nothing."""
+    record, editor = node.node, node.builder.editor
+    if node.op is ops.Input or record.id in editor.effects or editor.followers(record.id):
+        return None
+    if any(editor.readers(tensor) or editor.is_output(tensor) for tensor in record.outputs):
+        return None
+    return Rewrite({}, f"Nothing reads {record.name}", control=(), writes_checked=True)
+
+
+def _comes_after_a_write(editor: Editor, node_id: int) -> bool:
+    ancestors, seen = [node_id], {node_id}
+    for node in map(editor.node, ancestors):
+        if node.id in editor.writers:
+            return True
+        earlier = {*node.control, *(tensor.node for tensor in node.inputs)} - seen
+        seen |= earlier
+        ancestors += earlier
+    return False
+
+
+@rule(pass_name="prune", example=lambda x: x * 1)
+def drop_idle_control_edges(node: Match) -> Outcome:
+    """op(x, ^y)  ->  op(x), where no write depends on the order of the two."""
+    record, editor = node.node, node.builder.editor
+    if not record.control or record.id in editor.writers:
+        return None
+    kept = tuple(
+        key for key in record.control if editor.writers and _comes_after_a_write(editor, key)
+    )
+    if kept == record.control:
+        return None
+    idle = listing(editor.peek(key).name for key in record.control if key not in kept)
+    attrs = {
+        **record.attrs,
+        **dict(zip(record.dynamic, node.inputs[len(record.operands) :], strict=True)),
+    }
+    specs = [tensor.spec for tensor in record.outputs]
+    same = node.builder.emit(node.op, node.inputs[: len(record.operands)], attrs, specs=specs)
+    reason = f"{record.name} no longer has to wait for {idle}, which writes nothing"
+    return replace(node.rewrite(same, reason, writes_checked=True), control=kept)
+
+
+@rule(ops.Identity, pass_name="prune", example=lambda x: x * 1 + x)
+def bypass_identity(node: Match) -> Outcome:
+    """Identity(x)  ->  x. An output keeps its Identity, which carries its name."""
+    if node.node.control or node.is_output(node):
+        return None
+    (x,) = node.inputs
+    return node.rewrite(x, f"{node.name} only passes {x.name} on, so its readers read {x.name}")

@@ -1,0 +1,152 @@
+"""Turns a rule's proposal into a patch, after checking types, order and effects."""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import replace
+
+from graphviz_opt import ops
+from graphviz_opt.ir import Editor, Error, Node, Patch, Tensor, Value
+from graphviz_opt.ir.node import Order, order_before, order_of_source
+
+from .hazards import hazard
+from .rule import Refused, Rewrite
+from .scratch import Scratch
+
+
+def make_patch(root: Node, rewrite: Rewrite, scratch: Scratch) -> Patch | Refused:
+    """Raises an Error if the proposal would not leave a valid graph."""
+    editor = scratch.editor
+    place = rewrite.before or root.order
+    new = _reachable(rewrite.replacements.values(), scratch)
+    _check(rewrite, new, place, editor)
+    if reason := hazard(root, rewrite, new, scratch):
+        return Refused(reason)
+
+    replaced = {root.id, *rewrite.absorbed}
+    control = _control_inputs(root, rewrite, new, replaced, scratch)
+    replacements = dict(rewrite.replacements)
+    if control and editor.writers and not new:
+        # Forwarding an existing tensor would drop the writes that its readers wait for.
+        replacements = {k: ops.Identity(Value(scratch, v)).tensor for k, v in replacements.items()}
+        new = _reachable(replacements.values(), scratch)
+
+    last = new[max(new)] if new else None
+    heir = None  # a new node that stands for the root alone keeps the root's identity
+    if last is not None and not rewrite.absorbed and last.outputs == tuple(replacements.values()):
+        heir = last
+    tops = {tensor.node for tensor in replacements.values()}
+    new = {
+        key: replace(node, control=control) if key in tops else node for key, node in new.items()
+    }
+    removed = _left_unread(replaced, new.values(), replacements.values(), editor)
+    sources = [node for node in removed if node.inputs or node.id in replaced]
+    lineage = tuple(node.lineage for node in sorted(sources, key=lambda node: node.order))
+    placed = [
+        replace(
+            node,
+            lineage=lineage,
+            order=order_before(place, key) if node.inputs or node.control else order_of_source(key),
+        )
+        for key, node in new.items()
+    ]
+    merged = [
+        node.id for node in sources if node.id in replaced or node.id in scratch.looked_through
+    ]
+
+    if heir is not None:
+        order = root.order if heir.inputs or control else order_of_source(root.id)
+        after = replace(placed.pop(), id=root.id, name=root.name, outputs=root.outputs, order=order)
+        return Patch(
+            added=tuple(placed),
+            removed=tuple(node for node in removed if node.id != root.id),
+            changed=((root, after),),
+            became={key: root.id for key in merged if key != root.id},
+        )
+    placed, replacements = _keep_tensor_names(placed, replacements)
+    users = [user for tensor in replacements for user in editor.readers(tensor)]
+    users += [user for key in replaced for user in editor.followers(key)]
+    gone = {node.id for node in removed}
+    successor = next(iter(replacements.values())).node if replacements else None
+    return Patch(
+        added=tuple(placed),
+        removed=tuple(removed),
+        forwarded=replacements,
+        rewired=tuple(user for user in dict.fromkeys(users) if user not in gone),
+        became={} if successor is None else dict.fromkeys(merged, successor),
+    )
+
+
+def _reachable(tensors: Iterable[Tensor], scratch: Scratch) -> dict[int, Node]:
+    """The scratch nodes that the replacements need. The rest were only tried."""
+    wanted = {tensor.node for tensor in tensors}
+    for node in reversed(scratch.nodes.values()):
+        if node.id in wanted:
+            wanted.update(tensor.node for tensor in node.inputs)
+    return {key: node for key, node in scratch.nodes.items() if key in wanted}
+
+
+def _check(rewrite: Rewrite, new: dict[int, Node], place: Order, editor: Editor) -> None:
+    for old, replacement in rewrite.replacements.items():
+        if old.spec.contradicts(replacement.spec):
+            raise Error(f"it would change the type of {old} from {old.spec} to {replacement.spec}")
+    read = [
+        *rewrite.replacements.values(),
+        *(item for node in new.values() for item in node.inputs),
+    ]
+    for tensor in read:
+        if tensor.node not in new and (
+            tensor.node not in editor or editor.order(tensor.node) >= place
+        ):
+            raise Error(f"its replacement reads {tensor}, which would make a cycle")
+
+
+def _control_inputs(
+    root: Node, rewrite: Rewrite, new: dict[int, Node], replaced: set[int], scratch: Scratch
+) -> tuple[int, ...]:
+    control = list(root.control if rewrite.control is None else rewrite.control)
+    if scratch.editor.writers:
+        still_read = {tensor.node for node in new.values() for tensor in node.inputs}
+        for node in scratch.looked_through.values():
+            control += node.control if node.id != root.id and node.id not in still_read else ()
+    return tuple(key for key in dict.fromkeys(control) if key not in replaced)
+
+
+def _left_unread(
+    replaced: set[int], new: Iterable[Node], results: Iterable[Tensor], editor: Editor
+) -> list[Node]:
+    """The replaced nodes, and the effect-free nodes that only they were keeping alive."""
+    kept = {tensor.node for tensor in results}
+    for node in new:
+        kept.update(node.control, (tensor.node for tensor in node.inputs))
+    removed = [editor.node(key) for key in sorted(replaced)]
+    gone = set(replaced)
+    lost: Counter[Tensor | int] = Counter()
+    for node in removed:
+        lost.update({*node.inputs, *node.control})
+        for key in dict.fromkeys([*(tensor.node for tensor in node.inputs), *node.control]):
+            source = editor.peek(key)
+            if key in gone or key in kept or source.op == "Input" or key in editor.writers:
+                continue
+            if len(editor.followers(key)) == lost[key] and not any(
+                editor.is_output(tensor) or len(editor.readers(tensor)) > lost[tensor]
+                for tensor in source.outputs
+            ):
+                gone.add(key)
+                removed.append(editor.node(key))
+    return removed
+
+
+def _keep_tensor_names(
+    nodes: list[Node], replacements: dict[Tensor, Tensor]
+) -> tuple[list[Node], dict[Tensor, Tensor]]:
+    """A new tensor takes the name of the one that it replaces, so callers can still ask for it."""
+    added = {node.id for node in nodes}
+    renamed = {
+        new: replace(new, name=old.name) for old, new in replacements.items() if new.node in added
+    }
+
+    def rename(tensors: Iterable[Tensor]) -> tuple[Tensor, ...]:
+        return tuple(renamed.get(tensor, tensor) for tensor in tensors)
+
+    nodes = [replace(n, inputs=rename(n.inputs), outputs=rename(n.outputs)) for n in nodes]
+    return nodes, dict(zip(replacements, rename(replacements.values()), strict=True))

@@ -1,0 +1,105 @@
+"""Runs passes: a worklist in execution order, until no rule applies or the fuel runs out."""
+
+import heapq
+import warnings
+from collections.abc import Iterable, Iterator, Sequence
+
+from graphviz_opt.ir import Editor, Graph, Op, Patch
+from graphviz_opt.ir.errors import listing
+from graphviz_opt.ir.node import Order
+
+from .attempt import attempt
+from .history import PassRun, Refusal, Step
+from .rule import Pass, Refused, Rule
+from .scratch import Scratch
+
+# No built-in pass takes more than a few steps for each node.
+_FUEL_PER_NODE, _LEAST_FUEL = 10, 100
+
+
+def run_passes(
+    graph: Graph, passes: Iterable[Pass], permissions: frozenset[str]
+) -> tuple[Graph, list[Step], tuple[PassRun, ...]]:
+    editor = Editor(graph)
+    steps: list[Step] = []
+    runs = tuple(_PassDriver(item, editor, permissions, steps).run() for item in passes)
+    return editor.graph(), steps, runs
+
+
+class _PassDriver:
+    def __init__(
+        self, definition: Pass, editor: Editor, permissions: frozenset[str], steps: list[Step]
+    ) -> None:
+        self.definition, self.editor, self.steps = definition, editor, steps
+        self.scratch = Scratch(editor, permissions)
+        self.rules: dict[Op, Sequence[Rule]] = {}
+        self.queue: list[tuple[Order, int]] = []
+        self.queued: set[int] = set()
+        self.refusals: dict[int, list[Refusal]] = {}
+
+    def run(self) -> PassRun:
+        start = len(self.steps)
+        limit = start + _LEAST_FUEL + _FUEL_PER_NODE * len(self.editor)
+        self.enqueue(self.editor)
+        while self.queue and len(self.steps) < limit:
+            before = len(self.steps)
+            while self.queue and len(self.steps) < limit:
+                _, node_id = heapq.heappop(self.queue)
+                self.queued.remove(node_id)
+                self.visit(node_id)
+            if len(self.steps) > before:  # a later step may have lifted or changed a refusal
+                self.enqueue(self.refusals)
+        warning = self.complain() if self.queue else None
+        standing = sorted(filter(self.editor.__contains__, self.refusals), key=self.editor.order)
+        refusals = tuple(refusal for key in standing for refusal in self.refusals[key])
+        return PassRun(self.definition, start, len(self.steps), refusals, warning)
+
+    def rules_for(self, op: Op) -> Sequence[Rule]:
+        if op not in self.rules:
+            self.rules[op] = [r for r in self.definition.rules if op in r.roots or not r.roots]
+        return self.rules[op]
+
+    def enqueue(self, node_ids: Iterable[int]) -> None:
+        for node_id in node_ids:
+            if node_id not in self.queued and node_id in self.editor:
+                node = self.editor.peek(node_id)
+                if self.rules_for(node.definition):
+                    self.queued.add(node_id)
+                    heapq.heappush(self.queue, (node.order, node_id))
+
+    def visit(self, node_id: int) -> None:
+        self.refusals.pop(node_id, None)
+        if node_id not in self.editor:
+            return
+        node, pass_name = self.editor.node(node_id), self.definition.name
+        for rule in self.rules_for(node.definition):
+            outcome = attempt(rule, node, self.scratch)
+            if isinstance(outcome, Refused):
+                refusal = Refusal(rule.name, pass_name, node.name, outcome.reason, outcome.missing)
+                self.refusals.setdefault(node_id, []).append(refusal)
+            elif outcome is not None:
+                patch, reason = outcome
+                self.refusals.pop(node_id, None)
+                self.editor.apply(patch)
+                self.steps.append(
+                    Step(len(self.steps), rule.name, pass_name, node.name, reason, patch)
+                )
+                self.enqueue(self.affected_by(patch))
+                return
+
+    def affected_by(self, patch: Patch) -> Iterator[int]:
+        yield from patch.rewired
+        yield from (node.id for node in patch.added)
+        for _, node in patch.changed:
+            yield node.id
+            for tensor in node.outputs:
+                yield from self.editor.readers(tensor)
+
+    def complain(self) -> str:
+        names = sorted({step.rule for step in self.steps[-_LEAST_FUEL // 2 :]})
+        message = (
+            f"The pass {self.definition.name} was stopped, because {listing(names)} kept rewriting"
+            " in a loop. The graph is valid."
+        )
+        warnings.warn(message, stacklevel=2)
+        return message
