@@ -1,0 +1,152 @@
+"""The entry points that join tracing, optimizing and running."""
+
+import functools
+import types
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from .backends.backend import check_choice
+from .backends.cache import BoundedCache
+from .backends.program import Program
+from .frontend import trace
+from .frontend.gradients import differentiate
+from .frontend.recording import current_recording
+from .frontend.tracer import Tracer
+from .frontend.tracing import is_input
+from .ir import Error, Graph
+from .passes import optimize
+from .rewrite import levels
+
+_MOST_SIGNATURES = 64
+
+
+def compile(graph: Graph, mode: str = "fused", device: str = "auto") -> Program:
+    """A callable program. It runs the graph as it stands, so optimize first.
+
+    "eager" makes one NumPy or CuPy call for each op, and "fused" generates a kernel for each node.
+    The device "auto" runs where the arguments live.
+    """
+    return Program(graph, mode, device)
+
+
+class Jitted:
+    """A function that is traced, optimized and compiled once for each signature of its arguments."""
+
+    def __init__(
+        self,
+        fn: Callable[..., Any],
+        level: str = "default",
+        device: str = "auto",
+        mode: str = "fused",
+        passes: Iterable[str] | None = None,
+    ) -> None:
+        if not callable(fn):
+            raise Error(f"jit takes a function, not {type(fn).__name__}")
+        levels.permissions(level)
+        check_choice(mode, device)
+        functools.update_wrapper(self, fn, updated=())
+        self._fn, self._level, self._device, self._mode, self._passes = (
+            fn,
+            level,
+            device,
+            mode,
+            passes,
+        )
+        self._calls: BoundedCache[Callable[..., Any]] = BoundedCache(_MOST_SIGNATURES)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if (
+            not kwargs
+        ):  # plain arrays skip the flattening, which would cost more than a small kernel
+            key = tuple(
+                [(a.shape, a.strides, a.dtype) if type(a) is np.ndarray else type(a) for a in args]
+            )
+            if call := self._calls.get(key):
+                return call(*args)
+        leaves: list[Any] = []
+        nested = _describe((args, kwargs), leaves)
+        if any(isinstance(leaf, Tracer) for leaf in leaves):
+            return self._fn(*args, **kwargs)
+        try:
+            call = self._calls.get(nested)
+        except TypeError as error:
+            raise Error(
+                f"An argument that is not an array is fixed in the graph, so it must be hashable: {error}"
+            ) from None
+        if call is None:
+            call = self._calls.keep(nested, self._prepare(args, kwargs, leaves))
+        if not kwargs and all(type(item) in (np.ndarray, float) for item in args):
+            self._calls.keep(key, call)
+        return call(*leaves)
+
+    def __get__(self, instance: Any, owner: Any = None) -> Any:
+        return self if instance is None else types.MethodType(self, instance)
+
+    def _prepare(self, args: Any, kwargs: Any, leaves: Sequence[Any]) -> Callable[..., Any]:
+        result = optimize(trace(self._fn, *args, **kwargs), self._level, self._passes)
+        return Program(result.graph, self._mode, self._device).bound_to(leaves)
+
+    def __repr__(self) -> str:
+        return f"jit({getattr(self._fn, '__name__', self._fn)}, level={self._level!r}, device={self._device!r})"
+
+
+def _describe(value: Any, leaves: list[Any]) -> Hashable:
+    """What a compiled program depends on in an argument. Its arrays are added to `leaves`."""
+    kind = type(value)
+    if kind is not np.ndarray:
+        if isinstance(value, tuple | list):
+            return (kind, *[_describe(item, leaves) for item in value])
+        if isinstance(value, dict):
+            return (kind, *[(key, _describe(item, leaves)) for key, item in value.items()])
+        if not is_input(value):
+            return kind, value
+    leaves.append(value)
+    return (
+        kind
+        if kind is float or isinstance(value, Tracer)
+        else (kind, value.shape, value.strides, value.dtype)
+    )
+
+
+def jit(fn: Callable[..., Any] | None = None, level: str = "default", device: str = "auto") -> Any:
+    """Trace, optimize and compile a NumPy function on first use. It is also a decorator."""
+    return (
+        functools.partial(jit, level=level, device=device)
+        if fn is None
+        else Jitted(fn, level, device)
+    )
+
+
+def value_and_grad(
+    fn: Callable[..., Any], argnums: int | Sequence[int] = 0, has_aux: bool = False
+) -> Callable[..., Any]:
+    """A function that returns the value of `fn` and its gradient, as in JAX.
+
+    On arrays it traces `fn` on every call, so captured arrays are read afresh. Use `jit` for speed.
+    """
+    if not callable(fn):
+        raise Error(f"grad takes a function, not {type(fn).__name__}")
+
+    @functools.wraps(fn, updated=())
+    def both(*args: Any, **kwargs: Any) -> Any:
+        if recording := current_recording.get():
+            return differentiate(recording, fn, argnums, args, kwargs, has_aux)
+        return compile(trace(both, *args, **kwargs), "eager")(*args, **kwargs)
+
+    return both
+
+
+def grad(
+    fn: Callable[..., Any], argnums: int | Sequence[int] = 0, has_aux: bool = False
+) -> Callable[..., Any]:
+    """A function that returns the gradient of the scalar function `fn`, as in JAX."""
+    both = value_and_grad(fn, argnums, has_aux)
+
+    @functools.wraps(fn, updated=())
+    def gradient(*args: Any, **kwargs: Any) -> Any:
+        value, gradients = both(*args, **kwargs)
+        return (gradients, value[1]) if has_aux else gradients
+
+    return gradient

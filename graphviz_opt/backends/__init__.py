@@ -1,0 +1,1 @@
+"""Executors: eager NumPy or CuPy, and generated kernels for the CPU and for CUDA."""

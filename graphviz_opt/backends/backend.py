@@ -1,0 +1,48 @@
+"""What an executor must provide, and which one a call gets."""
+
+from collections.abc import Callable, Sequence
+from typing import Protocol
+
+import numpy as np
+
+from graphviz_opt.ir import Error, Graph
+from graphviz_opt.ir.errors import unknown_name
+from graphviz_opt.ir.spec import Array
+
+Runner = Callable[..., Sequence[Array]]
+
+MODES = ("fused", "eager")
+DEVICES = ("auto", "cpu", "cuda")
+
+
+class Prepare(Protocol):
+    def __call__(self, graph: Graph, examples: Sequence[Array], distinct: bool) -> Runner:
+        """A function from a specialized graph's inputs to its outputs.
+
+        It is only ever given arrays with the type, shape, strides and dtype of the examples.
+        `distinct` promises that an input which is written overlaps no other.
+        """
+
+
+def check_choice(mode: str, device: str) -> None:
+    if mode not in MODES:
+        raise unknown_name("mode", mode, MODES)
+    if device not in DEVICES:
+        raise unknown_name("device", device, DEVICES)
+
+
+def is_on_gpu(array: object) -> bool:
+    return type(array).__module__.partition(".")[0] == "cupy"
+
+
+def choose(mode: str, device: str, arrays: Sequence[Array]) -> Prepare:
+    """Back ends are imported here, on first use, because LLVM and CuPy are slow to load."""
+    if device == "cuda" or any(map(is_on_gpu, arrays)):
+        raise Error("There is no CUDA back end yet")
+    if mode == "eager":
+        from . import eager
+
+        return lambda graph, examples, distinct: eager.prepare(graph, np)
+    from . import cpu
+
+    return cpu.prepare

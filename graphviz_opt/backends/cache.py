@@ -1,0 +1,20 @@
+"""A dict that forgets its oldest entries, so that ever-changing shapes cannot fill the memory."""
+
+from collections.abc import Hashable
+from typing import TypeVar
+
+Item = TypeVar("Item")
+
+
+class BoundedCache(dict[Hashable, Item]):
+    """Reading is a plain dict look-up, because it is on the path of every call."""
+
+    def __init__(self, most: int) -> None:
+        super().__init__()
+        self.most = most
+
+    def keep(self, key: Hashable, item: Item) -> Item:
+        self[key] = item
+        for oldest in list(self)[: -self.most]:
+            self.pop(oldest, None)
+        return item

@@ -1,0 +1,136 @@
+"""The eager executor: one NumPy or CuPy call for each op.
+
+Dispatch, attributes and constants are resolved once, into a straight-line Python function that
+does what a person would write by hand, down to reusing a temporary and `w -= step`.
+"""
+
+from collections import Counter
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from graphviz_opt import ops
+from graphviz_opt.analysis.aliasing import buffers
+from graphviz_opt.analysis.liveness import last_readers
+from graphviz_opt.ir import Error, Graph, Node, Tensor, constants
+from graphviz_opt.ir.spec import Array
+
+from .backend import Runner
+
+_FILE_NAME = "<eager program>"
+
+
+def prepare(graph: Graph, xp: Any) -> Runner:
+    """`graph` is specialized, with its composite nodes expanded."""
+    writer = _Writer(graph, xp)
+    exec(compile(writer.source(), _FILE_NAME, "exec"), writer.names)
+    # Infinities and NaN are results like any other, and generated kernels do not warn of them.
+    run: Runner = np.errstate(all="ignore")(writer.names["run"])
+    return run
+
+
+def failure(node: Node, error: Exception) -> Error:
+    """A library's complaint about the data, such as an index out of range, as an Error."""
+    cause = f"out of memory ({error})" if isinstance(error, MemoryError) else error
+    name = node.origin[0].name or node.name
+    return Error(f"{node.op} {name!r}: {cause}")
+
+
+def _variable(tensor: Tensor) -> str:
+    """Built from numbers alone: a node's name is the user's text and never becomes code."""
+    return f"v{tensor.node}_{tensor.slot}"
+
+
+def on_device(array: Array, xp: Any) -> Array:
+    fill = constants.fill_of(array)
+    if xp is np or fill is None:
+        return xp.asarray(array)
+    return xp.broadcast_to(xp.asarray(fill), array.shape)
+
+
+class _Writer:
+    def __init__(self, graph: Graph, xp: Any) -> None:
+        self.graph, self.xp = graph, xp
+        self.steps = [node for node in graph.nodes if node.definition.family != "source"]
+        self.returned = {output.tensor for output in graph.outputs}
+        self.last_read = last_readers(self.steps)
+        self.memory = buffers(graph.nodes)
+        self.sharers = Counter(self.memory.values())
+        self.lines: list[tuple[str, Node]] = []
+        self.names: dict[str, Any] = {"asarray": xp.asarray, "Error": Error, "fail": self.fail}
+        for node in graph.nodes:
+            if node.definition is ops.Const:
+                self.names[_variable(node.outputs[0])] = on_device(node.attrs["value"], xp)
+
+    def source(self) -> str:
+        for position, node in enumerate(self.steps):
+            dying = [
+                t for t in dict.fromkeys((*node.inputs, *node.outputs)) if self.dies(t, position)
+            ]
+            release = f"; del {', '.join(map(_variable, dying))}" if dying else ""
+            self.lines.append((self.statement(position, node) + release, node))
+        parameters = ", ".join(_variable(node.outputs[0]) for node in self.graph.inputs)
+        results = ", ".join(_variable(output.tensor) for output in self.graph.outputs)
+        return "\n".join(
+            [
+                f"def run({parameters}):",
+                "    try:",
+                *(f"        {line}" for line, _ in self.lines),
+                f"        return [{results}]",
+                "    except (Error, ValueError, IndexError, MemoryError) as error:",
+                "        raise fail(error) from None",
+            ]
+        )
+
+    def fail(self, error: Exception) -> Error:
+        assert error.__traceback__ is not None
+        return failure(self.lines[error.__traceback__.tb_lineno - 3][1], error)
+
+    def dies(self, tensor: Tensor, position: int) -> bool:
+        is_source = self.graph.by_id[tensor.node].definition.family == "source"
+        return self.last_read[tensor] == position and tensor not in self.returned and not is_source
+
+    def statement(self, position: int, node: Node) -> str:
+        op, result = node.definition, node.outputs[0]
+        arguments = list(map(_variable, node.inputs))
+        if op is ops.Identity or (position and self.assigned_next(position - 1)):
+            return f"{_variable(result)} = {arguments[0]}"
+        function = f"f{node.id}"
+        if op.ufunc is None:
+            assert op.evaluate is not None
+            self.names[function] = partial(op.evaluate, self.xp, **node.attrs)
+        else:
+            self.names[function] = getattr(self.xp, op.ufunc)
+            target = self.assigned_next(position) or self.spare(position, node.inputs, result)
+            arguments += [f"out={_variable(target)}"] if target else []
+        call = f"{function}({', '.join(arguments)})"
+        if op is ops.Split or len(node.outputs) > 1:
+            return f"[{', '.join(map(_variable, node.outputs))}] = {call}"
+        # NumPy gives a scalar for shape (), which cannot be written to or viewed.
+        if result.spec.shape == () and (result in self.returned or self.sharers[result] > 1):
+            call = f"asarray({call})"
+        return f"{_variable(result)} = {call}"
+
+    def assigned_next(self, position: int) -> Tensor | None:
+        """The target of an Assign that takes this ufunc's result at once and is its only reader."""
+        node, following = self.steps[position], self.steps[position + 1 : position + 2]
+        if node.definition.ufunc is None or not following or following[0].op != "Assign":
+            return None
+        target, value = following[0].inputs
+        fits = value == node.outputs[0] != target and value.spec == target.spec
+        return target if fits and self.dies(value, position + 1) else None
+
+    def spare(self, position: int, operands: Sequence[Tensor], result: Tensor) -> Tensor | None:
+        """A temporary that ends here, whose memory the result can take over."""
+        for tensor in operands:
+            alone = self.memory[tensor] == tensor and self.sharers[tensor] == 1
+            if (
+                alone
+                and tensor.spec == result.spec
+                and tensor.spec.shape
+                and self.dies(tensor, position)
+            ):
+                return tensor
+        return None

@@ -1,0 +1,119 @@
+"""The part of a graph that some outputs need, prepared once for each input signature."""
+
+from collections.abc import Iterable, Sequence
+
+from graphviz_opt import ops
+from graphviz_opt.analysis.aliasing import buffers
+from graphviz_opt.analysis.liveness import needed
+from graphviz_opt.ir import Error, Graph, Node, Output, Spec
+from graphviz_opt.ir.errors import listing
+from graphviz_opt.ir.spec import Array
+
+from . import arguments, backend, segments
+from .backend import Runner
+from .cache import BoundedCache
+from .specialize import specialize
+
+_MOST_SIGNATURES = 32
+
+
+class Executable:
+    """Takes an array for each of `sources`, which are inputs and variables."""
+
+    def __init__(
+        self,
+        graph: Graph,
+        outputs: Iterable[Output],
+        effects: Iterable[int],
+        mode: str,
+        device: str,
+        unread_inputs: bool = False,
+    ) -> None:
+        self.mode, self.device = mode, device
+        self.graph = needed(graph, outputs, effects)
+        _check_runnable(self.graph)
+        variables = [node for node in self.graph.nodes if node.definition is ops.Variable]
+        self.sources = [*(graph if unread_inputs else self.graph).inputs, *variables]
+        self.tensors = [node.outputs[0] for node in self.sources]
+        memory = buffers(self.graph.nodes)
+        targets = {memory[tensor] for node in self.graph.nodes for tensor in node.written}
+        self.written = [index for index, tensor in enumerate(self.tensors) if tensor in targets]
+        for tensor in targets:
+            if self.graph.by_id[tensor.node].definition is ops.Const:
+                raise Error(f"The graph writes to the constant {tensor}")
+        self.segments = segments.split(self.graph, self.tensors)
+        self._by_signature: BoundedCache[Runner] = BoundedCache(_MOST_SIGNATURES)
+        self._by_segment: BoundedCache[Runner] = BoundedCache(_MOST_SIGNATURES * len(self.segments))
+
+    def runner(self, arrays: Sequence[Array]) -> Runner:
+        """The function to call on these arrays, and on any others with their signature."""
+        key = tuple([(type(array), array.shape, array.strides, array.dtype) for array in arrays])
+        return self._by_signature.get(key) or self._by_signature.keep(key, self._prepare(arrays))
+
+    def specialized(self, arrays: Sequence[Array]) -> Graph:
+        """The first segment with the shapes that these arrays give it: usually the whole graph."""
+        arguments.check_types(self.sources, arrays)
+        values = dict(zip(self.tensors, arrays, strict=True))
+        return self._specialize(self.segments[0], [values[t] for t in self.segments[0].inputs])
+
+    def _prepare(self, arrays: Sequence[Array]) -> Runner:
+        arguments.check_types(self.sources, arrays)
+        for index in self.written:
+            arguments.check_no_self_overlap(self.sources[index], arrays[index])
+        first = self.segments[0]
+        if len(self.segments) == 1 and first.deciding.isdisjoint(first.inputs):
+            run = self._plan(first, arrays)
+        else:
+            run = self._run_segments
+        if not self.written:
+            return run
+        sources, written, check = self.sources, self.written, arguments.check_writable
+
+        def checked(*arrays: Array) -> Sequence[Array]:
+            check(sources, arrays, written)
+            return run(*arrays)
+
+        return checked
+
+    def _specialize(self, segment: segments.Segment, arrays: Sequence[Array]) -> Graph:
+        pairs = zip(segment.inputs, arrays, strict=True)
+        deciding = {
+            t: a.get() if backend.is_on_gpu(a) else a for t, a in pairs if t in segment.deciding
+        }
+        return specialize(segment, list(map(Spec.of, arrays)), deciding, self.mode == "eager")
+
+    def _plan(self, segment: segments.Segment, arrays: Sequence[Array]) -> Runner:
+        prepare = backend.choose(self.mode, self.device, arrays)
+        return prepare(self._specialize(segment, arrays), arrays, len(self.segments) == 1)
+
+    def _run_segments(self, *arrays: Array) -> Sequence[Array]:
+        values = dict(zip(self.tensors, arrays, strict=True))
+        results: Sequence[Array] = ()
+        for index, segment in enumerate(self.segments):
+            inputs = [values[tensor] for tensor in segment.inputs]
+            key = (
+                index,
+                *((type(array), array.shape, array.strides, array.dtype) for array in inputs),
+                *(values[item].tobytes() for item in segment.inputs if item in segment.deciding),
+            )
+            run = self._by_segment.get(key) or self._by_segment.keep(
+                key, self._plan(segment, inputs)
+            )
+            results = run(*inputs)
+            values.update(zip((output.tensor for output in segment.outputs), results, strict=True))
+        return results
+
+
+def _check_runnable(graph: Graph) -> None:
+    unknown: dict[str, list[Node]] = {}
+    for node in graph.nodes:
+        if node.definition is ops.Opaque:
+            unknown.setdefault(node.attrs["label"], []).append(node)
+    if unknown:
+        kinds = [
+            f"{label} ({listing((n.name for n in nodes), 2)})" for label, nodes in unknown.items()
+        ]
+        raise Error(
+            "The graph can be viewed, optimized and saved, but not run, because there is no"
+            f" implementation of {listing(kinds, len(kinds))}"
+        )

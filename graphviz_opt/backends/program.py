@@ -1,0 +1,170 @@
+"""A compiled graph, as the user calls it."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from graphviz_opt import ops
+from graphviz_opt.ir import Error, Graph, Node, Output
+from graphviz_opt.ir.errors import listing, unknown_name
+from graphviz_opt.ir.spec import Array
+from graphviz_opt.ir.tree import LEAF
+
+from .arguments import as_array
+from .backend import check_choice, is_on_gpu
+from .cache import BoundedCache
+from .executable import Executable
+
+
+class Program:
+    """Call it like the function that was traced, or use `run` to name inputs and outputs."""
+
+    def __init__(self, graph: Graph, mode: str = "fused", device: str = "auto") -> None:
+        if not isinstance(graph, Graph):
+            hint = ": pass its .graph" if hasattr(graph, "graph") else ""
+            raise Error(f"compile takes a graph, not a {type(graph).__name__}{hint}")
+        check_choice(mode, device)
+        self.graph, self.mode, self.device = graph, mode, device
+        self._whole: Executable | None = None
+        self._parts: BoundedCache[Executable] = BoundedCache(16)
+        self._variables: dict[int, Array] = {}
+        self._results = result_builder(graph)
+        signature = graph.signature
+        self._takes_plain_arrays = signature is None or (
+            all(tree == LEAF for tree in signature.arguments.values())
+            and list(signature.arguments) == list(signature.parameters.parameters)
+        )
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        inputs = self.graph.inputs
+        if kwargs or len(args) != len(inputs) or not self._takes_plain_arrays:
+            args = tuple(self._leaves(args, kwargs))
+        whole = self._whole or self._prepare_whole()
+        arrays = [
+            a if type(a) is np.ndarray else as_array(a, n)
+            for a, n in zip(args, inputs, strict=False)
+        ]
+        for index in whole.written:
+            if index < len(args) and arrays[index] is not args[index]:
+                _check_is_array(args[index], inputs[index])
+        if len(whole.sources) > len(arrays):
+            arrays += map(self._variable, whole.sources[len(arrays) :])
+        return self._results(whole.runner(arrays)(*arrays))
+
+    def run(
+        self, feeds: Mapping[str, Any], outputs: Iterable[str] | None = None
+    ) -> dict[str, Array]:
+        """Run only what the outputs need. Without `outputs`, that is all of them and every write."""
+        if not isinstance(feeds, Mapping):
+            raise Error(f"run takes a dict from input names to arrays, not {type(feeds).__name__}")
+        names = (
+            None if outputs is None else (outputs,) if isinstance(outputs, str) else tuple(outputs)
+        )
+        part = self._parts.get(names) or self._parts.keep(names, self._part(names))
+        given = self._by_input_name(feeds)
+        missing = [n.name for n in part.sources if n.op == "Input" and not _is_fed(n, given)]
+        if missing:
+            raise Error(f"No value was given for the input {listing(map(repr, missing), 10)}")
+        arrays = [self._feed(node, given) for node in part.sources]
+        for node in (part.sources[index] for index in part.written):
+            if node.name in given:
+                _check_is_array(given[node.name], node)
+        results = part.runner(arrays)(*arrays)
+        return {
+            output.name: array for output, array in zip(part.graph.outputs, results, strict=True)
+        }
+
+    def bound_to(self, examples: Sequence[Any]) -> Callable[..., Any]:
+        """A quicker call for a traced graph's flat inputs, which must be typed like the examples."""
+        inputs, results = self.graph.inputs, self._results
+        whole = self._whole or self._prepare_whole()
+        run = whole.runner(list(map(as_array, examples, inputs)))
+        if all(as_array(item, node) is item for item, node in zip(examples, inputs, strict=True)):
+            return lambda *arrays: results(run(*arrays))
+        if any(map(is_on_gpu, examples)):
+            return lambda *values: results(run(*map(as_array, values, inputs)))
+        return lambda *values: results(run(*map(np.asarray, values)))
+
+    def _prepare_whole(self) -> Executable:
+        graph = self.graph
+        self._whole = Executable(graph, graph.outputs, graph.effects, self.mode, self.device, True)
+        return self._whole
+
+    def _part(self, names: Sequence[str] | None) -> Executable:
+        graph = self.graph
+        if names is None:
+            return Executable(graph, graph.outputs, graph.effects, self.mode, self.device)
+        declared = {output.name: output for output in graph.outputs}
+        outputs = [
+            declared.get(name) or Output(name, graph.tensor(name), -1 - index)
+            for index, name in enumerate(names)
+        ]
+        return Executable(graph, outputs, (), self.mode, self.device)
+
+    def _by_input_name(self, feeds: Mapping[str, Any]) -> dict[str, Any]:
+        names = {node.name: node.name for node in self.graph.inputs}
+        given = {}
+        for key, value in feeds.items():
+            name = names.get(key) or names.get(str(key).removesuffix(":0"))
+            if name is None:
+                raise unknown_name("input", key, names)
+            given[name] = value
+        return given
+
+    def _feed(self, node: Node, given: Mapping[str, Any]) -> Array:
+        if node.definition is ops.Variable:
+            return self._variable(node)
+        return as_array(given[node.name], node) if node.name in given else node.attrs["default"]
+
+    def _variable(self, node: Node) -> Array:
+        if node.id not in self._variables:
+            spec = node.outputs[0].spec
+            if reason := node.attrs.get("unavailable"):
+                raise Error(f"The variable {node.name!r} has no value: {reason}")
+            if not spec.is_static:
+                raise Error(f"The variable {node.name!r} has no fixed type: it is {spec}")
+            initial = np.broadcast_to(node.attrs.get("initial", 0), spec.sizes)
+            self._variables[node.id] = np.array(initial, spec.dtype, order="C")
+        return self._variables[node.id]
+
+    def _leaves(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any]:
+        if self.graph.signature is not None:
+            return self.graph.signature.leaves_of(args, kwargs)
+        inputs = self.graph.inputs
+        required = [node.name for node in inputs if "default" not in node.attrs]
+        given = self._by_input_name({**dict(zip(required, args, strict=False)), **kwargs})
+        if len(args) > len(required) or not all(_is_fed(node, given) for node in inputs):
+            raise Error(
+                f"The program takes {len(required)} inputs ({listing(required, 10)}), and was"
+                f" given {len(args) + len(kwargs)}"
+            )
+        return [self._feed(node, given) for node in inputs]
+
+    def __repr__(self) -> str:
+        inputs = ", ".join(f"{node.name}: {node.outputs[0].spec}" for node in self.graph.inputs)
+        return f"Program {self.graph.name}({inputs}), {self.mode}, on device {self.device!r}"
+
+
+def _is_fed(node: Node, given: Mapping[str, Any]) -> bool:
+    return node.name in given or "default" in node.attrs
+
+
+def _check_is_array(value: Any, node: Node) -> None:
+    if not hasattr(value, "strides") or isinstance(value, np.generic):
+        raise Error(f"The program writes to {node.name!r}, so it must be an array")
+
+
+def result_builder(graph: Graph) -> Callable[[Sequence[Array]], Any]:
+    """From a graph's output arrays to what its function returns."""
+    signature = graph.signature
+    if signature is None:
+        return lambda arrays: arrays[0] if len(arrays) == 1 else tuple(arrays)
+    tree, scalars = signature.results, signature.scalars
+    if tree == LEAF:
+        return (lambda arrays: arrays[0][()]) if scalars[0] else lambda arrays: arrays[0]
+    if tree.kind is tuple and all(child == LEAF for child in tree.children) and not any(scalars):
+        return tuple
+    return lambda arrays: tree.build(
+        [array[()] if scalar else array for array, scalar in zip(arrays, scalars, strict=False)]
+    )

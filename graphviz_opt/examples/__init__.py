@@ -1,0 +1,7 @@
+"""The built-in examples, by name."""
+
+from .example import EXAMPLES, Example
+
+from . import basics  # isort: skip  # noqa: F401  (importing registers them)
+
+__all__ = ["EXAMPLES", "Example"]

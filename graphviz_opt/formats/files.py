@@ -1,0 +1,26 @@
+"""Writes a file whole or not at all."""
+
+import os
+import secrets
+from pathlib import Path
+
+from graphviz_opt.ir import Error
+
+
+def write_whole(path: str | os.PathLike[str], data: bytes | str) -> Path:
+    """A failure or an interrupt leaves whatever was at the path as it was."""
+    target = Path(os.path.realpath(path))
+    partial = target.with_name(f".{secrets.token_hex(8)}.partial")
+    try:
+        if target.exists() and not target.is_file():
+            raise Error(f"Cannot write {path}: it is not a regular file")
+        partial.write_bytes(data.encode() if isinstance(data, str) else data)
+        if target.exists():
+            partial.chmod(target.stat().st_mode)
+        partial.replace(target)
+    except OSError as error:
+        raise Error(f"Cannot write {path}: {error.strerror}") from None
+    finally:
+        if os.path.lexists(partial):
+            partial.unlink()
+    return Path(path)

@@ -1,0 +1,107 @@
+"""`value_and_grad` inside a trace."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from graphviz_opt import ops
+from graphviz_opt.ir import Error, Value, dims
+from graphviz_opt.ir.tree import flatten
+
+from .backward import backward
+from .recording import Recording
+from .tracer import Tracer, lift
+from .tracing import is_input
+
+
+def differentiate(
+    recording: Recording,
+    fn: Callable[..., Any],
+    argnums: int | Sequence[int],
+    args: Sequence[Any],
+    kwargs: dict[str, Any],
+    has_aux: bool,
+) -> tuple[Any, Any]:
+    """What the function returns, and its gradient with respect to the chosen arguments."""
+    chosen = _positions(argnums, len(args))
+    arguments, trees, parameters = list(args), [], []
+    for position in chosen:
+        leaves, tree = flatten(
+            args[position],
+            lambda item: is_input(item) or isinstance(item, int),
+            f"argument {position}",
+        )
+        own = [_parameter(recording, path, leaf) for path, leaf in leaves]
+        if not own:
+            raise Error(
+                f"grad needs argument {position} to hold floating-point arrays, not {args[position]!r}"
+            )
+        arguments[position] = tree.build(own)
+        trees.append(tree)
+        parameters += own
+    recording.depth += 1
+    try:
+        returned = fn(*arguments, **kwargs)
+    finally:
+        recording.depth -= 1
+    loss = _loss(recording, fn, returned, has_aux)
+    values = backward(recording.read(loss), [parameter.value for parameter in parameters])
+    gradients = iter(
+        [_own_array(recording, *pair) for pair in zip(values, parameters, strict=True)]
+    )
+    built = tuple(tree.build(gradients) for tree in trees)
+    for _, leaf in flatten(returned, lambda item: isinstance(item, Tracer))[0]:
+        _settle(recording, leaf)
+    return returned, built[0] if isinstance(argnums, int) else built
+
+
+def _positions(argnums: int | Sequence[int], count: int) -> list[int]:
+    listed = [argnums] if isinstance(argnums, int) else list(argnums)
+    for position in listed:
+        if not isinstance(position, int) or not -count <= position < count:
+            raise Error(f"argnums={argnums} does not fit a call with {count} positional arguments")
+    positions = [position % count for position in listed]
+    if len(set(positions)) < len(positions):
+        raise Error(f"argnums={argnums} names an argument twice")
+    return positions
+
+
+def _parameter(recording: Recording, path: str, leaf: Any) -> Tracer:
+    """A node of its own, so that the function's other uses of the same array are not counted."""
+    tracer = lift(recording, leaf)
+    if tracer.dtype.kind != "f":
+        raise Error(f"grad needs floating-point values, and {path} is {tracer.dtype}")
+    value = ops.Identity(recording.read(tracer))
+    weak = tracer.weak or type(leaf) is float
+    return Tracer(
+        recording, value, tracer, scalar=tracer.scalar, weak=weak, permuted=tracer.permuted
+    )
+
+
+def _loss(recording: Recording, fn: Callable[..., Any], returned: Any, has_aux: bool) -> Tracer:
+    name = getattr(fn, "__name__", "the function")
+    if has_aux and not (isinstance(returned, tuple | list) and len(returned) == 2):
+        raise Error(f"With has_aux, {name} must return a pair: the loss and the extra results")
+    loss = returned[0] if has_aux else returned
+    if not is_input(loss):
+        raise Error(f"grad needs {name} to return a scalar loss, not a {type(loss).__name__}")
+    tracer = lift(recording, loss)
+    if tracer.dims or tracer.dtype.kind != "f":
+        raise Error(
+            f"grad needs {name} to return a floating-point scalar, and it returns {tracer.dtype} of"
+            f" shape {dims.show(tracer.dims)}. Take its .sum() or .mean()."
+        )
+    return tracer
+
+
+def _own_array(recording: Recording, gradient: Value, parameter: Tracer) -> Tracer:
+    """A gradient may be a view of anything, and the caller may write to it or to that."""
+    recording.locate()
+    return Tracer(recording, ops.Snapshot(gradient), scalar=parameter.scalar)
+
+
+def _settle(recording: Recording, tracer: Tracer) -> None:
+    """An array made under grad may share a tensor with another, so it leaves with its own."""
+    if tracer.memory.depth > recording.depth and not tracer.scalar:
+        tracer.memory.unwritable = (
+            "an array that grad returned beside the loss is read-only. Use .copy()."
+        )

@@ -1,0 +1,190 @@
+"""`x[...]` and `x[...] = value` on tracers."""
+
+from typing import Any
+
+import numpy as np
+
+from graphviz_opt import ops
+from graphviz_opt.ir import dims
+from graphviz_opt.ir.spec import INT64
+
+from .location import untraceable
+from .shaping import axes_of, expand_dims, moveaxis, reshape, size_vector
+from .tracer import Tracer, handles, lift, record, recording_of
+from .writes import write, write_with
+
+_EVERYTHING = slice(None)
+
+
+def _is_array(item: Any) -> bool:
+    return isinstance(item, Tracer | np.ndarray)
+
+
+def _entries(x: Tracer, index: Any) -> list[Any]:
+    """The index as a list of slices, integers, None, integer arrays and at most one `...`."""
+    entries: list[Any] = []
+    masks = []
+    for item in index if isinstance(index, tuple) else (index,):
+        if isinstance(item, list | tuple | range | bool | np.bool_):
+            traced = not np.isscalar(item) and any(isinstance(part, Tracer) for part in item)  # type: ignore[union-attr]
+            item = np.stack(item) if traced else np.array(item, None if np.size(item) else INT64)  # type: ignore[call-overload]
+        if _is_array(item) and item.dtype.kind == "b":
+            if isinstance(item, Tracer) or item.ndim == 0:
+                raise untraceable(
+                    "the shape of x[mask] depends on the mask's values. Use np.where(mask, x, 0)."
+                )
+            masks.append((len(entries), item.shape))
+            entries += item.nonzero()
+        elif (_is_array(item) and item.dtype.kind in "iu") or item is None or item is ...:
+            entries.append(item)
+        elif isinstance(item, int | np.integer | slice):
+            entries.append(item if isinstance(item, slice) else int(item))
+        else:
+            raise untraceable(f"{item!r} is not a valid index: use integers, slices, ... or None")
+    used = sum(item is not None and item is not ... for item in entries)
+    if used > x.ndim or sum(item is ... for item in entries) > 1:
+        raise untraceable(f"too many indices for an array of shape {dims.show(x.dims)}")
+    for position, shape in masks:
+        axis = sum(
+            x.ndim - used if item is ... else item is not None for item in entries[:position]
+        )
+        if any(map(dims.differ, shape, x.dims[axis:])):
+            raise untraceable(f"a mask of shape {shape} does not match {dims.show(x.dims)}")
+    return entries
+
+
+def _basic_view(x: Tracer, entries: list[Any]) -> tuple[Tracer, dict[int, Any]]:
+    """Apply the slices, integers and None. Return the view, and the index arrays by its axes."""
+    advanced = any(map(_is_array, entries))
+    skipped = x.ndim - sum(item is not None and item is not ... for item in entries)
+    bounds, dropped, added, arrays = [], [], [], {}
+    axis = place = 0
+    for item in entries:
+        if item is None:
+            added.append(place)
+        elif isinstance(item, slice):
+            bounds += [(axis, *_bounds(item))] if not _is_whole(item) else []
+        elif item is not ... and advanced:
+            arrays[place] = item
+        elif item is not ...:
+            bounds.append((axis, item, item + 1 or ops.AFTER_LAST, 1))
+            dropped.append(axis)
+            place -= 1
+        axis += skipped if item is ... else item is not None
+        place += skipped if item is ... else 1
+    if bounds:
+        axes, starts, stops, steps = map(size_vector, zip(*bounds, strict=True))
+        drop = {"drop": tuple(dropped)} if dropped else {}
+        x = record(ops.Slice, x, starts=starts, stops=stops, steps=steps, axes=axes, **drop)
+    return expand_dims(x, added) if added else x, arrays
+
+
+def _is_whole(part: slice) -> bool:
+    return part.start is None and part.stop is None and (part.step is None or part.step == 1)
+
+
+def _bounds(part: slice) -> tuple[Any, Any, int]:
+    step = 1 if part.step is None else part.step.__index__()
+    first, last = (0, ops.AFTER_LAST) if step > 0 else (ops.AFTER_LAST, ops.BEFORE_FIRST)
+    return (
+        first if part.start is None else part.start,
+        last if part.stop is None else part.stop,
+        step,
+    )
+
+
+def _side_by_side(view: Tracer, entries: list[Any], axes: list[int]) -> tuple[Tracer, int]:
+    """NumPy moves index arrays to the front unless they stand next to one another."""
+    places = [
+        place for place, item in enumerate(entries) if _is_array(item) or isinstance(item, int)
+    ]
+    if places[-1] - places[0] == len(places) - 1:
+        return view, axes[0]
+    return moveaxis(view, axes, range(len(axes))), 0
+
+
+@handles("getitem")
+def getitem(x: Tracer, index: Any) -> Any:
+    entries = _entries(x, index)
+    view, arrays = _basic_view(x, entries)
+    if not arrays:
+        if view.ndim or any(item is ... for item in entries):
+            return view
+        return record(ops.Snapshot, view)  # an element is a scalar, which later writes do not reach
+    view, axis = _side_by_side(view, entries, list(arrays))
+    indices = [lift(x.recording, item) for item in arrays.values()]
+    result = _gather(view, indices, axis)
+    if result.ndim and all(
+        item.scalar or item.value.is_constant and not item.ndim for item in indices
+    ):
+        result.row_of = (x.memory, x.memory.writes)  # NumPy would have given a view
+    return result
+
+
+def _gather(x: Tracer, indices: list[Tracer], axis: int) -> Any:
+    if len(indices) == 1:
+        return record(ops.Gather, x, indices[0], axis=axis)
+    sizes = x.shape[axis : axis + len(indices)]
+    flat, count = record(ops.WrapIndex, indices[0], size=sizes[0]), sizes[0]
+    for index, size in zip(indices[1:], sizes[1:], strict=True):
+        flat, count = flat * size + record(ops.WrapIndex, index, size=size), count * size
+    shape = size_vector((*x.shape[:axis], count, *x.shape[axis + len(indices) :]))
+    return record(ops.Gather, record(ops.Reshape, x, shape=shape), flat, axis=axis)
+
+
+@handles("setitem")
+def setitem(x: Tracer, index: Any, value: Any) -> None:
+    if isinstance(index, Tracer) and index.dtype.kind == "b":
+        if np.ndim(value) or index.ndim > x.ndim or any(map(dims.differ, index.dims, x.dims)):
+            raise untraceable(
+                "x[mask] = value is traced for a scalar value and a matching mask. Use np.where."
+            )
+        mask = index[(..., *[None] * (x.ndim - index.ndim))]
+        return write(x, np.where(mask, lift(x.recording, value, x.dtype), x))
+    entries = _entries(x, index)
+    view, arrays = _basic_view(x, entries)
+    if isinstance(value, Tracer):
+        x.recording.unsaved_rows.pop(value.memory, None)
+    if arrays:
+        view, axis = _side_by_side(view, entries, list(arrays))
+        indices = [lift(x.recording, item) for item in arrays.values()]
+        write_with(ops.Put, view, lift(x.recording, value, x.dtype), *indices, axis=axis)
+    elif not _is_same_view(view, value):
+        write(view, value)
+    return None
+
+
+def _is_same_view(view: Tracer, value: Any) -> bool:
+    """`x[1:] += 1` ends by assigning the slice to itself."""
+    if not isinstance(value, Tracer) or value.parent is None or value.parent is not view.parent:
+        return value is view
+    made = value.value.inputs[0] if value.value.op is ops.Assign else value.value
+    return (
+        made.op is view.value.op is ops.Slice
+        and not made.node.dynamic
+        and made.attrs == view.value.attrs
+    )
+
+
+@handles(np.take)
+def take(a: Any, indices: Any, axis: int | None = None) -> Any:
+    a = lift(recording_of(a, indices), a)
+    a, axis = (reshape(a, -1), 0) if axis is None else (a, axes_of(a.ndim, axis)[0])
+    return record(ops.Gather, a, lift(a.recording, indices), axis=axis)
+
+
+@handles(np.take_along_axis)
+def take_along_axis(arr: Any, indices: Any, axis: int = -1) -> Any:
+    arr = lift(recording_of(arr, indices), arr)
+    (axis,) = axes_of(arr.ndim, axis)
+    grid = [
+        indices if index == axis else arange(size)[(..., *[None] * (arr.ndim - 1 - index))]
+        for index, size in enumerate(arr.shape)
+    ]
+    return arr[tuple(grid)]
+
+
+def arange(size: Any) -> Any:
+    if isinstance(size, Tracer):
+        return record(ops.Range, start=0, stop=size, step=1, dtype=INT64)
+    return np.arange(size)

@@ -1,0 +1,106 @@
+"""NumPy's products on tracers, each written as matrix multiplications."""
+
+import math
+import string
+from typing import Any
+
+import numpy as np
+
+from graphviz_opt import ops
+from graphviz_opt.ir.spec import BOOL, FLOAT16, FLOAT32
+
+from .location import untraceable
+from .shaping import axes_of, reshape, transpose
+from .tracer import Tracer, handles, lift, record, recording_of
+from .ufuncs import result_type
+
+handles(np.outer)(lambda a, b: np.reshape(a, (-1, 1)) * np.reshape(b, (1, -1)))
+handles(np.vdot)(lambda a, b: np.ravel(a) @ np.ravel(b))
+handles(np.inner)(lambda a, b: tensordot(a, b, (-1, -1)) if np.ndim(a) and np.ndim(b) else a * b)
+
+
+@handles(np.dot)
+def dot(a: Any, b: Any) -> Any:
+    if np.ndim(a) == 0 or np.ndim(b) == 0:
+        return np.multiply(*(lift(recording_of(a, b), item) for item in (a, b)))
+    return np.matmul(a, b) if np.ndim(b) <= 2 else tensordot(a, b, (-1, -2))
+
+
+@handles(np.tensordot)
+def tensordot(a: Any, b: Any, axes: Any = 2) -> Any:
+    left, right = (range(-axes, 0), range(axes)) if isinstance(axes, int) else axes
+    first = list(string.ascii_lowercase[: np.ndim(a)])
+    second = list(string.ascii_uppercase[: np.ndim(b)])
+    for own, other in zip(axes_of(len(first), left), axes_of(len(second), right), strict=True):
+        second[other] = first[own]
+    kept = [label for label in first + second if (first + second).count(label) == 1]
+    return einsum(f"{''.join(first)},{''.join(second)}->{''.join(kept)}", a, b)
+
+
+@handles(np.einsum)
+def einsum(subscripts: str, *operands: Any, optimize: Any = False) -> Any:
+    """Operands are contracted from left to right, each pair as one batched matrix product."""
+    recording, dtype = recording_of(*operands), result_type(*operands)
+    working = FLOAT32 if dtype == FLOAT16 else dtype
+    arrays = [lift(recording, item, working) for item in operands]
+    terms, wanted = _labels(subscripts, arrays)
+    result, labels = arrays[0], terms[0]
+    for index in range(1, len(arrays)):
+        later = wanted + "".join(terms[index + 1 :])
+        result, labels = _contract(result, labels, arrays[index], terms[index], later)
+    result, labels = _summed(result, labels, wanted)
+    return _arranged(result, labels, wanted).astype(dtype, copy=False)
+
+
+def _labels(subscripts: Any, arrays: list[Tracer]) -> tuple[list[str], str]:
+    if not isinstance(subscripts, str):
+        raise untraceable("np.einsum is traced with its subscripts as a string")
+    given, arrow, wanted = subscripts.replace(" ", "").partition("->")
+    terms, most = given.split(","), 0
+    for index, (term, array) in enumerate(zip(terms, arrays, strict=False)):
+        extra = array.ndim - len(term.replace("...", ""))
+        terms[index], most = term.replace("...", string.digits[10 - extra :]), max(most, extra)
+    joined = "".join(terms)
+    if not arrow:
+        wanted = "..." + "".join(sorted(c for c in joined if c.isalpha() and joined.count(c) == 1))
+    wanted = wanted.replace("...", string.digits[10 - most :])
+    if [len(set(term)) for term in terms] != [array.ndim for array in arrays] or set(wanted) - set(
+        joined
+    ):
+        raise untraceable(f"{subscripts!r} must give each axis of each operand its own letter")
+    return terms, wanted
+
+
+def _summed(x: Tracer, labels: str, kept: str) -> tuple[Tracer, str]:
+    axes = [axis for axis, label in enumerate(labels) if label not in kept]
+    rest = "".join(label for label in labels if label in kept)
+    return (
+        record(ops.Any_ if x.dtype == BOOL else ops.Sum, x, axes=tuple(axes)) if axes else x
+    ), rest
+
+
+def _arranged(x: Tracer, labels: str, wanted: str) -> Any:
+    return x if labels == wanted else transpose(x, [labels.index(label) for label in wanted])
+
+
+def _contract(a: Tracer, first: str, b: Tracer, second: str, later: str) -> tuple[Tracer, str]:
+    (a, first), (b, second) = _summed(a, first, second + later), _summed(b, second, first + later)
+    batch = "".join(c for c in first if c in second and c in later)
+    inner = "".join(c for c in first if c in second and c not in later)
+    rows, columns = ("".join(c for c in own if c not in batch + inner) for own in (first, second))
+
+    def as_matrices(x: Tracer, labels: str, *groups: str) -> Any:
+        x = _arranged(x, labels, batch + "".join(groups))
+        size = dict(zip(batch + "".join(groups), x.shape, strict=True))
+        shape = [*map(size.get, batch), *(math.prod(size[c] for c in group) for group in groups)]
+        return (x if all(len(group) == 1 for group in groups) else reshape(x, shape)), size
+
+    (left, left_sizes), (right, right_sizes) = (
+        as_matrices(a, first, rows, inner),
+        as_matrices(b, second, inner, columns),
+    )
+    product = left @ right
+    if len(rows) != 1 or len(columns) != 1:
+        sizes = [*map(left_sizes.get, rows), *map(right_sizes.get, columns)]
+        product = reshape(product, [*product.shape[:-2], *sizes])
+    return product, batch + rows + columns

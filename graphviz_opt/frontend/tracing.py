@@ -1,0 +1,146 @@
+"""Runs a function on tracers, and turns what was recorded into a graph."""
+
+import inspect
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from graphviz_opt.ir import Error, Graph, Output, Spec
+from graphviz_opt.ir.spec import FLOAT64
+from graphviz_opt.ir.tree import Signature, flatten
+
+from .location import TracingError
+from .recording import Memory, Recording, current_recording
+from .tracer import Tracer, lift
+
+_ANY_ARGUMENTS = inspect.signature(lambda *args, **kwargs: None)
+
+
+def is_input(value: Any) -> bool:
+    """Arrays and Python floats are read at run time. Other arguments are fixed in the graph."""
+    if isinstance(value, Spec | Tracer | float | np.ndarray | np.generic):
+        return True
+    return type(value).__module__.partition(".")[0] == "cupy" and hasattr(value, "strides")
+
+
+def trace(fn: Callable[..., Any], *args: Any, **kwargs: Any) -> Graph:
+    """The graph of a NumPy function. Arguments are arrays or `Spec`s, and are never written to."""
+    if not callable(fn):
+        raise Error(f"trace takes a function, not {type(fn).__name__}")
+    name = getattr(fn, "__name__", type(fn).__name__).strip("<>")
+    parameters = _parameters(fn)
+    try:
+        bound = parameters.bind(*args, **kwargs)
+    except TypeError as error:
+        raise Error(f"{name}{parameters} cannot take these arguments: {error}") from None
+    recording = Recording(sys._getframe())
+    trees, inputs = {}, []
+    for key, argument in bound.arguments.items():
+        leaves, trees[key] = flatten(argument, is_input, key)
+        tracers = [_input(recording, path, leaf) for path, leaf in leaves]
+        bound.arguments[key] = trees[key].build(tracers)
+        inputs += tracers
+    token = current_recording.set(recording)
+    try:
+        returned = _call(fn, bound)
+        for problem in recording.unsaved_rows.values():
+            raise problem
+        leaves, results = flatten(returned, _is_output, "output")
+        scalars = tuple(
+            leaf.scalar if isinstance(leaf, Tracer) else np.isscalar(leaf) for _, leaf in leaves
+        )
+        outputs = _outputs(recording, leaves)
+        _check_nothing_hidden(results)
+    finally:
+        recording.is_open = False
+        current_recording.reset(token)
+    writes = (tracer.memory.last_write for tracer in inputs)
+    return Graph.of(
+        recording.builder.nodes.values(),
+        outputs,
+        effects=tuple(write for write in writes if write is not None),
+        name=name,
+        signature=Signature(parameters, trees, results, scalars),
+    )
+
+
+def _parameters(fn: Callable[..., Any]) -> inspect.Signature:
+    try:
+        return inspect.signature(fn)
+    except (TypeError, ValueError):
+        return _ANY_ARGUMENTS
+
+
+def _call(fn: Callable[..., Any], bound: inspect.BoundArguments) -> Any:
+    try:
+        return fn(*bound.args, **bound.kwargs)
+    except (ValueError, TypeError, IndexError) as error:
+        # NumPy wraps what a tracer raises while it is converting one.
+        cause = error.__cause__ or error.__context__
+        if isinstance(cause, TracingError):
+            raise cause from None
+        raise
+
+
+def _input(recording: Recording, name: str, example: Any) -> Tracer:
+    if isinstance(example, np.ma.MaskedArray | np.matrix):
+        raise Error(f"The argument {name!r} is a {type(example).__name__}: pass a plain array")
+    if isinstance(example, Tracer):
+        example = example.value.spec
+    weak = type(example) is float
+    try:
+        spec = (
+            example
+            if isinstance(example, Spec)
+            else Spec((), FLOAT64)
+            if weak
+            else Spec.of(example)
+        )
+    except Error as error:
+        raise Error(f"The argument {name!r}: {error}") from None
+    if spec.shape is None or spec.dtype is None:
+        raise Error(f"The argument {name!r} needs a known rank and dtype to be traced")
+    value = recording.builder.input(
+        name, Spec(spec.shape, spec.dtype), **({"weak": True} if weak else {})
+    )
+    strides = [abs(stride) for stride in getattr(example, "strides", ())]
+    tracer = Tracer(recording, value, scalar=isinstance(example, np.generic), weak=weak)
+    tracer.permuted = strides != sorted(strides, reverse=True)
+    tracer.memory.argument = name
+    return tracer
+
+
+def _is_output(value: Any) -> bool:
+    return isinstance(value, Tracer | np.ndarray | np.generic)
+
+
+def _check_nothing_hidden(tree: Any) -> None:
+    """A tracer inside an object that is not a tuple, list or dict would be returned as it is."""
+    for child in tree.children:
+        _check_nothing_hidden(child)
+    if tree.kind == "static" and not isinstance(
+        tree.keys[0], str | bytes | int | float | type | None
+    ):
+        raise Error(
+            "A traced function returns arrays and numbers, in tuples, lists or dicts, and not a"
+            f" {type(tree.keys[0]).__name__}"
+        )
+
+
+def _outputs(recording: Recording, leaves: list[tuple[str, Any]]) -> list[Output]:
+    owners: dict[Memory, int] = {}
+    outputs = []
+    for path, leaf in leaves:
+        tracer = lift(recording, leaf)
+        owner = None if tracer.memory.argument else owners.setdefault(tracer.memory, len(owners))
+        value = recording.read(tracer)
+        outputs.append(Output(_output_name(path), value.tensor, owner))
+    return outputs
+
+
+def _output_name(path: str) -> str:
+    """`output` for a lone result, `output_0` in a tuple, and its key in a dict."""
+    rest = path.partition(".")[2]
+    return path if not rest else f"output_{rest}" if rest[0].isdigit() else rest

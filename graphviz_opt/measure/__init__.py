@@ -1,0 +1,1 @@
+"""Timing, machine ceilings and equivalence checks."""

@@ -1,0 +1,86 @@
+"""Inputs to run a graph on: the user's, completed with generated ones that are valid."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from graphviz_opt.backends.arguments import as_array, check_types
+from graphviz_opt.ir import Error, Graph, Node, Spec, dims
+from graphviz_opt.ir.errors import byte_size, listing, unknown_name
+from graphviz_opt.ir.spec import Array
+
+DEFAULT_BATCH, DEFAULT_SIZE = 1, 16  # for a symbol on the first of several axes, and any other
+_MOST_GENERATED_BYTES = 2**32
+
+
+def complete_inputs(
+    graph: Graph,
+    given: Mapping[str, Any] | None = None,
+    sizes: Mapping[str, int] | None = None,
+    seed: int = 0,
+) -> tuple[dict[str, Array], list[str]]:
+    """A private array for each input, and sentences that say what was assumed.
+
+    `sizes` gives symbolic dimensions their values. Generated floats are standard normal, except for
+    scalars, which are 0.5. Generated integers are 0 or 1, which index any table of two rows.
+    """
+    nodes = {node.name: node for node in graph.inputs}
+    arrays = {}
+    for name, value in (given or {}).items():
+        if name not in nodes:
+            raise unknown_name("input", name, nodes)
+        arrays[name] = as_array(value, nodes[name]).copy(order="K")
+    check_types([nodes[name] for name in arrays], list(arrays.values()))
+    bound = _bound_symbols(nodes, arrays, sizes or {})
+    missing = [node for name, node in nodes.items() if name not in arrays]
+    chosen = len(bound)
+    generator = np.random.default_rng(seed)
+    for node in missing:
+        default = node.attrs.get("default")
+        arrays[node.name] = (
+            _generated(node, bound, generator) if default is None else default.copy()
+        )
+    made = [node.name for node in missing if "default" not in node.attrs]
+    notes = [f"Generated at random: {listing(made, 6)}."] if made else []
+    if assumed := [f"{dims.label(key)} = {size}" for key, size in list(bound.items())[chosen:]]:
+        notes.append(f"Assumed by default: {listing(assumed, 6)}.")
+    return {name: arrays[name] for name in nodes}, notes
+
+
+def _bound_symbols(
+    nodes: Mapping[str, Node], arrays: Mapping[str, Array], sizes: Mapping[str, int]
+) -> dict[dims.Dim, int]:
+    shapes = {name: node.outputs[0].spec.shape or () for name, node in nodes.items()}
+    symbols = {str(dim): None for shape in shapes.values() for dim in shape if dims.is_named(dim)}
+    bound: dict[dims.Dim, int] = {}
+    for name, array in arrays.items():
+        bound.update(zip(shapes[name], array.shape, strict=False))
+    for symbol, size in sizes.items():
+        if symbol not in symbols:
+            raise unknown_name("dimension", symbol, symbols)
+        if not isinstance(size, int | np.integer) or size < 0:
+            raise Error(f"The size of {symbol} must be a whole number of 0 or more, not {size!r}")
+        if bound.setdefault(symbol, int(size)) != size:
+            raise Error(f"{symbol} is {bound[symbol]} in the given inputs, so it cannot be {size}")
+    return bound
+
+
+def _generated(node: Node, bound: dict[dims.Dim, int], generator: np.random.Generator) -> Array:
+    declared = node.outputs[0].spec
+    if declared.shape is None or declared.dtype is None:
+        raise Error(f"The input {node.name!r} has no known rank or dtype, so it must be given")
+    shape = [
+        dim
+        if isinstance(dim, int)
+        else bound.setdefault(
+            dim, DEFAULT_BATCH if axis == 0 and len(declared.shape) > 1 else DEFAULT_SIZE
+        )
+        for axis, dim in enumerate(declared.shape)
+    ]
+    size = Spec(shape, declared.dtype).nbytes or 0
+    if size > _MOST_GENERATED_BYTES:
+        raise Error(f"The input {node.name!r} would take {byte_size(size)}, too much to generate")
+    if declared.dtype.kind != "f":
+        return np.asarray(generator.integers(0, 2, shape), declared.dtype)
+    return np.asarray(generator.standard_normal(shape) if shape else 0.5, declared.dtype)

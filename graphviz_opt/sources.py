@@ -1,0 +1,78 @@
+"""Turns whatever the user points at into a graph and its inputs."""
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from . import examples
+from .frontend import trace
+from .frontend.tracing import is_input
+from .ir import Error, Graph, Spec
+from .measure.inputs import complete_inputs
+from .measure.subject import Subject
+from .passes import optimize
+from .rewrite import Result, Rule
+
+
+def subject_of(
+    source: Any,
+    args: Sequence[Any] = (),
+    inputs: Mapping[str, Any] | None = None,
+    dims: Mapping[str, int] | None = None,
+    level: str | None = None,
+    passes: Iterable[str] | None = None,
+    allow: Iterable[str] | None = None,
+    rules: Iterable[Rule] = (),
+) -> Subject:
+    """`source` is a function, a graph, a result, a model file or the name of a built-in example."""
+    graph, given = graph_and_inputs(source, args)
+    if inputs is not None and not isinstance(inputs, Mapping):
+        raise Error(f"inputs is a dict from input names to arrays, not a {type(inputs).__name__}")
+    given |= inputs or {}
+    if inputs or dims or (args and not callable(source)):
+        complete_inputs(graph, given, dims)  # so that a mistake is reported now
+    if isinstance(source, Result) and (level, passes, allow, rules) == (None, None, None, ()):
+        result = source
+    else:
+        level = level or (source.level if isinstance(source, Result) else "default")
+        result = optimize(graph, level, passes, allow or (), rules)
+    return Subject(result, {name: _snapshot(value) for name, value in given.items()}, dims or {})
+
+
+def graph_and_inputs(source: Any, args: Sequence[Any] = ()) -> tuple[Graph, dict[str, Any]]:
+    """The graph as written, and the arrays that `args` or an example give its inputs."""
+    if isinstance(source, str) and source in examples.EXAMPLES and not os.path.exists(source):
+        example = examples.EXAMPLES[source]
+        source, args = example.function, args or example.arguments()
+    if callable(source):
+        graph = trace(source, *args)
+    elif isinstance(source, Graph | Result):
+        graph = source if isinstance(source, Graph) else source.original
+    else:
+        from .formats import load
+
+        graph = load(source)
+    if not args:
+        return graph, {}
+    if graph.signature is not None:
+        names, leaves = (
+            [node.name for node in graph.inputs],
+            graph.signature.leaves_of(tuple(args), {}),
+        )
+    else:
+        names, leaves = (
+            [node.name for node in graph.inputs if "default" not in node.attrs],
+            list(args),
+        )
+        if len(leaves) != len(names):
+            raise Error(
+                f"The graph takes {len(names)} inputs, {names}, and was given {len(leaves)}"
+            )
+    return graph, {
+        n: leaf for n, leaf in zip(names, leaves, strict=True) if not isinstance(leaf, Spec)
+    }
+
+
+def _snapshot(value: Any) -> Any:
+    """A view may be timed long after it was opened, when the caller's arrays have moved on."""
+    return value.copy(order="K") if is_input(value) and getattr(value, "ndim", 0) else value
