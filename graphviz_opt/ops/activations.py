@@ -100,3 +100,17 @@ def _gelu_gradient(g: Value, y: Value, x: Value, approximate: bool) -> Any:
 
 
 Gelu = _activation("Gelu", _gelu_array, _in_float32(_gelu), _gelu_gradient)
+
+
+Elu = _activation(
+    "Elu",
+    lambda xp, x, alpha: xp.where(x > 0, x, xp.expm1(x) * alpha),
+    lambda x, alpha: where(x > 0, x, apply("Expm1", x) * alpha),
+    lambda g, y, x, alpha: [Where(x > 0, g, g * (y + alpha))],
+)
+HardSigmoid = _activation(
+    "HardSigmoid",
+    lambda xp, x, alpha, beta: xp.minimum(xp.maximum(x * alpha + beta, 0), 1),
+    lambda x, alpha, beta: apply("Minimum", apply("Maximum", x * alpha + beta, 0), 1),
+    lambda g, y, x, alpha, beta: [Where((y > 0) & (y < 1), g * alpha, 0)],
+)
