@@ -2,6 +2,6 @@
 
 from .example import EXAMPLES, Example
 
-from . import basics  # isort: skip  # noqa: F401  (importing registers them)
+from . import basics, layers, training  # isort: skip  # noqa: F401  (importing registers them)
 
 __all__ = ["EXAMPLES", "Example"]
