@@ -18,7 +18,7 @@ def make_patch(root: Node, rewrite: Rewrite, scratch: Scratch) -> Patch | Refuse
     editor = scratch.editor
     place = rewrite.before or root.order
     new = _reachable(rewrite.replacements.values(), scratch)
-    _check(rewrite, new, place, editor)
+    _check(root, rewrite, new, place, editor)
     if reason := hazard(root, rewrite, new, scratch):
         return Refused(reason)
 
@@ -34,6 +34,8 @@ def make_patch(root: Node, rewrite: Rewrite, scratch: Scratch) -> Patch | Refuse
     heir = None  # a new node that stands for the root alone keeps the root's identity
     if last is not None and not rewrite.absorbed and last.outputs == tuple(replacements.values()):
         heir = last
+    if root.id in editor.effects and (heir is None or not heir.written):
+        raise Error(f"it would drop the write that {root.name} makes, which the caller can see")
     tops = {tensor.node for tensor in replacements.values()}
     new = {
         key: replace(node, control=control) if key in tops else node for key, node in new.items()
@@ -85,7 +87,11 @@ def _reachable(tensors: Iterable[Tensor], scratch: Scratch) -> dict[int, Node]:
     return {key: node for key, node in scratch.nodes.items() if key in wanted}
 
 
-def _check(rewrite: Rewrite, new: dict[int, Node], place: Order, editor: Editor) -> None:
+def _check(
+    root: Node, rewrite: Rewrite, new: dict[int, Node], place: Order, editor: Editor
+) -> None:
+    if root.definition is ops.Input:
+        raise Error("an input belongs to the caller, and is never replaced")
     for old, replacement in rewrite.replacements.items():
         if old.spec.contradicts(replacement.spec):
             raise Error(f"it would change the type of {old} from {old.spec} to {replacement.spec}")
@@ -97,7 +103,8 @@ def _check(rewrite: Rewrite, new: dict[int, Node], place: Order, editor: Editor)
         if tensor.node not in new and (
             tensor.node not in editor or editor.order(tensor.node) >= place
         ):
-            raise Error(f"its replacement reads {tensor}, which would make a cycle")
+            hint = ": build it from node.inputs" if tensor.node == root.id else ""
+            raise Error(f"its replacement reads {tensor}, which would make a cycle{hint}")
 
 
 def _control_inputs(

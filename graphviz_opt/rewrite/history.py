@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+
 from graphviz_opt.ir import Editor, Error, Graph, Node, Patch
 
 from .explain import why_not
@@ -76,8 +78,12 @@ class Result:
 
     def graph_at(self, step: Step | int) -> Graph:
         """The graph just after a step. A number counts steps, so 0 is the original graph."""
+        if isinstance(step, Step) and not any(step is own for own in self.steps):
+            raise Error(f"This step belongs to another result: {step}")
         count = step.index + 1 if isinstance(step, Step) else step
-        if not isinstance(count, int) or not -len(self.steps) - 1 <= count <= len(self.steps):
+        if not isinstance(count, int | np.integer) or not -len(self.steps) - 1 <= count <= len(
+            self.steps
+        ):
             raise Error(f"There are {len(self.steps)} steps, so there is no graph at {step!r}")
         editor = Editor(self.original)
         for earlier in self.steps[: count % (len(self.steps) + 1)]:

@@ -5,14 +5,19 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, overload
 
-from graphviz_opt.ir import Error, Node, Op, Tensor, Value
+import numpy as np
+
+from graphviz_opt import ops
+from graphviz_opt.ir import Error, Graph, Node, Op, Tensor, Value
 from graphviz_opt.ir.errors import listing, unknown_name
 from graphviz_opt.ir.node import Order
+from graphviz_opt.ir.spec import Array
 
 from .levels import PERMISSIONS
 from .scratch import Scratch
+from .term import Term, op_of_ufunc
 
 
 @dataclass(frozen=True)
@@ -37,7 +42,7 @@ Outcome = Rewrite | Refused | None
 
 
 @dataclass(frozen=True, slots=True, eq=False, repr=False)
-class Match(Value):
+class Match(Term):
     """The node that a rule is tried on. As a value, it is that node's first output."""
 
     builder: Scratch
@@ -52,36 +57,58 @@ class Match(Value):
                 raise unknown_name("permission", name, PERMISSIONS)
         return self.builder.permissions.issuperset(permissions)
 
-    def needs(self, *permissions: str, because: str) -> Refused | None:
+    def needs(self, *permissions: str, because: str = "") -> Refused | None:
         """A refusal if a permission is missing. `because` gives a value that would change."""
         missing = tuple(name for name in permissions if not self.allows(name))
         if not missing:
             return None
         wanted = f"the {listing(missing)} permission{'s' * (len(missing) > 1)}"
+        because = because or listing(PERMISSIONS[name] for name in missing)
         return Refused(f"Rewriting {self.name} needs {wanted}: {because}", missing)
 
     def rewrite(
         self,
-        replacement: Value | Sequence[Value],
-        reason: str,
+        replacement: Value | Sequence[Value] | float | Array,
+        reason: str = "",
         after: Iterable[Value] = (),
         writes_checked: bool = False,
     ) -> Rewrite:
-        """Replace the node's outputs. The values in `after` become control inputs."""
+        """Replace the node's outputs. The values in `after` become control inputs.
+
+        A number or an array stands for a constant with the node's shape and dtype.
+        """
+        if isinstance(replacement, int | float | np.generic | np.ndarray):
+            replacement = self._as_constant(replacement)
         values = [replacement] if isinstance(replacement, Value) else replacement
         node = self.node
-        if not isinstance(values, Sequence) or not all(isinstance(v, Value) for v in values):
+        if not isinstance(values, Sequence) or not all(
+            isinstance(value, Value) and value.builder is self.builder for value in values
+        ):
             raise Error(
-                f"a replacement is built from the node's inputs, and is not {replacement!r}"
+                "a replacement is a number, an array or a value built from the node's inputs, and"
+                f" not {replacement!r}"
             )
         if len(values) != len(node.outputs):
-            raise Error(f"{node.name} has {len(node.outputs)} outputs, not {len(values)}")
+            count = len(node.outputs)
+            raise Error(f"{node.name} has {count} output{'s' * (count > 1)}, not {len(values)}")
+        self.builder.proposed = True
         return Rewrite(
             {old: new.tensor for old, new in zip(node.outputs, values, strict=True)},
             reason,
             (*node.control, *(value.tensor.node for value in after)),
             writes_checked=writes_checked,
         )
+
+    def _as_constant(self, content: Any) -> Value:
+        array = np.array(content, self.dtype)
+        if array.dtype.kind != "f" and not np.array_equal(array, content):
+            raise Error(f"{self.name} is {self.dtype}, which cannot hold {content}")
+        if self.spec.is_static:
+            return self.builder.constant(np.broadcast_to(array, self.spec.sizes))
+        alike = [x for x in self.inputs if x.shape is not None and x.shape == self.shape]
+        if array.ndim or not alike:
+            raise Error(f"{self.name} is {self.spec}, so it has no fixed shape for a constant")
+        return ops.FullLike(alike[0], value=array.item(), dtype=array.dtype)
 
     def readers(self, value: Value) -> list[Node]:
         """The nodes that read a value. Their `inputs` may be out of date."""
@@ -103,18 +130,22 @@ class Match(Value):
         return None
 
 
+RuleFunction = Callable[[Match], Outcome]
+Example = Callable[..., Any] | Graph
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Rule:
     """A named function that is tried on nodes with one of the `roots` ops, or on all if none."""
 
-    function: Callable[[Match], Outcome]
+    function: RuleFunction
     roots: tuple[Op, ...]
     pass_name: str
-    example: Callable[..., Any] | None = None  # a NumPy function on which the rule fires
+    example: Example | None = None  # a NumPy function or a graph on which the rule fires
 
     @property
     def name(self) -> str:
-        return self.function.__name__
+        return _name_of(self.function)
 
     @property
     def doc(self) -> str:
@@ -124,14 +155,60 @@ class Rule:
         return f"rule {self.name}: {self.doc}".rstrip(": ")
 
 
+@overload
 def rule(
-    *roots: Op, pass_name: str | None = None, example: Callable[..., Any] | None = None
-) -> Callable[[Callable[[Match], Outcome]], Rule]:
-    """Make a function into a rule. Without `pass_name` it is a pass of its own."""
-    for root in roots:
-        if not isinstance(root, Op):
-            raise Error(f"A rule's roots are ops, as in @rule(ops.Mul), and {root!r} is not one")
-    return lambda function: Rule(function, roots, pass_name or function.__name__, example)
+    *roots: Op | str | np.ufunc, pass_name: str | None = None, example: Example | None = None
+) -> Callable[[RuleFunction], Rule]: ...
+@overload
+def rule(function: RuleFunction, /) -> Rule: ...
+def rule(*roots: Any, pass_name: str | None = None, example: Example | None = None) -> Any:
+    """Make a function into a rule, which is tried on every node that has one of these ops.
+
+    The function takes the node, and returns None, `node.refuse(reason)` or
+    `node.rewrite(replacement, reason)`. Without `pass_name` the rule is a pass of its own.
+    `example` is a NumPy function on which it fires, for `check_rule`.
+    """
+    if len(roots) == 1 and inspect.isfunction(roots[0]) and not _is_library_function(roots[0]):
+        return rule(pass_name=pass_name, example=example)(roots[0])  # a bare @rule
+    if pass_name is not None and not (isinstance(pass_name, str) and pass_name):
+        raise Error(f"pass_name is the name of a pass, not {pass_name!r}")
+    if not (example is None or callable(example) or isinstance(example, Graph)):
+        raise Error(f"An example is a function, such as lambda x: x * 2, not {example!r}")
+    root_ops = tuple(map(_as_op, roots))
+
+    def decorate(function: RuleFunction) -> Rule:
+        try:
+            inspect.signature(function).bind(None)
+        except (TypeError, ValueError):
+            raise Error(
+                f"The rule {_name_of(function)} must be a function of one argument, the node. Its"
+                " operands are node.inputs"
+            ) from None
+        return Rule(function, root_ops, pass_name or _name_of(function), example)
+
+    return decorate
+
+
+def _name_of(function: Any) -> str:
+    name = getattr(getattr(function, "func", function), "__name__", type(function).__name__)
+    return str(name).strip("<>")
+
+
+def _is_library_function(function: Any) -> bool:
+    """`rule(nn.relu)` is a mistaken root, not a rule."""
+    return str(function.__module__).startswith(("numpy", "graphviz_opt.nn"))
+
+
+def _as_op(root: Any) -> Op:
+    if isinstance(root, Op):
+        return root
+    if isinstance(root, str):
+        if root not in Op.registry:
+            raise unknown_name("op", root, Op.registry)
+        return Op.registry[root]
+    if isinstance(root, np.ufunc) and (op := op_of_ufunc(root)):
+        return op
+    raise Error(f"A rule's roots are ops, as in @rule(ops.Add, ops.Mul), and {root!r} is not one")
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,9 @@
 from typing import Any
 
 from graphviz_opt.analysis.aliasing import Aliases
-from graphviz_opt.ir import Builder, Editor, Node, Op
+from graphviz_opt.ir import Builder, Editor, Node, Op, Value
+
+from .term import Term
 
 
 class Scratch(Builder):
@@ -16,6 +18,7 @@ class Scratch(Builder):
         self.permissions = permissions
         self.memo: dict[Any, Any] = {}  # for rules to keep notes in during one pass
         self.looked_through: dict[int, Node] = {}
+        self.proposed = False  # whether the rule has called `rewrite` in this attempt
         self._suffixes = editor.name_suffixes
         self.clear()
 
@@ -24,6 +27,10 @@ class Scratch(Builder):
         self.nodes.clear()
         self._names.clear()
         self.looked_through.clear()
+        self.proposed = False
+
+    def emit(self, *args: Any, **kwargs: Any) -> tuple[Value, ...]:
+        return tuple(Term(self, value.tensor) for value in super().emit(*args, **kwargs))
 
     def node(self, node_id: int) -> Node:
         return self.nodes.get(node_id) or self.editor.node(node_id)

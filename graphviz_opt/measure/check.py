@@ -1,0 +1,249 @@
+"""Did my numbers change, and which rewrite did it?"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from itertools import chain
+from textwrap import indent
+from typing import Any
+
+from graphviz_opt.ir import Error
+from graphviz_opt.rewrite import Result, Step
+
+from .numerics.compare import ULP_BINS, Difference, difference
+from .numerics.counterexample import Counterexample, smallest_counterexample
+from .numerics.given import Inputs, by_name, ordinary_trial
+from .numerics.judge import Baseline, Finding, Trial
+from .numerics.plain import document
+from .numerics.probes import Probe, awkward_probes, resized_probes
+from .numerics.running import Arrays, Runner, result_named, variables_as_inputs
+
+KERNELS = "kernels"
+
+
+def _worst(measure: str) -> Any:
+    return property(lambda stage: max((getattr(o, measure) for o in stage.outputs), default=0.0))
+
+
+@dataclass(frozen=True, repr=False)
+class Stage:
+    """The graph after one pass against the original, or the generated kernels against eager."""
+
+    name: str
+    steps: int  # how many had run
+    ok: bool
+    outputs: tuple[Difference, ...]  # on the ordinary inputs; none if the graph failed
+
+    absolute, relative, ulps = _worst("absolute"), _worst("relative"), _worst("ulps")
+    error_before, error_after = _worst("error_before"), _worst("error_after")
+
+    @property
+    def histogram(self) -> tuple[int, ...]:
+        """How many elements moved by each of `ULP_BINS`."""
+        return tuple(sum(o.histogram[i] for o in self.outputs) for i in range(len(ULP_BINS)))
+
+    def __repr__(self) -> str:
+        head = f"{self.name}: {'ok' if self.ok else 'NOT OK'}"
+        return "\n".join([head, *(f"  {output}" for output in self.outputs)])
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Check:
+    """What `check` returns. There is a stage for each pass that ran, and then the kernels."""
+
+    result: Result
+    stages: tuple[Stage, ...]
+    first_bad_step: Step | None
+    counterexample: Counterexample | None
+    problems: tuple[str, ...]
+    warnings: tuple[str, ...]
+    notes: tuple[str, ...]
+    runs: int  # of any graph, for any purpose
+    bisection_runs: int
+
+    @property
+    def ok(self) -> bool:
+        return not self.problems
+
+    def __bool__(self) -> bool:
+        return self.ok
+
+    @property
+    def summary(self) -> str:
+        if step := self.first_bad_step:
+            culprit = f"step {step.index + 1} ({step.rule} on {step.node})"
+            return f"Not ok: {culprit} changes the results."
+        if not self.ok:
+            return "Not ok: the generated kernels do not agree with eager NumPy."
+        if count := len(self.warnings):
+            return f"Ok, with {count} warning{'s' * (count > 1)}."
+        changed = any(output.changed for stage in self.stages for output in stage.outputs)
+        return f"Ok: the results {'differ only by rounding' if changed else 'are identical'}."
+
+    def to_json(self) -> dict[str, Any]:
+        keys = ("ok", "summary", "first_bad_step", "counterexample", "problems", "warnings")
+        content = {key: getattr(self, key) for key in (*keys, "notes", "runs", "stages")}
+        return document("check", level=self.result.level, ulp_bins=ULP_BINS, **content)
+
+    def __repr__(self) -> str:
+        lines = [self.summary, *([repr(self.first_bad_step)] if self.first_bad_step else [])]
+        lines += self.problems
+        if self.counterexample:
+            lines += ["The smallest input found:", indent(self.counterexample.text, "  ")]
+        lines += ["", *self._table(), ""]
+        lines += [f"Warning: {warning}" for warning in self.warnings]
+        return "\n".join([*lines, *self.notes]).rstrip()
+
+    def _table(self) -> Iterator[str]:
+        """The passes that did nothing are left out."""
+        width = max(len("original"), *(len(stage.name) for stage in self.stages))
+        yield f"{'after':{width}}  absolute  relative       ULP  against float64"
+        yield f"{'original':{width}}{'':30}  {self.stages[0].error_before:15.2g}"
+        for stage, earlier in zip(self.stages, (0, *(s.steps for s in self.stages)), strict=False):
+            if stage.steps > earlier or stage is self.stages[-1]:
+                figures = f"{stage.absolute:10.2g}{stage.relative:10.2g}{stage.ulps:10.3g}"
+                verdict = "" if stage.ok else "  not ok"
+                yield f"{stage.name:{width}}{figures}  {stage.error_after:15.2g}{verdict}"
+
+    def _repr_mimebundle_(self, **_: Any) -> dict[str, Any]:
+        from graphviz_opt.views import display
+
+        return display.check_bundle(self)
+
+
+def check(result: Result, inputs: Inputs = None, dims: Mapping[str, int] | None = None) -> Check:
+    """Run the graph after each pass against the original, and the kernels against eager NumPy.
+
+    `inputs` is a dict by name or a tuple of arguments. Those left out are generated, with `dims`
+    as the sizes of symbolic dimensions. Special values are tried as well.
+    """
+    if not isinstance(result, Result):
+        raise Error(f"check takes what optimize returns, not a {type(result).__name__}")
+    if dims is not None and not isinstance(dims, Mapping):
+        raise Error(f"dims is a dict such as {{'batch': 8}}, not a {type(dims).__name__}")
+    return _Checker(result, by_name(variables_as_inputs(result.original), inputs), dims or {}).run()
+
+
+def first_true(predicate: Callable[[int], bool], good: int, bad: int) -> int:
+    """Bisects to a count at which the predicate has just become true."""
+    while bad - good > 1:
+        middle = (good + bad) // 2
+        good, bad = (good, middle) if predicate(middle) else (middle, bad)
+    return bad
+
+
+class _Checker:
+    """Graphs are named by a count of steps, as in `Result.graph_at`."""
+
+    def __init__(self, result: Result, given: Arrays, sizes: Mapping[str, int]) -> None:
+        self.result, self.given, self.sizes = result, given, sizes
+        self.original = Baseline(result.original)
+        self.ordinary, self.notes = ordinary_trial(self.original, given, sizes)
+        self.problems: list[str] = []
+        self.warnings: dict[tuple[str, str], str] = {}  # the first of each kind
+        self.counterexample: Counterexample | None = None
+        self.bisection_runs = 0
+
+    def run(self) -> Check:
+        stages = list(self.pass_stages())
+        step = self.blame(stages)
+        stages = [replace(s, ok=step is None or s.steps <= step.index) for s in stages]
+        optimized = Baseline(self.result.graph)
+        stages.append(self.kernel_stage(optimized))
+        return Check(
+            self.result,
+            tuple(stages),
+            step,
+            self.counterexample,
+            tuple(self.problems),
+            tuple(self.warnings.values()),
+            tuple(self.notes),
+            self.original.runs + optimized.runs,
+            self.bisection_runs,
+        )
+
+    def pass_stages(self) -> Iterator[Stage]:
+        ordinary = self.ordinary
+        stage = Stage("", 0, True, self.differences(ordinary, ordinary.expected))
+        for run in self.result.passes:
+            if run.stop > run.start:
+                actual, findings = ordinary.examine(self.runner_at(run.stop))
+                fault = self.sift(findings, ordinary.probe, "the rewrites")
+                stage = Stage("", run.stop, fault is None, self.differences(ordinary, actual))
+            yield replace(stage, name=run.name)
+
+    def blame(self, stages: list[Stage]) -> Step | None:
+        """A later fault may hide an earlier one, so the steps before a culprit are tried again."""
+        failed = next((stage.steps for stage in stages if not stage.ok), None)
+        count = len(self.result.steps) if failed is None else failed
+        trial = self.failing_trial(count) if failed is None else self.ordinary
+        culprit = None
+        while trial is not None:
+            count = self.bisect(trial, count)
+            culprit, count = (trial, count), count - 1
+            trial = self.failing_trial(count)
+        if culprit is None:
+            return None
+        trial, count = culprit
+        self.report(trial, self.runner_at(count), f"after step {count}")
+        return self.result.steps[count - 1]
+
+    def bisect(self, trial: Trial, bad: int) -> int:
+        def fails(count: int) -> bool:
+            self.bisection_runs += 1
+            return trial.fault(self.runner_at(count)) is not None
+
+        return first_true(fails, 0, bad)
+
+    def failing_trial(self, count: int) -> Trial | None:
+        if count == 0:
+            return None
+        return self.first_failure(self.original, self.runner_at(count), "the rewrites")
+
+    def first_failure(self, baseline: Baseline, runner: Runner, cause: str) -> Trial | None:
+        graph = self.original.graph
+        resized = resized_probes(graph, self.given, self.sizes)
+        for probe in chain(awkward_probes(graph, self.ordinary.inputs), resized):
+            trial = baseline.trial(probe)
+            if trial and self.sift(trial.examine(runner)[1], probe, cause):
+                return trial
+        return None
+
+    def kernel_stage(self, optimized: Baseline) -> Stage:
+        count = len(self.result.steps)
+        ordinary = optimized.trial(self.ordinary.probe)
+        if ordinary is None:  # the blamed step has broken the graph
+            return Stage(KERNELS, count, False, ())
+        runner, cause = Runner(self.result.graph, "fused"), "the generated kernels"
+        actual, findings = ordinary.examine(runner)
+        failed = self.sift(findings, ordinary.probe, cause)
+        trial = ordinary if failed else self.first_failure(optimized, runner, cause)
+        if trial:
+            self.report(trial, runner, f"in {cause}")
+        return Stage(KERNELS, count, trial is None, self.differences(ordinary, actual))
+
+    def runner_at(self, count: int) -> Runner:
+        return Runner(self.result.graph_at(count))
+
+    def sift(self, findings: list[Finding], probe: Probe, cause: str) -> Finding | None:
+        """Keeps the warnings, and returns the first fault."""
+        for finding in findings:
+            if finding.excuse is None:
+                return finding
+            text = f"With {probe.description}, {finding.text} because of {cause}"
+            self.warnings.setdefault((cause, finding.excuse), f"{text}, but {finding.excuse}.")
+        return None
+
+    def report(self, trial: Trial, runner: Runner, where: str) -> None:
+        fault = trial.fault(runner)
+        assert fault is not None
+        self.problems.append(f"With {trial.probe.description}, {fault.text} {where}.")
+        self.counterexample = self.counterexample or smallest_counterexample(trial, runner)
+
+    def differences(self, trial: Trial, actual: Arrays) -> tuple[Difference, ...]:
+        sides = (trial.expected, actual, self.ordinary.reference)
+        return tuple(
+            difference(name, *(result_named(name, side, trial.inputs) for side in sides))
+            for name in ({**trial.expected, **actual} if actual else ())
+        )

@@ -1,0 +1,1 @@
+"""What `check`, `check_rule` and `diff` share: running two graphs and judging the difference."""

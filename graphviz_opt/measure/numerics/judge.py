@@ -1,0 +1,158 @@
+"""Decides whether a changed result is a fault, a warning, or only rounding."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from graphviz_opt.ir import Error, Graph
+from graphviz_opt.ir.spec import FLOATS, Array
+
+from .compare import changed_positions, distance, type_change
+from .probes import Probe
+from .running import Arrays, Runner, in_float64, result_named, weights_as_inputs, widened
+from .tolerance import Tolerance, nudges
+
+# What a run raises on values that the program is not meant for, such as a size of infinity.
+CANNOT_RUN = (Error, ArithmeticError, ValueError, MemoryError)
+
+
+@dataclass(frozen=True)
+class Standard:
+    """What two graphs are held to."""
+
+    same_bits: bool = False
+    excused: frozenset[str] = frozenset()  # permissions, whose effects are overlooked
+
+
+@dataclass(frozen=True)
+class Finding:
+    text: str  # such as "output[3] is nan instead of 0.0"
+    output: str | None = None  # None if the graph did not run
+    index: tuple[int, ...] = ()
+    excuse: str | None = None  # why this is only a warning
+
+
+class Baseline:
+    """A graph whose eager results others are compared with."""
+
+    def __init__(self, graph: Graph, standard: Standard | None = None) -> None:
+        self.runner = Runner(graph)
+        self.graph, self.standard = self.runner.graph, standard or Standard()
+        self.runs = 0
+
+    def run(self, runner: Runner, inputs: Arrays) -> Arrays:
+        self.runs += 1
+        return runner(inputs)
+
+    def trial(self, probe: Probe) -> Trial | None:
+        """None if the baseline itself rejects these inputs."""
+        try:
+            return Trial(self, probe)
+        except CANNOT_RUN:
+            return None
+
+    @cached_property
+    def wide(self) -> Runner:
+        return Runner(in_float64(self.graph))
+
+
+class Trial:
+    """The baseline on one probe. The runs that only a difference calls for are made on demand."""
+
+    def __init__(self, baseline: Baseline, probe: Probe) -> None:
+        self.baseline, self.probe, self.inputs = baseline, probe, probe.inputs
+        self.expected = baseline.run(baseline.runner, probe.inputs)
+
+    @cached_property
+    def reference(self) -> Arrays:
+        inputs = {name: widened(array) for name, array in self.inputs.items()}
+        return self._like_expected(self.baseline.wide, inputs)
+
+    @cached_property
+    def nudged(self) -> list[Arrays]:
+        """Results on nudged inputs. A model that only takes tokens has its weights nudged."""
+        runner, inputs = self.baseline.runner, self.inputs
+        if not any(array.dtype in FLOATS for array in inputs.values()):
+            graph, weights = weights_as_inputs(self.baseline.graph)
+            runner, inputs = Runner(graph), {**inputs, **weights}
+        return [self._like_expected(runner, moved) for moved in nudges(inputs)]
+
+    def _like_expected(self, runner: Runner, inputs: Arrays) -> Arrays:
+        """A variant's results. Where it fails or changes a shape, it has nothing to tell."""
+        try:
+            results = self.baseline.run(runner, inputs)
+        except CANNOT_RUN:
+            return self.expected
+        return {
+            name: results[name] if results[name].shape == array.shape else array
+            for name, array in self.expected.items()
+        }
+
+    def examine(self, runner: Runner) -> tuple[Arrays, list[Finding]]:
+        """Another graph's results on this probe, and what is wrong with them, faults first."""
+        try:
+            actual = self.baseline.run(runner, self.inputs)
+        except CANNOT_RUN as error:
+            return {}, [Finding(f"the graph fails ({error})", excuse=self._extreme_excuse())]
+        with np.errstate(all="ignore"):
+            found = [
+                item for name in {**self.expected, **actual} for item in self._on(name, actual)
+            ]
+        return actual, sorted(found, key=lambda finding: finding.excuse is not None)
+
+    def fault(self, runner: Runner) -> Finding | None:
+        return next((item for item in self.examine(runner)[1] if item.excuse is None), None)
+
+    def _extreme_excuse(self) -> str | None:
+        lenient = self.probe.kind == "extreme" and not self.baseline.standard.same_bits
+        return "only extreme values show it" if lenient else None
+
+    def _on(self, name: str, actual: Arrays) -> Iterator[Finding]:
+        def flat(results: Arrays) -> Array:
+            return result_named(name, results, self.inputs).ravel()
+
+        before, after = (result_named(name, item, self.inputs) for item in (self.expected, actual))
+        if change := type_change(before, after):
+            yield Finding(f"{name} changes its type: {change}", name)
+            return
+
+        def finding(positions: Array, excuse: str | None) -> Finding:
+            at = positions[np.argmax(distance(old[positions], new[positions]))]
+            index = tuple(map(int, np.unravel_index(at, before.shape)))
+            text = f"{element(name, index)} is {new[at]!s} instead of {old[at]!s}"
+            return Finding(text, name, index, excuse)
+
+        standard, old, new = self.baseline.standard, before.ravel(), after.ravel()
+        suspects = _not_excused(changed_positions(old, new), old, new, standard.excused)
+        if suspects.size and standard.same_bits:
+            yield finding(suspects, None)
+        elif suspects.size:
+            # Away from ordinary inputs only a gross error counts: they are often ill-conditioned.
+            strict = self.probe.kind == "ordinary" and "reassociate" not in standard.excused
+            tolerance = Tolerance(old, new, flat(self.reference), strict)
+            suspects = suspects[~tolerance.is_rounding(suspects)]
+            if suspects.size and (excuse := self._extreme_excuse()):
+                yield finding(suspects, excuse)
+            elif suspects.size:
+                unstable = tolerance.is_unstable(suspects, [flat(item) for item in self.nudged])
+                if not unstable.all():
+                    yield finding(suspects[~unstable], None)
+                elif (notable := suspects[tolerance.is_notable(suspects)]).size:
+                    yield finding(notable, "a nudge of the inputs changes it as much")
+
+
+def element(name: str, index: Sequence[int]) -> str:
+    return f"{name}[{', '.join(map(str, index))}]" if index else name
+
+
+def _not_excused(positions: Array, old: Array, new: Array, excused: frozenset[str]) -> Array:
+    if "finite" in excused:
+        positions = positions[np.isfinite(old[positions])]
+    if "signed_zeros" in excused and old.dtype in FLOATS:
+        a, b = old[positions], new[positions]
+        positions = positions[~((a == -b) & ((a == 0) | np.isinf(a)))]  # 1/-0.0 is -infinity
+    return positions

@@ -1,0 +1,127 @@
+"""The inputs that a graph is tried on: ordinary ones first, and then the awkward ones."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any, Literal
+
+import numpy as np
+
+from graphviz_opt.ir import Error, Graph, dims
+from graphviz_opt.ir.spec import FLOATS, INTEGERS, Array
+from graphviz_opt.measure.inputs import complete_inputs
+
+from .running import Arrays
+
+Kind = Literal["ordinary", "special", "extreme"]
+
+_SPECIAL = {"NaN": np.nan, "0.0": 0.0, "-0.0": -0.0, "infinity": np.inf, "-infinity": -np.inf}
+_EXTREME: dict[str, Callable[[Any], Any]] = {
+    "huge values": lambda info: [info.max, -info.max, info.max / 3],
+    "subnormals": lambda info: [info.smallest_subnormal, -info.tiny / 3, info.tiny / 3],
+}
+# The effort is counted in elements rather than seconds, so a check gives the same answer anywhere.
+_EFFORT, _EFFORT_PER_NODE = 10**8, 2000
+_FEWEST_PROBES, _MOST_PROBES = 10, 60
+
+
+@dataclass(frozen=True)
+class Probe:
+    """`description` completes "With ...". Differences on an extreme probe are only warnings."""
+
+    description: str
+    kind: Kind
+    inputs: Arrays
+
+
+def affordable_runs(graph: Graph, inputs: Arrays) -> int:
+    """How many times it is reasonable to run this graph: more, the smaller it is."""
+    largest = max((array.size for array in inputs.values()), default=1)
+    sizes = (tensor.spec.size for node in graph.nodes for tensor in node.outputs)
+    work = sum(_EFFORT_PER_NODE + (largest if size is None else size) for size in sizes)
+    return min(max(_EFFORT // (work + 1), _FEWEST_PROBES), _MOST_PROBES)
+
+
+def awkward_probes(graph: Graph, ordinary: Arrays) -> Iterator[Probe]:
+    """Variations on the ordinary inputs, the most telling first, as many as the graph affords."""
+    has_dynamic_shapes = any(node.dynamic for node in graph.nodes)
+    return islice(_variations(ordinary, has_dynamic_shapes), affordable_runs(graph, ordinary))
+
+
+def resized_probes(graph: Graph, given: Arrays, sizes: Mapping[str, int]) -> Iterator[Probe]:
+    """A size of 1 broadcasts and equal sizes hide a mix-up, so the free dimensions are varied."""
+    shapes = {node.name: node.outputs[0].spec.shape or () for node in graph.inputs}
+    fixed = {*sizes, *(dim for name in given for dim in shapes[name])}
+    named = (dim for shape in shapes.values() for dim in shape if dims.is_named(dim))
+    free = [str(dim) for dim in dict.fromkeys(named) if dim not in fixed]
+    for chosen in (range(2, 2 + len(free)), [1] * len(free)) if free else ():
+        bound = dict(zip(free, chosen, strict=True))
+        try:
+            inputs, _ = complete_inputs(graph, given, {**sizes, **bound}, seed=1)
+        except Error:
+            continue
+        yield Probe(", ".join(f"{dim} = {size}" for dim, size in bound.items()), "special", inputs)
+
+
+def _variations(ordinary: Arrays, has_dynamic_shapes: bool) -> Iterator[Probe]:
+    generator = np.random.default_rng(0)
+    floats = [name for name, array in ordinary.items() if array.dtype in FLOATS and array.size]
+    # A special value in a scalar reaches every element, and would hide what the others do.
+    tensors = [name for name in floats if ordinary[name].size > 1] or floats
+
+    def varied(text: str, kind: Kind, names: list[str], vary: Callable[[Array], Any]) -> Probe:
+        changed = {name: np.empty_like(ordinary[name]) for name in names}
+        with np.errstate(all="ignore"):
+            for name, array in changed.items():
+                array[...] = vary(ordinary[name])
+        return Probe(text, kind, {**ordinary, **changed})
+
+    def sprinkle(values: Any) -> Callable[[Array], Array]:
+        def vary(array: Array) -> Array:
+            chosen = np.ravel(_resolved(values, array))
+            # The first element is shared by all inputs, so that special values also meet.
+            places = [*generator.integers(array.size, size=len(chosen)), 0]
+            copy = array.flatten()
+            copy[places] = [*chosen, chosen[0]]
+            return copy.reshape(array.shape)
+
+        return vary
+
+    def draw(values: Any) -> Callable[[Array], Array]:
+        return lambda array: generator.choice(_resolved(values, array), array.shape)
+
+    if integers := [name for name, array in ordinary.items() if array.dtype in INTEGERS]:
+        yield varied("other integers", "special", integers, draw(np.arange(-9, 10)))
+        if not has_dynamic_shapes:  # where a huge integer may be a size
+            yield varied("huge integers", "extreme", integers, draw(_integer_limits))
+    if not floats:
+        return
+    for text, value in _SPECIAL.items():
+        yield varied(f"{text} among the inputs", "special", tensors, sprinkle(value))
+    for text, value in {"0.0": 0.0, "1.0": 1.0}.items():
+        yield varied(f"inputs that are all {text}", "special", tensors, draw([value]))
+    for text, values in _EXTREME.items():
+        yield varied(f"{text} among the inputs", "extreme", tensors, sprinkle(values))
+    yield varied("inputs that are all -0.0", "special", tensors, draw([-0.0]))
+    yield varied("inputs 10 times as large", "special", tensors, lambda array: array * 10)
+    yield varied("inputs 100 times as small", "special", tensors, lambda array: array / 100)
+    yield varied("negated inputs", "special", tensors, np.negative)
+    yield varied("whole numbers", "special", tensors, draw(np.arange(-9, 10)))
+    for _ in range(3):
+        yield varied("special values mixed", "special", floats, draw([*_SPECIAL.values(), 1, -1]))
+    for text, values in _EXTREME.items():
+        yield varied(f"only {text}", "extreme", tensors, draw(values))
+    for text, value in _SPECIAL.items() if len(floats) > 1 else ():
+        for name in floats:
+            yield varied(f"{text} in {name}", "special", [name], sprinkle(value))
+
+
+def _integer_limits(info: Any) -> Array:
+    return np.array([info.min, info.max, info.max - 1, 1], info.dtype)
+
+
+def _resolved(values: Any, array: Array) -> Any:
+    """Values that depend on the dtype are given as a function of its limits."""
+    if not callable(values):
+        return values
+    return values(np.finfo(array.dtype) if array.dtype in FLOATS else np.iinfo(array.dtype))

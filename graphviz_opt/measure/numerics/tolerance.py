@@ -1,0 +1,116 @@
+"""How far a result may move and still count as the same. docs/checking.md says it in words."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from graphviz_opt.ir.spec import FLOAT16, FLOAT64, FLOATS, Array
+
+from .compare import distance
+from .running import Arrays
+
+ERROR_MULTIPLE = 8  # how many times the original's error against float64 is still rounding
+NUDGE_MULTIPLE = 4  # the same for the change that a one-ULP nudge of the inputs causes
+_MOST_SAMPLED = 2**16
+
+
+class Tolerance:
+    """One flattened output: before, after and in float64. Its methods take flat positions."""
+
+    def __init__(self, before: Array, after: Array, reference: Array, strict: bool) -> None:
+        self.before, self.after, self.reference = before, after, reference
+        self.is_float, self.strict = before.dtype in FLOATS, strict
+        self.sample: Array = slice(None)
+        if before.size > _MOST_SAMPLED:
+            self.sample = np.random.default_rng(0).integers(before.size, size=_MOST_SAMPLED)
+        sizes = np.abs(reference[self.sample].astype(float))
+        sizes = sizes[np.isfinite(sizes) & (sizes > 0)]
+        self.info = np.finfo(before.dtype if self.is_float else FLOAT64)
+        self.typical = max(np.median(sizes) if sizes.size else 0, float(self.info.tiny))
+        self.eps = float(self.info.eps)
+
+    def scaled(self, a: Array, b: Array, at: Array) -> Array:
+        """A distance relative to the element, or to a typical one: small ones are cancellations."""
+        sizes = np.abs(self.reference[at])
+        return distance(a[at], b[at]) / np.where(sizes > self.typical, sizes, self.typical)
+
+    def is_rounding(self, at: Array) -> Array:
+        """Whether the new value is about as near to float64's as the old values are."""
+        old, new, true = (
+            self.before[at],
+            self.after[at],
+            self.reference[at].astype(self.after.dtype),
+        )
+        if not self.is_float:
+            return new == true
+        usual = _high(self.scaled(self.before, self.reference, self.sample))
+        least = max(usual, self.eps if self.strict else self.eps**0.5)
+        allowed = ERROR_MULTIPLE * np.maximum(self.scaled(self.before, self.reference, at), least)
+        near = self.scaled(self.after, self.reference, at) <= allowed
+        flipped_zero = (old == 0) & (new == 0) & (self.reference[at] == 0)
+        flipped_zero &= np.signbit(true) == np.signbit(old)
+        was, now, truly = _category(old), _category(new), _category(true)
+        # Where the original overflowed on the way, the true value is welcome, and so is any other
+        # that is not finite.
+        overflowed = (was != truly) & (was != 0)
+        return (near & ((now == was) | (now == truly)) & ~flipped_zero) | (overflowed & (now != 0))
+
+    def is_unstable(self, at: Array, nudged: Sequence[Array]) -> Array:
+        """Whether nudging the inputs changes the original as much as the rewrite did."""
+        old, new = self.before[at], self.after[at]
+        if not self.is_float:
+            return np.any([array[at] != old for array in nudged], axis=0)
+        usual = min(_high(self._movement(self.sample, nudged)), self.eps**0.5)
+        allowed = NUDGE_MULTIPLE * np.maximum(self._movement(at, nudged), usual)
+        small = self.scaled(self.after, self.before, at) <= allowed
+        reached = [~_differs_in_kind(array[at], new) for array in nudged]
+        return np.where(_differs_in_kind(old, new), np.any(reached, axis=0), small)
+
+    def is_notable(self, at: Array) -> Array:
+        """float64 has no wider run to vouch for its rounding, which is thus not worth a warning."""
+        if self.before.dtype != FLOAT64:
+            return np.ones(len(at), bool)
+        gross = self.scaled(self.after, self.before, at) > self.eps**0.5
+        return gross | _differs_in_kind(self.before[at], self.after[at])
+
+    def _movement(self, at: Array, nudged: Sequence[Array]) -> Array:
+        """The far nudges come in opposite pairs, whose mean moves only if a jump lies between."""
+        moves = [distance(array[at], self.before[at]) for array in nudged[:4]]
+        for up, down in (nudged[4:6], nudged[6:]):
+            moves.append(distance(up[at].astype(float) / 2 + down[at] / 2, self.before[at]))
+        return np.max(moves, axis=0) / np.fmax(np.abs(self.reference[at]), self.typical)
+
+
+def _differs_in_kind(a: Array, b: Array) -> Array:
+    opposite_zeros = (a == 0) & (b == 0) & (np.signbit(a) != np.signbit(b))
+    return (_category(a) != _category(b)) | opposite_zeros
+
+
+def _high(errors: Array) -> float:
+    """The largest error, but for the few elements that sit on a jump or a pole."""
+    return float(np.quantile(errors, 0.99, method="higher"))
+
+
+def _category(array: Array) -> Array:
+    """0 for a finite number, and a code each for NaN and the two infinities."""
+    return np.isnan(array) + 2 * np.isposinf(array) + 3 * np.isneginf(array)
+
+
+def nudges(inputs: Arrays) -> Iterator[Arrays]:
+    """The inputs moved both ways, twice by one ULP and then twice by more."""
+    return (_nudge(inputs, seed, sign, far=seed >= 2) for seed in range(4) for sign in (1, -1))
+
+
+def _nudge(inputs: Arrays, seed: int, sign: int, far: bool) -> Arrays:
+    """Each float moved up or down at random. Zeros and infinities are exact, so they stay."""
+    generator = np.random.default_rng(seed)
+    moved = dict(inputs)
+    for name, array in inputs.items():
+        if array.dtype in FLOATS:
+            ulps = (8 if array.dtype == FLOAT16 else 64) if far else 1
+            steps = (generator.integers(0, 2, array.shape, np.int8) * 2 - 1) * (sign * ulps)
+            moved[name] = array.copy(order="K")
+            with np.errstate(all="ignore"):
+                near = array + steps * np.spacing(array)
+            np.copyto(moved[name], near, where=np.isfinite(near) & (array != 0))
+    return moved
