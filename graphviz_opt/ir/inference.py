@@ -1,13 +1,17 @@
 """Type inference for one node, including what can be known of a computed shape's elements."""
 
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from . import dims
+from .dims import Dim
 from .op import Op
-from .spec import INT64, Spec
+from .spec import BOOL, INT64, MOST_TRACKED_ELEMENTS, Elements, Spec
+
+_SIZE_TYPES = (np.dtype("int32"), INT64)
 
 
 def infer(
@@ -20,7 +24,7 @@ def infer(
     inferred = op.infer(*operands, **attrs)
     if not isinstance(inferred, Spec):
         return tuple(inferred)
-    if inferred.can_track_elements and not dynamic:
+    if _is_short(inferred) and all(dims.all_ints(spec.elements) for spec in inputs[count:]):
         elements = _elements(op, operands, attrs, inferred)
         if elements is not None:
             return (Spec(inferred.shape, inferred.dtype, elements),)
@@ -33,12 +37,17 @@ def _as_attribute(spec: Spec) -> Any:
     return (None,) * spec.sizes[0] if spec.rank == 1 and spec.can_track_elements else None
 
 
+def _is_short(spec: Spec) -> bool:
+    """Whether a tensor could be a shape, or the result of comparing two."""
+    if spec.dtype is None or spec.dtype != BOOL:
+        return spec.can_track_elements
+    return spec.rank in (0, 1) and spec.size is not None and spec.size <= MOST_TRACKED_ELEMENTS
+
+
 def _elements(
     op: Op, operands: Sequence[Spec], attrs: Mapping[str, Any], result: Spec
-) -> tuple[Any, ...] | None:
-    if all(spec.elements is None for spec in operands):
-        return None
-    if not all(spec.can_track_elements for spec in operands):
+) -> Elements | None:
+    if all(spec.elements is None for spec in operands) or not all(map(_is_short, operands)):
         return None
     arrays = [
         np.array(spec.elements or (None,) * (spec.size or 0), object).reshape(spec.sizes)
@@ -47,31 +56,72 @@ def _elements(
     if op.name == "Gather":
         if not dims.all_ints(operands[1].elements):
             return None
-        arrays[1] = arrays[1].astype(INT64)
+        arrays[1] = arrays[1].astype(operands[1].dtype)
     if op.moves_data and op.evaluate is not None:
         return tuple(np.array(op.evaluate(np, *arrays, **attrs), object).flat)
-    if op.name in _ARITHMETIC and result.dtype is not None and result.dtype.name in _SIZE_TYPES:
-        columns = zip(*(array.flat for array in np.broadcast_arrays(*arrays)), strict=True)
-        return tuple(_combine(op.name, column, result) for column in columns)
-    return None
-
-
-_SIZE_TYPES = ("int32", "int64")
-_ARITHMETIC = ("Cast", "Add", "Mul", "FloorDiv", "TruncDiv")
-
-
-def _combine(op: str, column: tuple[Any, ...], result: Spec) -> dims.Dim | None:
-    if None in column:
+    if not any(result.dtype == dtype for dtype in (*_SIZE_TYPES, BOOL)):
         return None
-    # A symbol stands for a size, so it must never come to stand for a negative number.
-    if not dims.all_ints(column) and any(isinstance(item, int) and item < 0 for item in column):
+    if op.name == "Prod" and len(attrs["axes"]) == 1:
+        return (_fitted(_product(*arrays[0].flat), result),)
+    if op.name not in _ELEMENTWISE or (op.name == "Cast" and result.dtype == BOOL):
         return None
-    if op == "Cast":
-        element = column[0]
-    elif op in ("Add", "Mul"):
-        element = dims.total(column) if op == "Add" else dims.product(column)
-    else:
-        element = dims.quotient(*column)
+    columns = zip(*(array.flat for array in np.broadcast_arrays(*arrays)), strict=True)
+    return tuple(_fitted(_ELEMENTWISE[op.name](*column), result) for column in columns)
+
+
+def _fitted(element: Dim | None, result: Spec) -> Dim | None:
+    if not isinstance(element, int) or result.dtype == BOOL:
+        return element
     limits = np.iinfo(np.dtype(result.dtype))
-    overflows = isinstance(element, int) and not limits.min <= element <= limits.max
-    return None if overflows else element
+    return int(element) if limits.min <= element <= limits.max else None
+
+
+def _is_negative(item: Dim | None) -> bool:
+    return isinstance(item, int) and item < 0
+
+
+def _on_sizes(combine: Callable[[Sequence[Dim]], Dim | None]) -> Callable[..., Dim | None]:
+    """A symbol stands for a size, so it must never come to stand for a negative number."""
+
+    def guarded(*items: Any) -> Dim | None:
+        if None in items or (not dims.all_ints(items) and any(map(_is_negative, items))):
+            return None
+        return combine(items)
+
+    return guarded
+
+
+def _difference(items: Sequence[Dim]) -> Dim | None:
+    """Known where every symbol that is taken away is among the terms that it is taken from."""
+    left, right = (
+        item.parts if isinstance(item, dims.Derived) and item.operator == "+" else (item,)
+        for item in items
+    )
+    number = sum(t for t in left if isinstance(t, int)) - sum(
+        t for t in right if isinstance(t, int)
+    )
+    kept, taken = (Counter(t for t in terms if isinstance(t, str)) for terms in (left, right))
+    if taken - kept or (number < 0 and kept - taken):
+        return None
+    return dims.total([number, *(kept - taken).elements()])
+
+
+def _equal(a: Dim | None, b: Dim | None) -> bool | None:
+    if a is None or b is None:
+        return None
+    return a == b if a == b or dims.all_ints((a, b)) or _is_negative(a) or _is_negative(b) else None
+
+
+_product = _on_sizes(dims.product)
+_quotient = _on_sizes(lambda items: dims.quotient(*items))
+_ELEMENTWISE: dict[str, Callable[..., Dim | None]] = {
+    "Cast": lambda item: item,
+    "Add": _on_sizes(dims.total),
+    "Sub": _on_sizes(_difference),
+    "Mul": _product,
+    "FloorDiv": _quotient,
+    "TruncDiv": _quotient,
+    # PyTorch writes `expand` as Where(Equal(shape, -1), 1, shape).
+    "Equal": _equal,
+    "Where": lambda condition, a, b: None if condition is None else a if condition else b,
+}

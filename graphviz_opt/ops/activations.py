@@ -114,3 +114,11 @@ HardSigmoid = _activation(
     lambda x, alpha, beta: apply("Minimum", apply("Maximum", x * alpha + beta, 0), 1),
     lambda g, y, x, alpha, beta: [Where((y > 0) & (y < 1), g * alpha, 0)],
 )
+# LeakyRelu with a tensor of slopes.
+PRelu = _activation(
+    "PRelu",
+    lambda xp, x, slope: xp.where(x < 0, x * slope, x),
+    lambda x, slope: where(x < 0, x * slope, x),
+    lambda g, y, x, slope: (Where(x < 0, g * slope, g), Where(x < 0, g * x, 0)),
+    NUMBERS,
+)

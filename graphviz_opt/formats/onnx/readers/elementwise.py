@@ -1,0 +1,171 @@
+"""Arithmetic, logic, casts and activations."""
+
+import functools
+import math
+from typing import Any
+
+import numpy as np
+
+from graphviz_opt import ops
+from graphviz_opt.ir import Error, Op, Value
+from graphviz_opt.ir.spec import BOOL, FLOATS, INTEGERS
+
+from ..names import ELEMENTWISE, LOGICAL
+from ..tensors import DTYPE_OF
+from .table import Call, dtype_of, reads, require, scalar
+
+
+def _read_as(name: str, op: Op) -> None:
+    reads(name)(lambda call, *operands: op(*operands))
+
+
+def _read_as_chain(name: str, op: Op) -> None:
+    reads(name)(lambda call, *operands: functools.reduce(op, operands))
+
+
+for _name, _op in (ELEMENTWISE | LOGICAL | {"Identity": ops.Identity}).items():
+    _read_as(_name, _op)
+for _name, _op in LOGICAL.items():
+    _read_as(f"Bitwise{_name}", _op)
+for _name, _op in {"Sum": ops.Add, "Max": ops.Maximum, "Min": ops.Minimum}.items():
+    _read_as_chain(_name, _op)
+
+
+def _typed(x: Value) -> Value:
+    """A value that is about to meet a number, which takes its dtype."""
+    dtype_of(x)
+    return x
+
+
+@reads("Erf")
+def _erf(call: Call, x: Value) -> Value:
+    require(x.dtype not in INTEGERS)
+    return ops.Erf(x)
+
+
+@reads("Mean")
+def _mean(call: Call, *operands: Value) -> Value:
+    return _typed(functools.reduce(ops.Add, operands)) / len(operands)
+
+
+@reads("Div")
+def _div(call: Call, x: Value, y: Value) -> Value:
+    return ops.Div(x, y) if dtype_of(x, y) in FLOATS else ops.TruncDiv(x, y)
+
+
+@reads("Mod")
+def _mod(call: Call, x: Value, y: Value, fmod: int = 0) -> Value:
+    return ops.FMod(x, y) if fmod else ops.Mod(x, y)
+
+
+@reads("Pow")
+def _pow(call: Call, x: Value, y: Value) -> Value:
+    """The exponent may have a dtype of its own. The result has the base's."""
+    if call.opset < 12 or dtype_of(x) == dtype_of(y):
+        return ops.Pow(x, y)
+    if y.constant is not None:
+        with np.errstate(all="ignore"):
+            converted = y.constant.astype(x.dtype)
+        if np.array_equal(converted, y.constant):
+            return ops.Pow(x, converted)
+    both_whole = x.dtype in INTEGERS and y.dtype in INTEGERS
+    common = x.dtype if both_whole else np.result_type(dtype_of(x), dtype_of(y))
+    return ops.Pow(x.cast(common), y.cast(common)).cast(x.dtype)
+
+
+@reads("BitShift")
+def _bit_shift(call: Call, x: Value, count: Value, direction: str) -> Value:
+    require(direction in ("LEFT", "RIGHT"))
+    return x << count if direction == "LEFT" else x >> count
+
+
+@reads("IsInf")
+def _is_inf(call: Call, x: Value, detect_negative: int = 1, detect_positive: int = 1) -> Value:
+    if detect_negative and detect_positive:
+        return ops.IsInf(x)
+    if detect_negative or detect_positive:
+        return ops.Equal(_typed(x), math.inf if detect_positive else -math.inf)
+    return ops.FullLike(x, value=False, dtype=BOOL)
+
+
+# `saturate` and `round_mode` concern only 8-bit floats.
+@reads("Cast")
+def _cast(call: Call, x: Value, to: int, saturate: int = 1, round_mode: str = "") -> Value:
+    require(to in DTYPE_OF)
+    return ops.Cast(x, dtype=DTYPE_OF[to])
+
+
+@reads("CastLike")
+def _cast_like(call: Call, x: Value, like: Value, saturate: int = 1, round_mode: str = "") -> Value:
+    return ops.Cast(x, dtype=dtype_of(like))
+
+
+@reads("Clip")
+def _clip(call: Call, x: Value, min: Any = None, max: Any = None) -> Value:
+    low, high = (
+        None
+        if bound is None
+        else scalar(bound)
+        if isinstance(bound, Value)
+        else _typed(x).lift(bound)
+        for bound in (min, max)
+    )
+    if low and high and (low.constant, high.constant) == (0, 6) and x.dtype is not None:
+        return ops.Relu6(x)
+    x = x if low is None else ops.Maximum(x, low)
+    return x if high is None else ops.Minimum(x, high)
+
+
+@reads("LeakyRelu")
+def _leaky_relu(call: Call, x: Value, alpha: float = 0.01) -> Value:
+    return ops.LeakyRelu(x, alpha=alpha)
+
+
+@reads("PRelu")
+def _prelu(call: Call, x: Value, slope: Value) -> Value:
+    return ops.PRelu(x, slope)
+
+
+@reads("Elu")
+def _elu(call: Call, x: Value, alpha: float = 1.0) -> Value:
+    return ops.Elu(x, alpha=alpha)
+
+
+@reads("Selu")
+def _selu(
+    call: Call, x: Value, alpha: float = 1.6732631921768188, gamma: float = 1.0507010221481323
+) -> Value:
+    return ops.Elu(_typed(x), alpha=alpha) * gamma
+
+
+@reads("Celu")
+def _celu(call: Call, x: Value, alpha: float = 1.0) -> Value:
+    require(alpha > 0)
+    return ops.Elu(_typed(x) / alpha, alpha=1.0) * alpha
+
+
+@reads("Gelu")
+def _gelu(call: Call, x: Value, approximate: str = "none") -> Value:
+    if approximate not in ("none", "tanh"):
+        raise Error(f"approximate must be 'none' or 'tanh', not {approximate!r}")
+    return ops.Gelu(x, approximate=approximate == "tanh")
+
+
+@reads("HardSigmoid")
+def _hard_sigmoid(call: Call, x: Value, alpha: float = 0.2, beta: float = 0.5) -> Value:
+    return ops.HardSigmoid(x, alpha=alpha, beta=beta)
+
+
+@reads("Swish")
+def _swish(call: Call, x: Value, alpha: float = 1.0) -> Value:
+    return x * ops.Sigmoid(x if alpha == 1 else _typed(x) * alpha)
+
+
+@reads("ThresholdedRelu")
+def _thresholded_relu(call: Call, x: Value, alpha: float = 1.0) -> Value:
+    return ops.Where(_typed(x) > alpha, x, 0)
+
+
+reads("HardSwish")(lambda call, x: x * ops.HardSigmoid(x, alpha=1 / 6, beta=0.5))
+reads("Mish")(lambda call, x: x * ops.Tanh(ops.Softplus(x)))
+reads("Softsign")(lambda call, x: x / (abs(_typed(x)) + 1))

@@ -1,0 +1,102 @@
+"""Slices, splits, gathers and scatters."""
+
+from typing import Any
+
+import numpy as np
+from onnx import NodeProto
+
+from graphviz_opt import ops
+from graphviz_opt.ir import Error, Node, Value, dims
+from graphviz_opt.ir.spec import INT64
+
+from .table import Call, Unsupported, integers, known, length_of, reads, require
+
+reads("Concat")(lambda call, *parts, axis: ops.Concat(*parts, axis=axis))
+reads("Gather")(lambda call, x, indices, axis=0: ops.Gather(x, indices, axis=axis))
+
+
+@reads("Slice")
+def _slice(
+    call: Call, x: Value, starts: Any, ends: Any, axes: Any = None, steps: Any = None
+) -> Value:
+    starts, stops = integers(starts), integers(ends)
+    axes = tuple(range(length_of(starts))) if axes is None else integers(axes)
+    steps = (1,) * length_of(axes) if steps is None else integers(steps)
+    is_fixed = all(isinstance(part, tuple) for part in (starts, steps, axes))
+    if x.shape and is_fixed and len(starts) == len(steps) == len(axes):
+        sizes = [x.shape[axis] for axis in dims.axes_in(len(x.shape), axes)]
+        starts = tuple(map(_clamped_start, starts, steps, sizes))
+    return ops.Slice(x, starts=starts, stops=stops, steps=steps, axes=axes)
+
+
+def _clamped_start(start: int, step: int, size: dims.Dim) -> int:
+    """Going backwards from before the first element starts at it, where Python takes nothing."""
+    return 0 if step < 0 and isinstance(size, int) and start < -size else start
+
+
+@reads("Split")
+def _split(
+    call: Call, x: Value, split: Any = None, axis: int = 0, num_outputs: int | None = None
+) -> Any:
+    count = len(call.node.output)
+    if split is not None:
+        return ops.Split.many(x, axis=axis, count=count, sizes=integers(split))
+    if num_outputs not in (None, count):
+        raise Error(f"num_outputs is {num_outputs}, but it has {count} outputs")
+    size = dims.fresh() if x.shape is None else x.shape[dims.axis_in(len(x.shape), axis)]
+    if num_outputs is None or dims.quotient(size, count) is not None:
+        return ops.Split.many(x, axis=axis, count=count)
+    # Parts are rounded up, and the last takes what is left.
+    if isinstance(size, int):
+        part = -(-size // count)
+        sizes: Any = (*[part] * (count - 1), size - part * (count - 1))
+    else:
+        whole = ops.Gather(ops.Shape(x), np.array([axis], INT64), axis=0)
+        most = ops.TruncDiv(whole + (count - 1), count)
+        sizes = ops.Concat(*[most] * (count - 1), whole - most * (count - 1), axis=0)
+    return ops.Split.many(x, axis=axis, count=count, sizes=sizes)
+
+
+def is_sequence(node: Node) -> bool:
+    """Whether a node makes a sequence that SequenceAt can see through."""
+    is_standard = node.definition is ops.Opaque and "domain" not in node.attrs
+    return is_standard and node.attrs["label"] in ("SplitToSequence", "SequenceConstruct")
+
+
+@reads("SequenceAt")
+def _sequence_at(call: Call, sequence: Value, position: Value) -> Value:
+    """Sequences are opaque, but an element at a fixed position can be taken from their source."""
+    positions, operands = known(position), sequence.inputs
+    require(is_sequence(sequence.node) and operands)
+    require(not any(value.tensor in call.opaque.foreign for value in operands))
+    if positions is None or len(positions) != 1:
+        raise Unsupported
+    if sequence.attrs["label"] == "SequenceConstruct":
+        return operands[_position_in(len(operands), positions[0])]
+    attrs = {a.name: a.i for a in NodeProto.FromString(sequence.attrs["_onnx_node"]).attribute}
+    x, *split = operands
+    require(x.shape is not None)
+    axis = dims.axis_in(len(x.shape or ()), attrs.get("axis", 0))
+    start, stop = _part_bounds((x.shape or ())[axis], split[0] if split else None, positions[0])
+    part = ops.Slice(x, starts=(start,), stops=(stop,), steps=(1,), axes=(axis,))
+    return part if split or attrs.get("keepdims", 1) else ops.Squeeze(part, axes=(axis,))
+
+
+def _position_in(count: int, position: int) -> int:
+    if not -count <= position < count:
+        raise Error(f"position {position} is out of range for a sequence of {count}")
+    return position % count
+
+
+def _part_bounds(size: dims.Dim, split: Value | None, position: int) -> tuple[int, int]:
+    """`split` lists the length of each part, or is a scalar that is the length of them all."""
+    lengths = (1,) if split is None else known(split)
+    if not lengths:
+        raise Unsupported
+    if split is not None and split.shape != ():
+        position = _position_in(len(lengths), position)
+        return sum(lengths[:position]), sum(lengths[: position + 1])
+    require(lengths[0] > 0 and (isinstance(size, int) or position >= 0))
+    if isinstance(size, int):
+        position = _position_in(-(-size // lengths[0]), position)
+    return position * lengths[0], (position + 1) * lengths[0]

@@ -1,0 +1,166 @@
+"""Products, convolution, pooling and normalization."""
+
+from typing import Any
+
+from graphviz_opt import ops
+from graphviz_opt.ir import Error, Value, dims
+from graphviz_opt.ir.spec import BOOL, FLOAT32, FLOATS
+
+from .shapes import flatten
+from .table import Call, dtype_of, rank_of, reads, require
+
+reads("MatMul")(lambda call, a, b: ops.MatMul(a, b))
+
+
+@reads("Gemm")
+def _gemm(
+    call: Call,
+    a: Value,
+    b: Value,
+    c: Value | None = None,
+    alpha: float = 1.0,
+    beta: float = 1.0,
+    transA: int = 0,
+    transB: int = 0,
+) -> Value:
+    if not {a.spec.rank, b.spec.rank} <= {2, None}:
+        raise Error(f"it multiplies two matrices, not {a.spec} and {b.spec}")
+    require(alpha == beta == 1 or (a.dtype in FLOATS and (c is None or c.dtype in FLOATS)))
+    flags = {name: True for name, on in (("transpose_a", transA), ("transpose_b", transB)) if on}
+    bias = None if c is None or beta == 0 else c if beta == 1 else c * beta
+    if alpha == 1:
+        return ops.MatMul(a, b, **flags) if bias is None else ops.FusedMatMul(a, b, bias, **flags)
+    product = ops.MatMul(a, b, **flags) * alpha
+    return product if bias is None else product + bias
+
+
+def _motion(
+    auto_pad: str = "NOTSET", pads: Any = (), strides: Any = (), dilations: Any = (), **others: Any
+) -> dict[str, Any]:
+    """How a window moves, without the attributes that have their default."""
+    require(not others)
+    attrs: dict[str, Any] = {}
+    if auto_pad in ("SAME_UPPER", "SAME_LOWER"):
+        attrs["pads"] = auto_pad.lower()
+    elif auto_pad not in ("NOTSET", "VALID", ""):
+        raise Error(f"{auto_pad!r} is not a kind of padding")
+    elif auto_pad != "VALID" and any(pads):
+        attrs["pads"] = pads
+    steps = {"strides": strides, "dilations": dilations}
+    return attrs | {key: numbers for key, numbers in steps.items() if set(numbers) - {1}}
+
+
+@reads("Conv")
+def _conv(
+    call: Call,
+    x: Value,
+    filters: Value,
+    bias: Value | None = None,
+    group: int = 1,
+    kernel_shape: Any = (),
+    **motion: Any,
+) -> Value:
+    if any(map(dims.differ, kernel_shape, (filters.shape or ())[2:])):
+        raise Error(f"kernel_shape is {kernel_shape}, but the filters are {filters.spec}")
+    attrs = _motion(**motion) | ({} if group == 1 else {"groups": group})
+    return ops.Conv(x, filters, *filter(None, [bias]), **attrs)
+
+
+@reads("MaxPool", "AveragePool")
+def _pool(
+    call: Call,
+    x: Value,
+    kernel_shape: Any,
+    ceil_mode: int = 0,
+    count_include_pad: int = 0,
+    storage_order: int = 0,
+    **motion: Any,
+) -> Value:
+    flags = {"ceil_mode": ceil_mode, "count_pads": count_include_pad}
+    attrs = _motion(**motion) | {key: True for key, on in flags.items() if on}
+    op = ops.MaxPool if call.node.op_type == "MaxPool" else ops.AvgPool
+    return op(x, window=kernel_shape, **attrs)
+
+
+@reads("Softmax", "LogSoftmax")
+def _softmax(call: Call, x: Value, axis: int | None = None) -> Value:
+    op = ops.Softmax if call.node.op_type == "Softmax" else ops.LogSoftmax
+    if call.opset >= 13 or axis == -1:
+        return op(x, axis=-1 if axis is None else axis)
+    # Before opset 13 it ran over all the axes from `axis` on.
+    axis = dims.axis_in(rank_of(x), 1 if axis is None else axis)
+    if all(size == 1 for size in (x.shape or ())[axis + 1 :]):
+        return op(x, axis=axis)
+    return ops.Reshape(op(flatten(call, x, axis), axis=1), shape=ops.shape_of(x))
+
+
+@reads("LayerNormalization")
+def _layer_norm(
+    call: Call,
+    x: Value,
+    scale: Value,
+    bias: Value | None = None,
+    axis: int = -1,
+    epsilon: float = 1e-5,
+    stash_type: int = 1,
+) -> list[Value]:
+    result = ops.LayerNorm(x, scale, *filter(None, [bias]), axis=axis, epsilon=epsilon)
+    if not any(call.wanted[1:]):
+        return [result]
+    require(stash_type == 1)
+    over = {"axes": _trailing_axes(x, axis), "keepdims": True}
+    x = x.cast(FLOAT32)
+    mean = ops.Mean(x, **over)
+    return [result, mean, ops.Rsqrt(ops.Mean(ops.Square(x - mean), **over) + epsilon)]
+
+
+def _trailing_axes(x: Value, axis: int) -> tuple[int, ...]:
+    return tuple(range(axis, 0) if axis < 0 else range(dims.axis_in(rank_of(x), axis), rank_of(x)))
+
+
+@reads("RMSNormalization")
+def _rms_norm(
+    call: Call, x: Value, scale: Value, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
+) -> Value:
+    z = x.cast(ops.wide(dtype_of(x)))
+    power = ops.Mean(ops.Square(z), axes=_trailing_axes(x, axis), keepdims=True)
+    return (z / ops.Sqrt(power + epsilon)).cast(dtype_of(scale)) * scale
+
+
+@reads("BatchNormalization")
+def _batch_norm(
+    call: Call,
+    *operands: Value,
+    epsilon: float = 1e-5,
+    momentum: float = 0.9,
+    training_mode: int = 0,
+    spatial: int = 1,
+) -> Value:
+    require(spatial and not training_mode and not any(call.node.output[1:]))
+    require(operands[0].spec.rank != 1)
+    return ops.BatchNorm(*operands, epsilon=epsilon)
+
+
+@reads("InstanceNormalization")
+def _instance_norm(call: Call, x: Value, scale: Value, bias: Value, epsilon: float = 1e-5) -> Value:
+    require(rank_of(x) > 2)
+    return ops.InstanceNorm(x, scale, bias, epsilon=epsilon)
+
+
+@reads("LRN")
+def _local_response_norm(
+    call: Call, x: Value, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0
+) -> Value:
+    return ops.LocalResponseNorm(x, size=size, alpha=alpha, beta=beta, bias=bias)
+
+
+@reads("Dropout")
+def _dropout(
+    call: Call, x: Value, ratio: Any = None, training_mode: Value | None = None, seed: int = 0
+) -> list[Value]:
+    """Outside training it does nothing. In training its draws are the runtime's own."""
+    require(training_mode is None or (training_mode.is_constant and training_mode.fill == 0))
+    if not any(call.wanted[1:]):
+        return [ops.Identity(x)]
+    dtype = BOOL if call.opset >= 10 else dtype_of(x)
+    return [ops.Identity(x), ops.FullLike(x, value=1, dtype=dtype)]

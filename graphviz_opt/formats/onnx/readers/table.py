@@ -1,0 +1,173 @@
+"""The table of readers, and what they share.
+
+A reader takes the call, then the node's inputs (None where one is left out), then its attributes
+as keywords. ONNX has turned many attributes into inputs over the years; one parameter serves both.
+"""
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any, TypeVar
+
+from onnx import IR_VERSION, AttributeProto, NodeProto, checker, helper
+
+from graphviz_opt import ops
+from graphviz_opt.ir import Builder, Error, Value, dims
+from graphviz_opt.ir.spec import DType
+
+from ..opaque import OpaqueReader
+from ..schemas import NEWEST_OPSET, ONNX_ERRORS, first_line, schema_of
+from ..structure import domain_of
+
+Reader = TypeVar("Reader", bound=Callable[..., Any])
+READERS: dict[str, Callable[..., Any]] = {}
+
+
+class Unsupported(Exception):
+    """A valid node in a form that has no counterpart here. It becomes opaque."""
+
+
+@dataclass(frozen=True)
+class Call:
+    """One node being read. `wanted` says which of its outputs anything reads."""
+
+    node: NodeProto
+    builder: Builder
+    opsets: Mapping[str, int]
+    wanted: Sequence[bool]
+    path: Path | None
+    opaque: OpaqueReader
+
+    @property
+    def opset(self) -> int:
+        return self.opsets.get("", 0)
+
+
+def reads(*names: str) -> Callable[[Reader], Reader]:
+    def register(reader: Reader) -> Reader:
+        READERS.update(dict.fromkeys(names, reader))
+        return reader
+
+    return register
+
+
+def convert(call: Call, inputs: Sequence[Value | None]) -> Sequence[Value | None] | None:
+    """A node's results, or None if it has to be opaque."""
+    node = call.node
+    reader = None if domain_of(node.domain) else READERS.get(node.op_type)
+    schema = schema_of(node.op_type, call.opset)
+    if reader is None or schema is None or schema.since_version > NEWEST_OPSET:
+        return None
+    if node.op_type != "SequenceAt" and any(v and v.tensor in call.opaque.foreign for v in inputs):
+        return None
+    _validate(node, call.opset)
+    if None in inputs and schema.inputs[-1].option == schema.FormalParameterOption.Variadic:
+        raise Error("one of its inputs has no name")
+    attrs = {item.name: _attribute(item) for item in node.attribute}
+    try:
+        require(_accepts(reader, len(inputs), tuple(attrs)))
+        results = reader(call, *inputs, **attrs)
+        results = [results] if isinstance(results, Value) else list(results)
+        require(not any(call.wanted[len(results) :]))
+    except Unsupported:
+        return None
+    return results  # type: ignore[no-any-return]
+
+
+@cache
+def _accepts(reader: Callable[..., Any], count: int, attributes: tuple[str, ...]) -> bool:
+    try:
+        inspect.signature(reader).bind(*[None] * (1 + count), **dict.fromkeys(attributes))
+    except TypeError:
+        return False
+    return True
+
+
+def _validate(node: NodeProto, opset: int) -> None:
+    """Leaves readers sure of how many inputs they get and what types their attributes have."""
+    if node.op_type == "Constant":
+        return  # the checker would look for external data in the current folder
+    context = checker.C.CheckerContext()
+    context.ir_version, context.opset_imports = IR_VERSION, {"": opset, "ai.onnx": opset}
+    try:
+        checker.check_node(node, context)
+    except ONNX_ERRORS as error:
+        raise Error(f"it is not valid in opset {opset}: {first_line(error)}") from None
+
+
+def _attribute(attribute: AttributeProto) -> Any:
+    try:
+        value = helper.get_attribute_value(attribute)
+    except ValueError:
+        raise Error(f"its attribute {attribute.name!r} has no value") from None
+    if isinstance(value, bytes):
+        return value.decode(errors="replace")
+    return tuple(value) if isinstance(value, list) else value
+
+
+def require(condition: object) -> None:
+    if not condition:
+        raise Unsupported
+
+
+def dtype_of(*values: Value) -> DType:
+    """The dtype that the values share, which may be unknown after an opaque node."""
+    for value in values:
+        if value.dtype is not None:
+            return value.dtype
+    raise Unsupported
+
+
+def rank_of(value: Value) -> int:
+    if value.spec.rank is None:
+        raise Unsupported
+    return value.spec.rank
+
+
+def known(numbers: Any) -> tuple[int, ...] | None:
+    """The integers of an attribute or an input, if they are the same on every run."""
+    if not isinstance(numbers, Value):
+        return numbers  # type: ignore[no-any-return]
+    if numbers.constant is not None and numbers.constant.dtype.kind in "iu":
+        return tuple(numbers.constant.ravel().tolist())
+    elements: Any = numbers.spec.elements
+    return elements if dims.all_ints(elements) else None
+
+
+def integers(numbers: Any) -> Any:
+    """An attribute or an input that lists integers, as one of our attributes."""
+    if not isinstance(numbers, Value):
+        return numbers
+    if _integral(numbers).is_constant:
+        return known(numbers)
+    return numbers if numbers.spec.rank in (1, None) else ops.Reshape(numbers, shape=(-1,))
+
+
+def length_of(numbers: Any) -> int:
+    size = numbers.spec.size if isinstance(numbers, Value) else len(numbers)
+    if size is None:
+        raise Unsupported
+    return size
+
+
+def scalar(value: Value) -> Value:
+    """Exporters often give a vector of one element where a scalar is due."""
+    if value.spec.size not in (1, None):
+        raise Error(f"{value.name} is {value.spec}, where one number is needed")
+    if value.shape == ():
+        return value
+    if value.constant is not None:
+        return value.builder.constant(value.constant.reshape(()))
+    return ops.Reshape(value, shape=())
+
+
+def integer(value: Value) -> Value:
+    return scalar(_integral(value))
+
+
+def _integral(value: Value) -> Value:
+    if value.dtype is not None and value.dtype.kind != "i":
+        raise Error(f"{value.name} is {value.spec}, where integers are needed")
+    return value

@@ -1,0 +1,245 @@
+"""Turns an ONNX model into a graph."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import onnx
+from google.protobuf.message import DecodeError
+from onnx import GraphProto, ModelProto, NodeProto, TensorProto, inliner, version_converter
+
+from graphviz_opt import ops
+from graphviz_opt.formats.limits import MOST_NESTING, check_nesting, check_tensor_size
+from graphviz_opt.ir import Builder, Error, Graph, Origin, Tensor, Value, constants
+from graphviz_opt.ir.errors import unknown_name
+from graphviz_opt.ir.spec import Array
+
+from . import readers
+from .header import as_metadata, header_of
+from .opaque import OpaqueReader
+from .schemas import OLDEST_OPSET, ONNX_ERRORS, first_line
+from .structure import captures, check_size, in_order, name_of, nested, opsets_of
+from .tensors import DTYPE_OF, array_of, dense_array_of, is_foreign, spec_of
+
+
+def parse_model(data: bytes) -> ModelProto:
+    try:
+        model: ModelProto = ModelProto.FromString(data)
+    except DecodeError as error:
+        if re.search("depth|recursion", str(error), re.IGNORECASE):
+            check_nesting(MOST_NESTING + 1)
+        model = ModelProto()
+    if model.HasField("graph"):
+        return model
+    if data.startswith(b"\x08"):
+        raise Error("it begins like an ONNX model, but is truncated or damaged")
+    raise Error("it is not an ONNX model or a TensorFlow graph, or it is truncated or damaged")
+
+
+def read_model(model: ModelProto, path: Path | None, outputs: Sequence[str] | None) -> Graph:
+    """`path` is the model's file, if it has one. The model is left as it is."""
+    if not model.HasField("graph"):
+        raise Error("it has no graph")
+    if not model.opset_import:
+        raise Error("it declares no opset, so it is truncated or older than ONNX 1.0")
+    check_size(model)
+    _check_names(model.graph)
+    try:
+        if opsets_of(model).get("", OLDEST_OPSET) < OLDEST_OPSET:
+            model = version_converter.convert_version(model, OLDEST_OPSET)
+        program = _inlined(model) if model.functions else model
+    except ONNX_ERRORS as error:
+        raise Error(f"its opset or its functions are not supported: {first_line(error)}") from None
+    declared = [output.name for output in model.graph.output]
+    reader = _Reader(program, path, outputs or declared)
+    reader.read_sources(model)
+    for node in in_order(program.graph.node, reader.values):
+        reader.read_node(node)
+    if outputs is None and (missing := [name for name in declared if name not in reader.values]):
+        raise Error(f"the output {missing[0]!r} is dangling: nothing makes it")
+    if not (outputs or declared):
+        raise Error("it has no outputs: name the tensors that you want with `outputs`")
+    results = {name: reader.find(name) for name in outputs or declared}
+    reader.drop_absorbed(results)
+    name = path.stem if path else model.graph.name or "model"
+    return reader.builder.finish(results, name=name, metadata=as_metadata(program, path))
+
+
+def _check_names(graph: GraphProto) -> None:
+    """Protobuf hands over text that is not valid UTF-8 as bytes."""
+    names = [item.name for item in (*graph.input, *graph.output, *graph.initializer)] + [graph.name]  # type: ignore[attr-defined]
+    for node in nested(graph.node):
+        names += [node.name, *node.input, *node.output, *(item.name for item in node.attribute)]
+    if not all(isinstance(name, str) for name in names):
+        raise Error("the file is damaged: a name in it is not text")
+
+
+def _inlined(model: ModelProto) -> ModelProto:
+    """The nodes with local functions inlined. The weights stay behind, so as not to be copied."""
+    bare = header_of(model)
+    bare.graph.node.extend(model.graph.node)
+    bare.graph.value_info.extend(model.graph.value_info)
+    weights = {t.name: t for t in model.graph.initializer}
+    for name in weights.keys() - {item.name for item in model.graph.input}:
+        bare.graph.input.add(name=name)
+    inlined = inliner.inline_local_functions(bare)
+    del inlined.graph.input[len(model.graph.input) :]
+    opsets = opsets_of(inlined)
+    for entry in (entry for function in model.functions for entry in function.opset_import):
+        if entry.domain not in opsets:
+            opsets[entry.domain] = entry.version
+            inlined.opset_import.append(entry)
+    return inlined
+
+
+class _Builder(Builder):
+    """Leaves the naming of nodes until it is known which one stands for the file's node."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.claimed: set[str] = set()
+        self._repeats: Counter[str] = Counter()
+
+    def is_taken(self, name: str) -> bool:
+        return False
+
+    def unique_name(self, stem: str) -> str:
+        return stem
+
+    def claim(self, stem: str, is_own: bool) -> str:
+        """A name that no node has. Only the file's own node may have one that the file uses."""
+        name = stem
+        while name in self.claimed or (name in self.reserved and not (is_own and name == stem)):
+            self._repeats[stem] += 1
+            name = f"{stem}_{self._repeats[stem]}"
+        self.claimed.add(name)
+        return name
+
+
+class _Reader:
+    def __init__(self, model: ModelProto, path: Path | None, outputs: Sequence[str]) -> None:
+        self.path, self.opsets = path, opsets_of(model)
+        self.builder = _Builder()
+        self.values: dict[str, Value] = {}
+        self.opaque = OpaqueReader(self.builder, model, path)
+        self.read = set(outputs)
+        for node in model.graph.node:
+            self.read.update(node.input, captures(node))
+            self.builder.reserved.update(node.output, [node.name])
+
+    def read_sources(self, model: ModelProto) -> None:
+        graph = model.graph
+        weights: dict[str, Array | TensorProto] = {
+            t.name: array_of(t, self.path) if t.data_type in DTYPE_OF else t
+            for t in graph.initializer
+        }
+        weights |= {t.values.name: dense_array_of(t, self.path) for t in graph.sparse_initializer}
+        if len(weights) < len(graph.initializer) + len(graph.sparse_initializer):
+            raise Error("two initializers have the same name")
+        for item in graph.input:
+            weight = weights.get(item.name)
+            # Before IR version 4 every weight had to be listed as an input too.
+            if weight is None or not (model.ir_version < 4 or isinstance(weight, TensorProto)):
+                self._read_input(item, weights.pop(item.name, None))
+        for name, weight in weights.items():
+            if isinstance(weight, TensorProto):
+                self.values[name] = self.opaque.weight(weight)
+            else:
+                self.values[name] = self.builder.constant(weight, name)
+        self.builder.claimed.update(self.values)
+
+    def _read_input(self, item: onnx.ValueInfoProto, default: Array | None) -> None:
+        if item.name in self.values or not item.name:
+            raise Error(f"each input needs a name of its own, which {item.name!r} is not")
+        attrs = {} if default is None else {"default": constants.freeze(default)}
+        value = self.values[item.name] = self.builder.input(item.name, spec_of(item.type), **attrs)
+        _check_size(value.tensor)
+        if is_foreign(item.type):
+            self.opaque.foreign[value.tensor] = item.type
+
+    def read_node(self, node: NodeProto) -> None:
+        builder, name, first = self.builder, name_of(node), self.builder.next_id
+        builder.origin = Origin(name, node.op_type, scope=_scope(node))
+        inputs = [self.values[item] if item else None for item in node.input]
+        wanted = [item in self.read and item != "" for item in node.output]
+        call = readers.Call(node, builder, self.opsets, wanted, self.path, self.opaque)
+        try:
+            results = readers.convert(call, inputs)
+            if results is None:
+                self._discard(first)
+                results = self.opaque.node(node, inputs, [self.values[n] for n in captures(node)])
+            self._name(node, results, first)
+        except Error as error:
+            cause = re.sub(r"^\w+ '\w+': ", "", str(error))  # the builder's name for a part of it
+            raise Error(f"{node.op_type} {name!r}: {cause}") from None
+
+    def _discard(self, first: int) -> None:
+        for key in range(first, self.builder.next_id):
+            del self.builder.nodes[key]
+
+    def _name(self, node: NodeProto, results: Sequence[Value | None], first: int) -> None:
+        """Give the file's names to the results, and to the node that makes the first of them."""
+        builder = self.builder
+        renamed: dict[Tensor, Tensor] = {}
+        for name, value in zip(node.output, results, strict=False):
+            if name and value is not None:
+                is_new = value.tensor.node >= first and value.tensor not in renamed
+                tensor = (value if is_new else ops.Identity(value)).tensor
+                renamed[tensor] = replace(tensor, name=name)
+                self.values[name] = Value(builder, renamed[tensor])
+        main = next(iter(renamed)).node if renamed else builder.next_id - 1
+        for key in range(first, builder.next_id):
+            if made := builder.nodes.get(key):
+                stem = name_of(node) if key == main else f"{name_of(node)}/{made.op.lower()}"
+                name = builder.claim(stem, is_own=key == main)
+                for tensor in made.outputs:
+                    own = f"{name}:{tensor.slot}" if tensor.slot else name
+                    _check_size(renamed.setdefault(tensor, replace(tensor, name=own)))
+                builder.nodes[key] = replace(
+                    made,
+                    name=name,
+                    inputs=tuple(renamed.get(tensor, tensor) for tensor in made.inputs),
+                    outputs=tuple(renamed[tensor] for tensor in made.outputs),
+                )
+
+    def find(self, name: str) -> Value:
+        """A tensor by its own name, or by its node's, as in `split:1`."""
+        if name in self.values:
+            return self.values[name]
+        try:
+            return Value(self.builder, self.builder.finish({}).tensor(name))
+        except Error:
+            raise unknown_name("tensor", name, self.values) from None
+
+    def drop_absorbed(self, results: dict[str, Value]) -> None:
+        """Remove what became an attribute or was seen through, but not the file's dead code."""
+        nodes = self.builder.nodes
+        used = {value.tensor.node for value in results.values()}
+        for node in reversed(list(nodes.values())):
+            was_read = any(t.name in self.read or t.name not in self.values for t in node.outputs)
+            absorbable = node.definition is ops.Const or readers.is_sequence(node)
+            if absorbable and was_read and node.id not in used:
+                del nodes[node.id]
+            else:
+                used.update(tensor.node for tensor in node.inputs)
+
+
+def _check_size(tensor: Tensor) -> None:
+    spec = tensor.spec
+    check_tensor_size(
+        tensor.name, spec.shape or (), 1 if spec.dtype is None else spec.dtype.itemsize
+    )
+
+
+def _scope(node: NodeProto) -> tuple[str, ...]:
+    """The modules around a node, which PyTorch's exporters record in one of two ways."""
+    for entry in node.metadata_props:
+        if entry.key == "pkg.torch.onnx.name_scopes":
+            paths = list(filter(None, re.findall(r"'([^']*)'", str(entry.value))[:-1]))
+            return tuple(
+                path.removeprefix(f"{outer}.")
+                for outer, path in zip(["", *paths], paths, strict=False)
+            )
+    return tuple(filter(None, node.name.split("/")[:-1]))

@@ -1,0 +1,37 @@
+"""What the ONNX library knows about its own ops."""
+
+from functools import cache
+
+from onnx import checker, defs, shape_inference, version_converter
+
+OLDEST_OPSET = 7
+NEWEST_OPSET = 29  # a later revision of an op may mean something else, so it is opaque
+
+# The library's C++ core reports a bad model in any of these ways.
+ONNX_ERRORS = (
+    checker.ValidationError,
+    shape_inference.InferenceError,
+    version_converter.ConvertError,
+    defs.SchemaError,
+    RuntimeError,
+    ValueError,
+    IndexError,
+    TypeError,
+)
+
+
+@cache
+def schema_of(op: str, opset: int, domain: str = "") -> defs.OpSchema | None:
+    """The revision of an op that an opset has, if the installed library can tell."""
+    try:
+        return (
+            None
+            if not domain and opset > defs.onnx_opset_version()
+            else defs.get_schema(op, opset, domain)
+        )
+    except ONNX_ERRORS:
+        return None
+
+
+def first_line(error: Exception) -> str:
+    return str(error).strip().partition("\n")[0]
