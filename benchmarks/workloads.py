@@ -17,6 +17,7 @@ class Workload:
     function: Callable
     arguments: Callable[[], tuple]
     weights: Callable[[], tuple] = tuple  # further arguments, which a compiler may take as fixed
+    writes: int = 0  # how many of the first arguments it overwrites
 
     def with_weights(self):
         """The function of the arguments alone."""
@@ -97,12 +98,12 @@ WORKLOADS = {
     workload.name: workload
     for workload in [
         Workload("chain", "large", chain, normals(LARGE, LARGE)),
-        Workload("chain_into", "large", chain_into, normals(LARGE, LARGE, LARGE)),
+        Workload("chain_into", "large", chain_into, normals(LARGE, LARGE, LARGE), writes=1),
         Workload("gelu", "large", gelu, normals((2048, 2048))),
         Workload("lstm_gates", "large", lstm_gates, normals((256, 4096), (256, 1024))),
         Workload("softmax", "large", softmax, normals((4096, 1024))),
         Workload("layer_norm", "large", layer_norm, normals((4096, 1024), (1024,), (1024,))),
-        Workload("adam", "large", adam, adam_arguments),
+        Workload("adam", "large", adam, adam_arguments, writes=3),
         Workload("chain_small", "small", chain, normals((1024,), (1024,))),
         dense_workload(1024, 64, 1024),
         dense_workload(512, 1024, 1024),

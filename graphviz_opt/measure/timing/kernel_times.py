@@ -1,0 +1,107 @@
+"""Time per kernel, traced back to the ops that the user wrote."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from graphviz_opt.analysis.cost import Cost, node_cost
+from graphviz_opt.backends import inspection
+from graphviz_opt.ir import Graph, Origin
+from graphviz_opt.ir.errors import byte_size, listing
+from graphviz_opt.ir.spec import Array
+
+from .hardware import cpu_description
+from .job import Job
+from .measurement import Record, Section, Table, counted
+from .race import duration, wait_for_idle_threads
+
+_MOST_REPEATS, _MOST_ROWS = 200, 15
+
+
+@dataclass(frozen=True)
+class KernelTime:
+    name: str
+    op: str
+    seconds: float
+    share: float
+    cost: Cost
+    origins: tuple[Origin, ...]
+
+    @property
+    def source(self) -> str:
+        """The original ops and where they were written."""
+        ops = [origin for origin in self.origins if origin.op not in ("Input", "Const")]
+        places = dict.fromkeys(origin.place for origin in ops if origin.place)
+        where = f" ({listing(places, 2)})" if places else ""
+        return listing(dict.fromkeys(origin.name for origin in ops)) + where
+
+
+@dataclass(frozen=True, repr=False)
+class KernelTimes(Section):
+    title = "Time per kernel"
+    kernels: tuple[KernelTime, ...]  # slowest first
+
+    @property
+    def heat(self) -> dict[str, float]:
+        """Each node's share of the run, by name."""
+        return {kernel.name: kernel.share for kernel in self.kernels}
+
+    @property
+    def headline(self) -> str:
+        if not self.kernels:
+            return "The program runs no kernel."
+        top, total = self.kernels[0], duration(sum(kernel.seconds for kernel in self.kernels))
+        if len(self.kernels) == 1:
+            return f"The program is one kernel, {top.name}, which takes {total}."
+        return f"{len(self.kernels)} kernels take {total}, and {top.name} is {top.share:.0%} of it."
+
+    def table(self) -> Table:
+        shown, rest = self.kernels[:_MOST_ROWS], self.kernels[_MOST_ROWS:]
+        rows = [
+            [k.name, k.op, duration(k.seconds), f"{k.share:.1%}"]
+            + [byte_size(k.cost.bytes_moved), k.source]
+            for k in shown
+        ]
+        if rest:
+            seconds, share = sum(k.seconds for k in rest), sum(k.share for k in rest)
+            moved = byte_size(sum(k.cost.bytes_moved for k in rest))
+            rows.append([f"{len(rest)} more", "", duration(seconds), f"{share:.1%}", moved, ""])
+        return ["kernel", "op", "time", "share", "moves", "made from"], rows
+
+    def records(self) -> list[Record]:
+        return [kernel_record(kernel) for kernel in self.kernels]
+
+
+def kernel_record(kernel: KernelTime) -> Record:
+    return {
+        "name": kernel.name,
+        "op": kernel.op,
+        "seconds": kernel.seconds,
+        "share": kernel.share,
+        "bytes": kernel.cost.bytes_moved,
+        "flops": kernel.cost.flops,
+        "origins": " ".join(origin.name for origin in kernel.origins),
+    }
+
+
+def measure_kernels(
+    graph: Graph, inputs: Mapping[str, Array], call_seconds: float, job: Job
+) -> KernelTimes:
+    """`call_seconds` is roughly what one run takes, which decides how many fit in the job."""
+    job.prepare(job.message)
+    repeats = int(min(job.seconds, job.remaining) / (2 * call_seconds))
+    repeats = max(1, min(repeats, _MOST_REPEATS))
+    private = {name: array.copy(order="K") for name, array in inputs.items()}
+    static = inspection.specialized(graph, private)
+    wait_for_idle_threads()
+    times = inspection.node_times(graph, private, mode="fused", repeats=repeats)
+    total = sum(times.values())
+    kernels = []
+    for node in graph.nodes:
+        if seconds := times.get(node.id):
+            cost = node_cost(static[node.name], static) if node.name in static else Cost()
+            kernels.append(
+                KernelTime(node.name, node.op, seconds, seconds / total, cost, node.origin)
+            )
+    kernels.sort(key=lambda kernel: -kernel.seconds)
+    note = f"Timed in place, in {counted(repeats, 'run')} of the program on {cpu_description()}."
+    return KernelTimes(tuple(kernels), notes=(note,))

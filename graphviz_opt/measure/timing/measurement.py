@@ -1,0 +1,109 @@
+"""What every timing result can do: print as a table, show itself, and become JSON or CSV."""
+
+import csv
+import io
+import json
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from .race import Ratio, Time
+
+FORMAT_VERSION = 1
+
+Record = dict[str, Any]
+Table = tuple[list[str], list[list[str]]]
+
+
+@dataclass(frozen=True, repr=False, kw_only=True)
+class Measurement(ABC):
+    title: ClassVar[str]
+    notes: tuple[str, ...] = ()
+
+    @property
+    @abstractmethod
+    def headline(self) -> str:
+        """The finding, in one sentence."""
+
+    @abstractmethod
+    def records(self) -> list[Record]:
+        """Flat rows of plain numbers, in seconds and bytes."""
+
+    def details(self) -> Record:
+        """What the JSON form holds beside the records."""
+        return {"records": self.records()}
+
+    def to_dict(self) -> Record:
+        common = {"title": self.title, "headline": self.headline, "notes": list(self.notes)}
+        return {"format_version": FORMAT_VERSION, **common, **self.details()}
+
+    def to_json(self) -> str:
+        return json.dumps(self.to_dict(), indent=1, allow_nan=False)
+
+    def to_csv(self) -> str:
+        records, text = self.records(), io.StringIO()
+        columns = {key: None for record in records for key in record}
+        writer = csv.DictWriter(text, list(columns), lineterminator="\n")
+        writer.writeheader()
+        writer.writerows(records)
+        return text.getvalue()
+
+    def _repr_mimebundle_(self, **_: Any) -> dict[str, Any]:
+        from graphviz_opt.views import display
+
+        return display.timing_bundle(self)
+
+
+class Section(Measurement):
+    """A measurement that is one table and one chart."""
+
+    @abstractmethod
+    def table(self) -> Table:
+        """The header and rows, formatted for people."""
+
+    def __repr__(self) -> str:
+        lines = [*aligned(*self.table()), *self.notes]
+        return "\n".join([f"{self.title}: {self.headline}", *(f"  {line}" for line in lines)])
+
+
+def numeric_columns(header: Sequence[str], rows: Sequence[Sequence[str]]) -> list[bool]:
+    """Which columns hold only numbers, and so are set to the right."""
+    return [
+        all(not row[index] or row[index][0].isdigit() for row in rows)
+        for index in range(len(header))
+    ]
+
+
+def aligned(header: Sequence[str], rows: Sequence[Sequence[str]]) -> list[str]:
+    widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]
+    to_right = numeric_columns(header, rows)
+
+    def line(cells: Iterable[str]) -> str:
+        columns = zip(cells, widths, to_right, strict=True)
+        return "  ".join(c.rjust(w) if right else c.ljust(w) for c, w, right in columns).rstrip()
+
+    return [line(header), line("-" * width for width in widths), *map(line, rows)]
+
+
+def time_fields(time: Time, prefix: str = "") -> Mapping[str, float]:
+    return {
+        f"{prefix}seconds": time.median,
+        f"{prefix}seconds_q1": time.low,
+        f"{prefix}seconds_q3": time.high,
+    }
+
+
+def ratio_fields(ratio: Ratio) -> Record:
+    known = math.isfinite(ratio.high)
+    return {
+        "speedup": ratio.value,
+        "speedup_low": ratio.low if known else None,
+        "speedup_high": ratio.high if known else None,
+        "verdict": ratio.verdict,
+    }
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"

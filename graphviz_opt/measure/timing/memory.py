@@ -1,0 +1,128 @@
+"""Peak memory, eager against fused, and what is alive as the program runs."""
+
+import gc
+import tracemalloc
+from collections.abc import Mapping
+from dataclasses import dataclass
+from itertools import accumulate
+
+import numpy as np
+
+from graphviz_opt.analysis.aliasing import buffers
+from graphviz_opt.backends import inspection
+from graphviz_opt.ir import Graph, Tensor
+from graphviz_opt.ir.errors import byte_size
+from graphviz_opt.ir.spec import Array
+
+from .devices import CPU
+from .job import Job
+from .measurement import Record, Section, Table
+from .runs import Run
+
+
+@dataclass(frozen=True)
+class Usage:
+    """Bytes beyond the inputs and the graph's constants."""
+
+    kept: int  # between calls: planned buffers and packed weights
+    per_call: int  # the most that one call holds at once, its results included
+    live: tuple[int, ...]  # in tensors that are still needed, at the start and after each kernel
+
+    @property
+    def peak(self) -> int:
+        return self.kept + self.per_call
+
+
+@dataclass(frozen=True, repr=False)
+class Memory(Section):
+    title = "Peak memory"
+    eager: Usage
+    fused: Usage
+
+    @property
+    def eager_peak(self) -> int:
+        return self.eager.peak
+
+    @property
+    def fused_peak(self) -> int:
+        return self.fused.peak
+
+    @property
+    def sides(self) -> dict[str, Usage]:
+        return {"eager": self.eager, "fused": self.fused}
+
+    @property
+    def headline(self) -> str:
+        return (
+            f"Beyond its inputs, eager needs {byte_size(self.eager_peak)} and fused needs"
+            f" {byte_size(self.fused_peak)}."
+        )
+
+    def table(self) -> Table:
+        return ["program", "peak", "allocated in a call", "kept between calls"], [
+            [name, *map(byte_size, (usage.peak, usage.per_call, usage.kept))]
+            for name, usage in self.sides.items()
+        ]
+
+    def records(self) -> list[Record]:
+        return [
+            {"name": name, "peak_bytes": u.peak, "call_bytes": u.per_call, "kept_bytes": u.kept}
+            for name, u in self.sides.items()
+        ]
+
+    def details(self) -> Record:
+        live = {name: list(usage.live) for name, usage in self.sides.items()}
+        return {**super().details(), "live_bytes": live}
+
+
+def measure_memory(original: Graph, fused: Graph, inputs: Mapping[str, Array], job: Job) -> Memory:
+    job.prepare(job.message)
+    eager = _usage(original, inputs, "eager")
+    job.report(0.5)
+    note = "Peaks are traced allocations on the CPU. The curves follow from the graphs' shapes."
+    return Memory(eager, _usage(fused, inputs, "fused"), notes=(note,))
+
+
+def _usage(graph: Graph, inputs: Mapping[str, Array], mode: str) -> Usage:
+    was_tracing = tracemalloc.is_tracing()
+    gc.collect()  # an earlier program that is freed midway would count as a saving
+    tracemalloc.start()
+    try:
+        before = _array_bytes()
+        run = Run(graph, inputs, mode, CPU)
+        own_inputs = sum(run.arrays[index].nbytes for index in run.written)
+        kept = _array_bytes() - before - own_inputs
+        run.reset()
+        tracemalloc.reset_peak()
+        start, _ = tracemalloc.get_traced_memory()
+        run.call()
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        if not was_tracing:
+            tracemalloc.stop()
+    return Usage(max(kept, 0), peak - start, live_bytes(inspection.specialized(graph, inputs)))
+
+
+def _array_bytes() -> int:
+    """Only NumPy's allocations count, not the compiler's own objects."""
+    traces = tracemalloc.take_snapshot().traces
+    return sum(trace.size for trace in traces if trace.domain == np.lib.tracemalloc_domain)
+
+
+def live_bytes(graph: Graph) -> tuple[int, ...]:
+    """The bytes of computed tensors that are still needed, at the start and after each kernel."""
+    memory = buffers(graph.nodes)
+    born: dict[Tensor, int] = {}
+    dies: dict[Tensor, int] = {}
+    kernels = 0
+    for node in graph.nodes:
+        if node.inputs and not node.definition.is_view:
+            kernels += 1
+            born |= {tensor: kernels for tensor in node.outputs if memory[tensor] == tensor}
+            dies |= {memory[tensor]: kernels for tensor in (*node.inputs, *node.outputs)}
+    dies |= {memory[output.tensor]: kernels + 1 for output in graph.outputs}
+    changes = [0] * (kernels + 2)
+    for tensor, birth in born.items():
+        changes[birth] += tensor.spec.nbytes or 0
+        changes[dies[tensor]] -= tensor.spec.nbytes or 0
+    return tuple(accumulate(changes[:-1]))

@@ -1,0 +1,108 @@
+"""Where eager time goes: microseconds per op with each fast path on and off."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from graphviz_opt.ir import Error
+from graphviz_opt.ir.spec import Array
+
+from .agreement import Tolerance
+from .hardware import cpu_description
+from .job import Job
+from .measurement import Record, Section, Table, ratio_fields, time_fields
+from .race import Contestant, Ratio, Time, race
+
+
+@dataclass(frozen=True)
+class FastPath:
+    """Two real implementations of the same `ops` operations, which return the same array."""
+
+    name: str
+    without: str  # what the straightforward code does
+    off: Callable[[], Array]
+    on: Callable[[], Array]
+    ops: int = 1
+    changes_workload: bool = False
+
+
+@dataclass(frozen=True)
+class Saving:
+    """Both times are per op."""
+
+    name: str
+    without: str
+    off: Time
+    on: Time
+    changes_workload: bool
+
+    @property
+    def speedup(self) -> Ratio:
+        return self.on.speedup_over(self.off)
+
+    @property
+    def label(self) -> str:
+        return self.name + " *" * self.changes_workload
+
+
+@dataclass(frozen=True, repr=False)
+class Overhead(Section):
+    title = "Eager overhead"
+    savings: tuple[Saving, ...]
+
+    @property
+    def headline(self) -> str:
+        fair = [s for s in self.savings if not s.changes_workload and s.speedup.verdict == "faster"]
+        if not fair:
+            return "No fast path saved more than the noise."
+        best = max(fair, key=lambda saving: saving.off.median - saving.on.median)
+        return (
+            f"The largest saving is from {best.name}: {microseconds(best.off)} µs per op without"
+            f" it, and {microseconds(best.on)} µs with it."
+        )
+
+    def table(self) -> Table:
+        return ["fast path", "off, µs/op", "on, µs/op", "change", "when it is off"], [
+            [s.label, microseconds(s.off), microseconds(s.on), str(s.speedup), s.without]
+            for s in self.savings
+        ]
+
+    def records(self) -> list[Record]:
+        return [
+            {
+                "name": saving.name,
+                **time_fields(saving.off, "off_"),
+                **time_fields(saving.on, "on_"),
+                **ratio_fields(saving.speedup),
+                "changes_workload": saving.changes_workload,
+            }
+            for saving in self.savings
+        ]
+
+
+def microseconds(time: Time) -> str:
+    return f"{time.median * 1e6:.2f}"
+
+
+def measure_overhead(paths: Sequence[FastPath], job: Job) -> Overhead:
+    for path in paths:
+        if problem := Tolerance(1e-5).disagreement(np.asarray(path.on()), np.asarray(path.off())):
+            raise Error(f"No time is shown, because {path.name} changes the result: {problem}")
+    contestants = [Contestant(run) for path in paths for run in (path.off, path.on)]
+    times = iter(race(contestants, job.part(0, 1, "Timing each fast path on and off")))
+    savings = [
+        Saving(
+            p.name, p.without, _per_op(next(times), p), _per_op(next(times), p), p.changes_workload
+        )
+        for p in paths
+    ]
+    notes = [f"Medians of interleaved rounds on {cpu_description()}."]
+    if any(path.changes_workload for path in paths):
+        notes.append("* A change of workload: the faster side does less, so it is not a fair race.")
+    job.report(1, "Done")
+    return Overhead(tuple(savings), notes=tuple(notes))
+
+
+def _per_op(time: Time, path: FastPath) -> Time:
+    return Time(tuple(sample / path.ops for sample in time.samples))

@@ -1,0 +1,166 @@
+"""Times several functions against each other, so that the machine's moods hit them all alike."""
+
+from __future__ import annotations
+
+import math
+import random
+import statistics
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from .job import Job
+
+_FEWEST_ROUNDS, _MOST_ROUNDS = 3, 200
+_BATCH_SECONDS = 0.001  # long enough that reading the clock costs nothing
+_TURN_SECONDS = 0.03
+_SLOW_CALL_SECONDS = 0.05  # such a call warms its own caches, so it gets no warm-up in each turn
+_LONGEST_PAUSE, _LISTEN_SECONDS = 0.3, 0.012
+# Where buffers happen to lie in memory moves a time by this much, however often it is repeated.
+_SMALLEST_REAL_CHANGE = 1.03
+
+
+def wall_clock(run: Callable[[], object], calls: int) -> float:
+    start = time.perf_counter()
+    for _ in range(calls):
+        run()
+    return time.perf_counter() - start
+
+
+@dataclass(frozen=True)
+class Contestant:
+    run: Callable[[], object]
+    threads: str = ""  # whose thread pool it uses
+    reset: Callable[[], object] | None = None  # undoes a call's writes, and is not timed
+    clock: Callable[[Callable[[], object], int], float] = wall_clock
+
+    def seconds_per_call(self, calls: int = 1) -> float:
+        if self.reset is None:
+            return self.clock(self.run, calls) / calls
+        total = 0.0
+        for _ in range(calls):
+            self.reset()
+            total += self.clock(self.run, 1)
+        return total / calls
+
+
+@dataclass(frozen=True, repr=False)
+class Time:
+    """Seconds per call, one sample for each round. `low` and `high` are the quartiles."""
+
+    samples: tuple[float, ...]
+
+    @property
+    def median(self) -> float:
+        return statistics.median(self.samples)
+
+    @property
+    def low(self) -> float:
+        return float(np.quantile(self.samples, 0.25))
+
+    @property
+    def high(self) -> float:
+        return float(np.quantile(self.samples, 0.75))
+
+    def speedup_over(self, other: Time) -> Ratio:
+        """The ratio of the medians, with an interval from the ratios within each round."""
+        from scipy.special import stdtrit
+
+        value = other.median / self.median
+        logs = [math.log(b / a) for a, b in zip(self.samples, other.samples, strict=True)]
+        if len(logs) < _FEWEST_ROUNDS:
+            return Ratio(value, 0.0, math.inf)
+        # Yuen's interval: Student's, on rounds whose fastest and slowest fifths are pulled in.
+        cut = len(logs) // 5
+        logs.sort()
+        kept = logs[cut : len(logs) - cut]
+        spread = np.clip(logs, kept[0], kept[-1]).std(ddof=1) * math.sqrt(len(logs)) / len(kept)
+        margin, centre = float(stdtrit(len(kept) - 1, 0.975) * spread), statistics.fmean(kept)
+        low, high = math.exp(centre - margin), math.exp(centre + margin)
+        return Ratio(value, min(low, value), max(high, value))
+
+    def __repr__(self) -> str:
+        return f"{duration(self.median)} ({duration(self.low)} to {duration(self.high)})"
+
+
+@dataclass(frozen=True, repr=False)
+class Ratio:
+    """A speed-up and its 95% interval. Below 1 it is a slowdown."""
+
+    value: float
+    low: float
+    high: float
+
+    @property
+    def verdict(self) -> str:
+        if self.low > 1 and self.value > _SMALLEST_REAL_CHANGE:
+            return "faster"
+        if self.high < 1 and self.value < 1 / _SMALLEST_REAL_CHANGE:
+            return "slower"
+        return "within noise"
+
+    @property
+    def interval(self) -> str:
+        return f"{self.low:.2f} to {self.high:.2f}" if self.low else "too few rounds"
+
+    def __repr__(self) -> str:
+        if self.verdict == "within noise":
+            return self.verdict
+        factor = max(self.value, 1 / self.value)
+        return f"{factor:.{2 if factor < 2 else 1 if factor < 100 else 0}f}× {self.verdict}"
+
+
+def duration(seconds: float) -> str:
+    for unit, size in (("ns", 1e-9), ("µs", 1e-6), ("ms", 1e-3)):
+        if seconds < 999.5 * size:
+            return f"{seconds / size:.3g} {unit}"
+    return f"{seconds:.3g} s"
+
+
+def race(contestants: Sequence[Contestant], job: Job) -> list[Time]:
+    """Rounds in which each takes one turn, in shuffled order. There is always at least one."""
+    start = time.monotonic()
+    allowed = max(min(job.seconds, job.remaining), 1e-9)
+    turn = min(_TURN_SECONDS, allowed / (20 * len(contestants)))
+    samples: list[list[float]] = [[] for _ in contestants]
+    order, shuffler = list(range(len(contestants))), random.Random(0)
+    threads = None
+    for rounds in range(1, _MOST_ROUNDS + 1):
+        shuffler.shuffle(order)
+        for index in order:
+            job.report((time.monotonic() - start) / allowed)
+            if threads != contestants[index].threads:
+                wait_for_idle_threads()
+                threads = contestants[index].threads
+            samples[index].append(_take_turn(contestants[index], turn))
+        spent = time.monotonic() - start
+        room = job.remaining if rounds < _FEWEST_ROUNDS else allowed - spent
+        if spent / rounds > room:
+            break
+    return [Time(tuple(own)) for own in samples]
+
+
+def _take_turn(contestant: Contestant, seconds: float) -> float:
+    start = time.perf_counter()
+    first = contestant.seconds_per_call()
+    if first > _SLOW_CALL_SECONDS:
+        return first
+    end, calls, batches = start + seconds, 1, list[float]()
+    while not batches or time.perf_counter() < end:
+        begun = time.perf_counter()
+        batches.append(contestant.seconds_per_call(calls))
+        calls = max(1, int(calls * _BATCH_SECONDS / (time.perf_counter() - begun)))
+    # The first batch is a single call, which for a short one is mostly the clock.
+    return max(statistics.median(batches[1:] or batches), 1e-9)
+
+
+def wait_for_idle_threads() -> None:
+    """BLAS threads spin for 0.1 s after a matmul, and would take cores from whoever is next."""
+    end = time.monotonic() + _LONGEST_PAUSE
+    while time.monotonic() < end:
+        used = time.process_time()
+        time.sleep(_LISTEN_SECONDS)
+        if time.process_time() - used < _LISTEN_SECONDS / 10:
+            return

@@ -1,0 +1,95 @@
+"""A graph, compiled and given private inputs, ready to be timed."""
+
+import time
+from collections.abc import Mapping
+from functools import partial
+
+import numpy as np
+
+from graphviz_opt.backends.executable import Executable
+from graphviz_opt.ir import Error, Graph, Node
+from graphviz_opt.ir.spec import Array
+
+from .agreement import Tolerance
+from .devices import CPU, Device
+from .race import Contestant
+
+
+class Run:
+    """Making one compiles the graph and calls it once, which is also its warm-up."""
+
+    def __init__(self, graph: Graph, inputs: Mapping[str, Array], mode: str, device: Device):
+        self.graph, self.mode, self.device = graph, mode, device
+        start = time.perf_counter()
+        whole = Executable(graph, graph.outputs, graph.effects, mode, device.name, True)
+        self.prepared_in = time.perf_counter() - start
+        self.names = [node.name for node in whole.sources]
+        self.originals = [device.upload(_first_value(node, inputs)) for node in whole.sources]
+        self.written = whole.written
+        self.arrays = [
+            array.copy(order="K") if index in self.written else array
+            for index, array in enumerate(self.originals)
+        ]
+        start = time.perf_counter()
+        self.call = partial(whole.runner(self.arrays), *self.arrays)
+        self.prepared_in += time.perf_counter() - start
+        self.first_call = device.wall_seconds(self.call)
+
+    def reset(self) -> None:
+        """Repeating an in-place step would drift to infinities or subnormals, which time badly."""
+        for index in self.written:
+            self.arrays[index][...] = self.originals[index]
+
+    @property
+    def contestant(self) -> Contestant:
+        threads = f"{self.mode} {self.device.name}"
+        return Contestant(
+            self.call, threads, self.reset if self.written else None, self.device.clock
+        )
+
+    def compile_seconds(self, steady: float) -> float:
+        """What the first result cost beyond a later one."""
+        return self.prepared_in + max(self.first_call - steady, 0.0)
+
+    def results(self) -> dict[str, Array]:
+        """The outputs of one call, and the inputs that it writes, on the host."""
+        self.reset()
+        outputs = zip(self.graph.outputs, self.call(), strict=True)
+        found = {f"result {output.name!r}": array for output, array in outputs}
+        found |= {f"value of {self.names[i]!r}": self.arrays[i] for i in self.written}
+        return {name: self.device.download(array) for name, array in found.items()}
+
+
+class Reference:
+    """The original graph under eager NumPy, which every timed variant must agree with."""
+
+    def __init__(self, graph: Graph, inputs: Mapping[str, Array]) -> None:
+        self.inputs, self.run = inputs, Run(graph, inputs, "eager", CPU)
+        self.expected, self.tolerance = self.run.results(), Tolerance.of(graph)
+
+    def variant(self, graph: Graph, mode: str, device: Device, who: str) -> Run:
+        """Another way to compute the same, or an Error if it does not."""
+        if graph is self.run.graph and mode == "eager" and device is CPU:
+            return self.run
+        run = Run(graph, self.inputs, mode, device)
+        actual = run.results()
+        for name, wanted in self.expected.items():
+            got = actual.get(name)
+            problem = "it is unchanged" if got is None else self.tolerance.disagreement(got, wanted)
+            if problem:
+                raise Error(
+                    f"No time is shown, because {who} gets the {name} wrong: {problem}."
+                    " gvo.check finds the step that is to blame."
+                )
+        return run
+
+
+def _first_value(node: Node, inputs: Mapping[str, Array]) -> Array:
+    if node.op == "Input":
+        return inputs[node.name]
+    spec = node.outputs[0].spec
+    if node.attrs.get("unavailable") or not spec.is_static:
+        raise Error(f"The variable {node.name!r} has no value, so the graph cannot be timed")
+    return np.array(
+        np.broadcast_to(node.attrs.get("initial", 0), spec.sizes), spec.dtype, order="C"
+    )

@@ -1,0 +1,159 @@
+"""The three bars: eager, compiled without fusion, and fused."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from graphviz_opt.ir import Graph
+from graphviz_opt.measure.subject import Subject
+
+from .devices import CPU, Device
+from .job import Job
+from .measurement import Record, Section, Table, counted, ratio_fields, time_fields
+from .race import Contestant, Ratio, Time, duration, race
+from .runs import Reference, Run
+
+LABELS = {"eager": "eager", "unfused": "compiled, no fusion", "fused": "compiled and fused"}
+
+
+@dataclass(frozen=True)
+class Bar:
+    label: str
+    device: str
+    time: Time
+    compile_seconds: float
+    speedup: Ratio  # over eager on the same device
+
+
+@dataclass(frozen=True, repr=False)
+class Speed(Section):
+    """The properties speak of the last device, which is the GPU if one was timed."""
+
+    title = "Speed"
+    bars: tuple[Bar, ...]
+    hardware: str
+    transfers: Time | None = None  # inputs to the GPU and results back, which no bar includes
+
+    def bar(self, label: str) -> Bar:
+        return {bar.label: bar for bar in self.bars}[label]
+
+    @property
+    def speedup(self) -> float:
+        """Fused against eager."""
+        return self.bar("fused").speedup.value
+
+    @property
+    def fusion_speedup(self) -> float:
+        """Fused against compiled without fusion."""
+        return self._fusion.value
+
+    @property
+    def _fusion(self) -> Ratio:
+        return self.bar("fused").time.speedup_over(self.bar("unfused").time)
+
+    @property
+    def headline(self) -> str:
+        fused = self.bar("fused")
+        return (
+            f"{'On the GPU, fused' if fused.device == 'cuda' else 'Fused'} takes"
+            f" {duration(fused.time.median)}: {_against(fused.speedup, 'eager')}, and"
+            f" {_against(self._fusion, 'the same code without fusion')}."
+        )
+
+    def table(self) -> Table:
+        header = ["program", "device", "median", "quartiles", "against eager", "compiling"]
+        return header, [
+            [
+                LABELS[bar.label],
+                bar.device,
+                duration(bar.time.median),
+                f"{duration(bar.time.low)} to {duration(bar.time.high)}",
+                "" if bar.label == "eager" else str(bar.speedup),
+                duration(bar.compile_seconds),
+            ]
+            for bar in self.bars
+        ]
+
+    def records(self) -> list[Record]:
+        return [
+            {
+                "name": bar.label,
+                "device": bar.device,
+                **time_fields(bar.time),
+                **ratio_fields(bar.speedup),
+                "rounds": len(bar.time.samples),
+                "compile_seconds": bar.compile_seconds,
+            }
+            for bar in self.bars
+        ]
+
+    def details(self) -> Record:
+        transfers = self.transfers.median if self.transfers else None
+        return {"hardware": self.hardware, "transfer_seconds": transfers, **super().details()}
+
+
+def _against(ratio: Ratio, other: str) -> str:
+    return f"{ratio} {'of' if ratio.verdict == 'within noise' else 'than'} {other}"
+
+
+def measure_speed(
+    subject: Subject, unfused: Graph, reference: Reference, devices: Sequence[Device], job: Job
+) -> Speed:
+    result = subject.result
+    variants = [
+        ("eager", result.original, "eager"),
+        ("unfused", unfused, "fused"),
+        ("fused", result.graph, "fused"),
+    ]
+    runs: list[Run] = []
+    for device in devices:
+        for label, graph, mode in variants:
+            job.report(0, f"Preparing: {LABELS[label]}")
+            runs.append(reference.variant(graph, mode, device, f"the {label} program"))
+    transfers = [] if devices[-1] is CPU else [_transfers(runs[-1], reference)]
+    times = race([*(run.contestant for run in runs), *transfers], job)
+    bars = [
+        Bar(
+            variants[index % 3][0],
+            run.device.name,
+            times[index],
+            run.compile_seconds(times[index].median),
+            times[index].speedup_over(times[index - index % 3]),
+        )
+        for index, run in enumerate(runs)
+    ]
+    hardware = " and ".join(device.description for device in devices)
+    notes = [
+        f"Medians of {counted(len(times[0].samples), 'interleaved round')} on {hardware}.",
+        "The outputs agree with those of the original graph.",
+    ]
+    if transfers:
+        notes.append(f"Copying to the GPU and back takes another {duration(times[-1].median)}.")
+    return Speed(
+        tuple(bars), hardware, times[-1] if transfers else None, notes=(*notes, *subject.notes)
+    )
+
+
+def without_fusion(subject: Subject) -> Graph:
+    """The graph after every pass but those that fuse."""
+    runs = subject.result.passes
+    fusing = [run for run in runs if run.name.endswith("_fusion")]
+    others = [run for run in runs if not run.name.endswith("_fusion")]
+    first = min((run.start for run in fusing if run.stop > run.start), default=None)
+    if first is None:
+        return subject.result.graph
+    if all(run.stop <= first or run.start == run.stop for run in others):
+        return subject.result.graph_at(first)
+    return subject.reoptimized(passes=[run.name for run in others]).result.graph
+
+
+def _transfers(run: Run, reference: Reference) -> Contestant:
+    device = run.device
+    results = [*run.call(), *(run.arrays[index] for index in run.written)]
+
+    def there_and_back() -> None:
+        for array in reference.inputs.values():
+            device.upload(array)
+        for array in results:
+            device.download(array)
+
+    return Contestant(there_and_back, run.contestant.threads, clock=device.clock)

@@ -1,0 +1,180 @@
+"""Eager against fused over a range of sizes, and how many calls repay compiling."""
+
+import math
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import groupby
+
+from graphviz_opt.analysis.cost import Cost, graph_cost
+from graphviz_opt.backends import inspection
+from graphviz_opt.ir import Error
+from graphviz_opt.measure.subject import Subject
+from graphviz_opt.rewrite import Result
+
+from .ceilings import Ceilings
+from .devices import Device
+from .job import Job, OutOfTime
+from .measurement import Record, Section, Table, ratio_fields, time_fields
+from .race import Ratio, Time, duration, race
+from .resize import Dimension
+from .runs import Reference
+
+_MOST_POINTS = 10
+_MOST_BYTES = {"cpu": 2**30, "cuda": 2**32}  # moved by one eager call
+_MOST_CALL_SECONDS = 0.15
+_MOST_OVERHEAD_PER_KERNEL = 1e-5
+
+
+@dataclass(frozen=True)
+class Point:
+    size: int
+    eager: Time
+    fused: Time
+    compile_seconds: float  # optimizing and generating code, beyond what eager needs
+    cost: Cost  # of the fused graph
+    bound: str = ""  # "overhead", "bandwidth" or "compute"
+
+    @property
+    def speedup(self) -> Ratio:
+        return self.fused.speedup_over(self.eager)
+
+    @property
+    def break_even_calls(self) -> int | None:
+        """None if fused is not measurably faster, so that compiling is never repaid."""
+        if self.speedup.verdict != "faster":
+            return None
+        return max(1, math.ceil(self.compile_seconds / (self.eager.median - self.fused.median)))
+
+
+@dataclass(frozen=True, repr=False)
+class Sweep(Section):
+    title = "Size sweep"
+    dimension: str
+    points: tuple[Point, ...]
+
+    @property
+    def ranges(self) -> list[tuple[str, int, int]]:
+        """Each run of points with one bound, and its first and last size."""
+        runs = [list(run) for _, run in groupby(self.points, lambda point: point.bound)]
+        return [(run[0].bound, run[0].size, run[-1].size) for run in runs]
+
+    @property
+    def headline(self) -> str:
+        limits = ", then ".join(f"{bound} up to {last:,}" for bound, _, last in self.ranges)
+        return f"As {self.dimension} grows, the fused program is bound by {limits}."
+
+    def table(self) -> Table:
+        header = [self.dimension, "eager", "fused", "speed-up", "bound by", "compiling"]
+        return [*header, "calls to repay it"], [
+            [
+                f"{point.size:,}",
+                duration(point.eager.median),
+                duration(point.fused.median),
+                str(point.speedup),
+                point.bound,
+                duration(point.compile_seconds),
+                f"{point.break_even_calls:,}" if point.break_even_calls else "no gain",
+            ]
+            for point in self.points
+        ]
+
+    def records(self) -> list[Record]:
+        return [
+            {
+                "name": self.dimension,
+                "size": point.size,
+                **time_fields(point.eager, "eager_"),
+                **time_fields(point.fused, "fused_"),
+                **ratio_fields(point.speedup),
+                "bound": point.bound,
+                "compile_seconds": point.compile_seconds,
+                "break_even_calls": point.break_even_calls,
+            }
+            for point in self.points
+        ]
+
+
+def measure_sweep(
+    result: Result,
+    reference: Reference,
+    dimension: Dimension,
+    ceilings: Ceilings,
+    device: Device,
+    job: Job,
+) -> Sweep:
+    label = dimension.label(result.original)
+    sizes = list(_sizes(dimension, reference, device))
+    points: list[Point] = []
+    notes = [
+        "The bound is the largest of three times: the fixed cost of a call, the bytes at the"
+        " memory ceiling, and the flops at the arithmetic ceiling.",
+        f"Measured on {device.description}: {ceilings}.",
+    ]
+    for index, size in enumerate(sizes):
+        part = job.part(index / len(sizes), (index + 1) / len(sizes), f"Timing {label} = {size:,}")
+        try:
+            part.prepare(part.message)
+            points.append(_point(result, reference, dimension, size, device, part))
+        except OutOfTime as error:
+            if len(points) < 2:
+                raise
+            notes.append(f"{error} before {label} = {size:,}.")
+            break
+        if points[-1].eager.median > _MOST_CALL_SECONDS and len(points) > 1:
+            break
+    return Sweep(label, _with_bounds(points, ceilings), notes=tuple(notes))
+
+
+def _sizes(dimension: Dimension, reference: Reference, device: Device) -> Iterator[int]:
+    """Powers of two from 1 up to a size that is well beyond the caches."""
+    graph, inputs = reference.run.graph, reference.inputs
+    small, double = (
+        graph_cost(
+            inspection.specialized(dimension.graph(graph, n), dimension.inputs(graph, inputs, n))
+        ).bytes_moved
+        for n in (dimension.size, 2 * dimension.size)
+    )
+    if double <= small:
+        raise Error(f"The work does not grow with {dimension.label(graph)}")
+    most_bytes = _MOST_BYTES[device.name]
+    # The work may grow as a power of the size, as it does when both sides of a matrix have it.
+    power = max(1.0, math.log2(double / max(small, 1)))
+    per_step = (double - small) / (2**power - 1)
+    top = max(2, int(math.log2(dimension.size * (most_bytes / per_step) ** (1 / power))))
+    step = math.ceil(top / (_MOST_POINTS - 1))
+    return (2**exponent for exponent in sorted({0, *range(top, 0, -step)}))
+
+
+def _point(
+    result: Result, given: Reference, dimension: Dimension, size: int, device: Device, job: Job
+) -> Point:
+    original = dimension.graph(result.original, size)
+    inputs = dimension.inputs(result.original, given.inputs, size)
+    start = time.perf_counter()
+    optimized = Subject(replace(result, original=original)).reoptimized().result.graph
+    optimizing = time.perf_counter() - start
+    reference = Reference(original, inputs)
+    eager = reference.variant(original, "eager", device, f"the eager program at size {size}")
+    fused = reference.variant(optimized, "fused", device, f"the fused program at size {size}")
+    slow, fast = race([eager.contestant, fused.contestant], job)
+    compiling = fused.compile_seconds(fast.median) - eager.compile_seconds(slow.median)
+    cost = graph_cost(inspection.specialized(optimized, inputs))
+    return Point(size, slow, fast, optimizing + max(compiling, 0), cost)
+
+
+def _with_bounds(points: list[Point], ceilings: Ceilings) -> tuple[Point, ...]:
+    def limits(cost: Cost) -> dict[str, float]:
+        return {
+            "bandwidth": ceilings.memory_seconds(cost),
+            "compute": ceilings.compute_seconds(cost),
+        }
+
+    smallest = points[0]
+    unexplained = smallest.fused.median - max(limits(smallest.cost).values())
+    overhead = min(unexplained, _MOST_OVERHEAD_PER_KERNEL * max(smallest.cost.kernels, 1))
+    times = [{"overhead": overhead, **limits(point.cost)} for point in points]
+    return tuple(
+        replace(point, bound=max(own, key=own.__getitem__))
+        for point, own in zip(points, times, strict=True)
+    )
