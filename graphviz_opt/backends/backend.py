@@ -1,7 +1,8 @@
 """What an executor must provide, and which one a call gets."""
 
+import importlib
 from collections.abc import Callable, Sequence
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -35,14 +36,22 @@ def is_on_gpu(array: object) -> bool:
     return type(array).__module__.partition(".")[0] == "cupy"
 
 
+def generator(device: str) -> Any:
+    """The package that generates kernels for a device. LLVM and CuPy load slowly, so only now."""
+    return importlib.import_module(f"{__package__}.{device}")
+
+
 def choose(mode: str, device: str, arrays: Sequence[Array]) -> Prepare:
-    """Back ends are imported here, on first use, because LLVM and CuPy are slow to load."""
-    if device == "cuda" or any(map(is_on_gpu, arrays)):
-        raise Error("There is no CUDA back end yet")
-    if mode == "eager":
+    on_gpu = any(map(is_on_gpu, arrays))
+    if on_gpu and device == "cpu":
+        raise Error("The device is 'cpu', but an argument is on the GPU: fetch it with .get()")
+    if on_gpu or device == "cuda":
+        cuda = generator("cuda")
+        prepare: Prepare = cuda.prepare_eager if mode == "eager" else cuda.prepare
+    elif mode == "eager":
         from . import eager
 
         return lambda graph, examples, distinct: eager.prepare(graph, np)
-    from . import cpu
-
-    return cpu.prepare
+    else:
+        prepare = generator("cpu").prepare
+    return prepare

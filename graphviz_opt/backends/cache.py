@@ -1,19 +1,18 @@
 """A dict that forgets its oldest entries, so that ever-changing shapes cannot fill the memory."""
 
-from collections.abc import Hashable
-from typing import TypeVar
+from typing import Any, TypeVar
 
 Item = TypeVar("Item")
 
 
-class BoundedCache(dict[Hashable, Item]):
+class BoundedCache(dict[Any, Item]):
     """Reading is a plain dict look-up, because it is on the path of every call."""
 
     def __init__(self, most: int) -> None:
         super().__init__()
         self.most = most
 
-    def keep(self, key: Hashable, item: Item) -> Item:
+    def keep(self, key: Any, item: Item) -> Item:
         self[key] = item
         for oldest in list(self)[: -self.most]:
             self.pop(oldest, None)

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from graphviz_opt import ops
 from graphviz_opt.analysis.aliasing import buffers
 from graphviz_opt.analysis.liveness import needed
-from graphviz_opt.ir import Error, Graph, Node, Output, Spec
+from graphviz_opt.ir import Error, Graph, Node, Output, Spec, Tensor
 from graphviz_opt.ir.errors import listing
 from graphviz_opt.ir.spec import Array
 
@@ -41,6 +41,7 @@ class Executable:
         for tensor in targets:
             if self.graph.by_id[tensor.node].definition is ops.Const:
                 raise Error(f"The graph writes to the constant {tensor}")
+        self.initializes = _overwritten_unread(self.graph, memory)
         self.segments = segments.split(self.graph, self.tensors)
         self._by_signature: BoundedCache[Runner] = BoundedCache(_MOST_SIGNATURES)
         self._by_segment: BoundedCache[Runner] = BoundedCache(_MOST_SIGNATURES * len(self.segments))
@@ -50,11 +51,20 @@ class Executable:
         key = tuple([(type(array), array.shape, array.strides, array.dtype) for array in arrays])
         return self._by_signature.get(key) or self._by_signature.keep(key, self._prepare(arrays))
 
-    def specialized(self, arrays: Sequence[Array]) -> Graph:
-        """The first segment with the shapes that these arrays give it: usually the whole graph."""
+    def specialized(self, arrays: Sequence[Array]) -> list[tuple[Graph, list[Array]]]:
+        """Each segment with static shapes, and its inputs. Only the last is not run to get them."""
         arguments.check_types(self.sources, arrays)
         values = dict(zip(self.tensors, arrays, strict=True))
-        return self._specialize(self.segments[0], [values[t] for t in self.segments[0].inputs])
+        pieces = []
+        for segment in self.segments:
+            inputs = [values[tensor] for tensor in segment.inputs]
+            pieces.append((self._specialize(segment, inputs), inputs))
+            if segment is not self.segments[-1]:
+                copies = [array.copy(order="K") for array in inputs]
+                results = self._plan(segment, copies)(*copies)
+                values.update(zip(segment.inputs, copies, strict=True))
+                values.update(zip((out.tensor for out in segment.outputs), results, strict=True))
+        return pieces
 
     def _prepare(self, arrays: Sequence[Array]) -> Runner:
         arguments.check_types(self.sources, arrays)
@@ -102,6 +112,21 @@ class Executable:
             results = run(*inputs)
             values.update(zip((output.tensor for output in segment.outputs), results, strict=True))
         return results
+
+
+def _overwritten_unread(graph: Graph, memory: dict[Tensor, Tensor]) -> set[int]:
+    """The variables that a run assigns to before it looks at them, so they need no value yet."""
+    touched: set[Tensor] = set()
+    found = set()
+    for node in graph.nodes:
+        if node.definition is ops.Assign:
+            target, value = node.inputs
+            touched.add(memory[value])
+            if memory[target] not in touched and target.spec == memory[target].spec:
+                found.add(memory[target].node)
+        if node.definition is not ops.Identity:
+            touched.update(memory[item] for item in node.inputs[node.definition.shape_only :])
+    return found
 
 
 def _check_runnable(graph: Graph) -> None:

@@ -49,7 +49,7 @@ class Program:
             if index < len(args) and arrays[index] is not args[index]:
                 _check_is_array(args[index], inputs[index])
         if len(whole.sources) > len(arrays):
-            arrays += map(self._variable, whole.sources[len(arrays) :])
+            arrays += [self._variable(node, whole) for node in whole.sources[len(arrays) :]]
         return self._results(whole.runner(arrays)(*arrays))
 
     def run(
@@ -66,7 +66,10 @@ class Program:
         missing = [n.name for n in part.sources if n.op == "Input" and not _is_fed(n, given)]
         if missing:
             raise Error(f"No value was given for the input {listing(map(repr, missing), 10)}")
-        arrays = [self._feed(node, given) for node in part.sources]
+        arrays = [
+            self._variable(node, part) if node.definition is ops.Variable else _fed(node, given)
+            for node in part.sources
+        ]
         for node in (part.sources[index] for index in part.written):
             if node.name in given:
                 _check_is_array(given[node.name], node)
@@ -112,15 +115,10 @@ class Program:
             given[name] = value
         return given
 
-    def _feed(self, node: Node, given: Mapping[str, Any]) -> Array:
-        if node.definition is ops.Variable:
-            return self._variable(node)
-        return as_array(given[node.name], node) if node.name in given else node.attrs["default"]
-
-    def _variable(self, node: Node) -> Array:
+    def _variable(self, node: Node, part: Executable) -> Array:
         if node.id not in self._variables:
             spec = node.outputs[0].spec
-            if reason := node.attrs.get("unavailable"):
+            if (reason := node.attrs.get("unavailable")) and node.id not in part.initializes:
                 raise Error(f"The variable {node.name!r} has no value: {reason}")
             if not spec.is_static:
                 raise Error(f"The variable {node.name!r} has no fixed type: it is {spec}")
@@ -139,11 +137,15 @@ class Program:
                 f"The program takes {len(required)} inputs ({listing(required, 10)}), and was"
                 f" given {len(args) + len(kwargs)}"
             )
-        return [self._feed(node, given) for node in inputs]
+        return [_fed(node, given) for node in inputs]
 
     def __repr__(self) -> str:
         inputs = ", ".join(f"{node.name}: {node.outputs[0].spec}" for node in self.graph.inputs)
         return f"Program {self.graph.name}({inputs}), {self.mode}, on device {self.device!r}"
+
+
+def _fed(node: Node, given: Mapping[str, Any]) -> Array:
+    return as_array(given[node.name], node) if node.name in given else node.attrs["default"]
 
 
 def _is_fed(node: Node, given: Mapping[str, Any]) -> bool:

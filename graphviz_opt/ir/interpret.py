@@ -1,6 +1,7 @@
 """The plainest way to run nodes: what folding uses, and what the executors must agree with."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from .builder import Builder, as_attribute
@@ -25,12 +26,15 @@ def expansion(node: Node, specs: Sequence[Spec] | None = None) -> Graph:
 def evaluate(node: Node, inputs: Sequence[Array], xp: Any) -> list[Array]:
     """One node's outputs, computed with `xp`, which is NumPy or CuPy."""
     count = len(node.operands)
+    operands, attrs = inputs[:count], node.attrs
+    if node.dynamic:
+        attrs = {**attrs, **dict(zip(node.dynamic, map(as_attribute, inputs[count:]), strict=True))}
     if node.definition.evaluate is None:
         if node.definition.expand is None:
             raise Error(f"{node.name} ({node.op}) cannot be run")
-        return interpret(expansion(node, [Spec.of(array) for array in inputs]), inputs, xp)
-    bound = dict(zip(node.dynamic, map(as_attribute, inputs[count:]), strict=True))
-    results = node.definition.evaluate(xp, *inputs[:count], **node.attrs, **bound)
+        body = expansion(replace(node, attrs=attrs), [Spec.of(array) for array in operands])
+        return interpret(body, operands, xp)
+    results = node.definition.evaluate(xp, *operands, **attrs)
     return [xp.asarray(result) for result in (results if type(results) is list else [results])]
 
 

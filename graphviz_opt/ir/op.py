@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar
 
+from .errors import Error
 from .scalar import Expr
 from .spec import Spec
 
@@ -64,7 +65,20 @@ class Op:
     def many(self, *operands: Any, **attrs: Any) -> tuple[Value, ...]:
         """Add a node and return all of its outputs. A number takes the last operand's dtype."""
         values = [item for item in (*attrs.values(), *operands) if hasattr(item, "builder")]
-        return values[-1].builder.emit(self, map(values[-1].lift, operands), attrs)  # type: ignore[no-any-return]
+        if not values:
+            raise Error(
+                f"{self.name} needs a tensor among its operands. For a constant, write the number"
+                " or the array itself"
+            )
+        last: Value = values[-1]
+        return last.builder.emit(self, map(last.lift, operands), attrs)
+
+    def __eq__(self, other: object) -> bool:
+        """An op equals its name, because a graph's nodes give their op as a string."""
+        return self is other or (type(other) is str and other == self.name)
+
+    def __hash__(self) -> int:
+        return hash(self.name)
 
     def __repr__(self) -> str:
         return self.name

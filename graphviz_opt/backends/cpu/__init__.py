@@ -1,0 +1,6 @@
+"""The CPU back end: kernels as explicit-vector LLVM IR, compiled in process and run on threads."""
+
+from .runner import plan_for, prepare, source_of, step_times
+from .threads import set_threads
+
+__all__ = ["plan_for", "prepare", "set_threads", "source_of", "step_times"]

@@ -1,0 +1,200 @@
+"""exp, log, tanh, erf and their kin as inline vector code, right for NaN, infinities and -0."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from fractions import Fraction
+from typing import Any
+
+import numpy as np
+
+from graphviz_opt.ir.spec import FLOAT16, FLOAT32, FLOAT64
+
+from . import polynomials
+from .host import host
+from .polynomials import economized, horner
+from .vector import Vector, primitive, suffix, where
+
+_LN2 = Fraction("0.693147180559945309417232121458176568075500134360255254120680")
+_HALF_PI = Fraction("1.570796326794896619231321691639751442098584699687552910487472")
+
+
+@dataclass(frozen=True)
+class _Format:
+    integer: str
+    mantissa: int  # bits
+    bias: int
+    exp_degree: int
+    log_degree: int
+    erf_degrees: tuple[int, int]  # below 1, and from 1 on
+    erf_is_one: float
+    sin_degree: int
+
+
+_FORMATS = {
+    FLOAT32: _Format("int32", 23, 127, 4, 2, (6, 7), 4, 3),
+    FLOAT64: _Format("int64", 52, 1023, 10, 7, (12, 25), 6, 6),
+}
+
+
+def _pieces(constant: Fraction, bits: int, count: int) -> list[float]:
+    """A constant as a sum of floats. All but the last are short, so their multiples are exact."""
+    pieces = []
+    for _ in range(count - 1):
+        fraction, exponent = math.frexp(float(constant))
+        pieces.append(math.ldexp(math.floor(fraction * 2**bits), exponent - bits))
+        constant -= Fraction(pieces[-1])
+    return [*pieces, float(constant)]
+
+
+def _nearest_multiple(x: Vector, unit: Fraction, bits: int, count: int) -> tuple[Vector, Vector]:
+    """The integer n and the remainder r in x = n * unit + r."""
+    # Adding this leaves no bits for a fraction, so the sum's low bits are the nearest integer.
+    shifter = x.like(1.5 * 2.0 ** _FORMATS[x.dtype].mantissa)
+    shifted = x.mul_add(float(1 / unit), shifter)
+    whole, integer = shifted - shifter, _FORMATS[x.dtype].integer
+    for piece in _pieces(unit, bits, count):
+        x = whole.mul_add(-piece, x)
+    return shifted.bits_as(integer) - shifter.bits_as(integer), x
+
+
+def _power_of_two(n: Vector, like: Vector) -> Vector:
+    form = _FORMATS[like.dtype]
+    return ((n + form.bias) << form.mantissa).bits_as(like.dtype)
+
+
+def _times_power_of_two(x: Vector, n: Vector) -> Vector:
+    if host().scales_by_powers_of_two and x.dtype == FLOAT32 and x.lanes % 16 == 0:
+        name = f"llvm.ldexp.{suffix('float', x.lanes)}.{suffix('i32', x.lanes)}"
+        text = x.function.call(x.type, name, (x.type, x.text), (n.type, n.text))
+        return Vector(x.function, text, x.dtype, x.lanes)
+    half = n >> 1  # in two steps, because 2**n alone may overflow or be subnormal
+    return x * _power_of_two(half, x) * _power_of_two(n - half, x)
+
+
+def _exp_parts(x: Vector) -> tuple[Vector, Vector]:
+    """n and p such that exp(x) = 2**n * (1 + p)."""
+    form = _FORMATS[x.dtype]
+    n, r = _nearest_multiple(x, _LN2, form.mantissa - 11, 2)
+    series = economized(polynomials.expm1_term, -0.347, 0.347, form.exp_degree)
+    return n, horner(r, series).mul_add(r * r, r)
+
+
+def _at_most(x: Vector, limit: float) -> Vector:
+    return where(x > limit, limit, x)
+
+
+def exp(x: Vector) -> Vector:
+    form = _FORMATS[x.dtype]
+    # Lanes that underflow to 0 take no part, since arithmetic on subnormals is very slow.
+    vanishes = x < -(form.bias + form.mantissa) * math.log(2)
+    n, p = _exp_parts(where(vanishes, 0, _at_most(x, (form.bias + 2) * math.log(2))))
+    return where(vanishes, 0, _times_power_of_two(p + 1, n))
+
+
+def expm1(x: Vector) -> Vector:
+    limited = _at_most(where(x < -40, -40, x), (_FORMATS[x.dtype].bias + 1.2) * math.log(2))
+    n, p = _exp_parts(limited)
+    half_scale = _power_of_two(n - 1, x)
+    return where(x.equals(0), x, where(n.equals(0), p, half_scale.mul_add(p, half_scale - 0.5) * 2))
+
+
+def tanh(x: Vector) -> Vector:
+    n, p = _exp_parts(_at_most(abs(x), 20) * 2)
+    scale = _power_of_two(n, x)
+    grown = scale.mul_add(p, scale - 1)  # expm1(2|x|), which does not cancel near 0
+    return primitive("CopySign", grown / (grown + 2), x)
+
+
+def log(x: Vector) -> Vector:
+    form = _FORMATS[x.dtype]
+    is_subnormal = x < float(np.finfo(x.dtype).tiny)
+    bits = where(is_subnormal, x * 2.0**form.mantissa, x).bits_as(form.integer)
+    # x = 2**e * (1 + f), with 1 + f between the square roots of a half and of two.
+    e = (bits - x.like(math.sqrt(0.5)).bits_as(form.integer)) >> form.mantissa
+    f = (bits - (e << form.mantissa)).bits_as(x.dtype) - 1
+    exponent = where(is_subnormal, e - form.mantissa, e).cast(np.dtype("int32")).cast(x.dtype)
+    s = f / (f + 2)
+    z = s * s
+    series = horner(z, economized(polynomials.atanh_term, 0, 0.0295, form.log_degree))
+    high, low = _pieces(_LN2, form.mantissa - 11, 2)
+    result = exponent.mul_add(high, s.mul_add(z.mul_add(series, -f), exponent * low) + f)
+    special = where(x < 0, math.nan, where(x.equals(0), -math.inf, x))
+    return where((x > 0) & (x < math.inf), result, special)
+
+
+def log1p(x: Vector) -> Vector:
+    u = x + 1
+    lost = where((u > 0) & (u < math.inf), (x - (u - 1)) / u, 0)
+    return where(u.equals(1), x, log(u) + lost)
+
+
+def erf(x: Vector) -> Vector:
+    form = _FORMATS[x.dtype]
+    (near, far), top = form.erf_degrees, form.erf_is_one
+    size = _at_most(abs(x), top)
+    square = size * size
+    small = size * horner(square, economized(polynomials.erf_term, 0, 1, near))
+    scaled = size.mul_add(2 / (top - 1), -(top + 1) / (top - 1))
+    n, p = _exp_parts(horner(scaled, polynomials.log_erfcx(1, top, far)) - square)
+    large = 1 - _power_of_two(n, x).mul_add(p, _power_of_two(n, x))
+    return primitive("CopySign", where(size >= 1, large, small), x)
+
+
+def _sine(x: Vector, name: str) -> Vector:
+    """sin or cos. The C library takes over if any lane is too large for a quick reduction."""
+    function, degree = x.function, _FORMATS[x.dtype].sin_degree
+    n, remainder = _nearest_multiple(x.cast(FLOAT64), _HALF_PI, 33, 3)
+    quadrant, r = n.cast(np.dtype("int32")) + int(name == "cos"), remainder.cast(x.dtype)
+    z = r * r
+    sine = (r * z).mul_add(horner(z, economized(polynomials.sin_term, 0, 0.617, degree)), r)
+    cosine = z.mul_add(horner(z, economized(polynomials.cos_term, 0, 0.617, degree)), 1)
+    value = where((quadrant & 1).equals(0), sine, cosine)
+    quick = where((quadrant & 2).equals(0), value, -value)
+    quick = where(x.equals(0), x, quick) if name == "sin" else quick
+    too_large = abs(x) > 2.0**19
+    reduce_or = f"llvm.vector.reduce.or.{suffix('i1', x.lanes)}"
+    is_needed = function.call("i1", reduce_or, (too_large.type, too_large.text))
+    before, slow, after = function.block, function.name("large"), function.name("joined")
+    function.do(f"br i1 {is_needed}, label %{slow}, label %{after}")
+    function.start(slow)
+    exact = where(too_large, x.intrinsic(name), quick)
+    function.do(f"br label %{after}")
+    function.start(after)
+    return x.made(f"phi {x.type} [{quick.text}, %{before}], [{exact.text}, %{slow}]")
+
+
+def power(x: Vector, y: Vector) -> Vector:
+    if x.dtype == FLOAT64:
+        return x.intrinsic("pow", y)
+    size = exp(y.cast(FLOAT64) * log(abs(x).cast(FLOAT64))).cast(x.dtype)
+    size = where(y.equals(0) | abs(x).equals(1) & ~y.is_nan() | x.equals(1), 1, size)
+    is_whole = primitive("Floor", y).equals(y)
+    is_odd = is_whole & ~primitive("Floor", y * 0.5).equals(y * 0.5)
+    signed = where(is_odd, primitive("CopySign", size, x), size)
+    return where((x < 0) & (x > -math.inf) & ~is_whole, math.nan, signed)
+
+
+FUNCTIONS: dict[str, Callable[..., Vector]] = {
+    "Exp": exp,
+    "Expm1": expm1,
+    "Tanh": tanh,
+    "Log": log,
+    "Log1p": log1p,
+    "Erf": erf,
+    "Sin": lambda x: _sine(x, "sin"),
+    "Cos": lambda x: _sine(x, "cos"),
+    "Pow": power,
+}
+
+
+def compute(op: str, dtype: Any, *operands: Vector) -> Vector:
+    """Any primitive of `ir.scalar`, with a result of the given dtype."""
+    if op == "Cast":
+        return operands[0].cast(dtype)
+    if op not in FUNCTIONS:
+        return primitive(op, *operands)
+    operands[0].function.comment(op.lower())
+    if dtype == FLOAT16:
+        return FUNCTIONS[op](*(item.cast(FLOAT32) for item in operands)).cast(FLOAT16)
+    return FUNCTIONS[op](*operands)

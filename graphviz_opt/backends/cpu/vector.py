@@ -1,0 +1,227 @@
+"""LLVM vectors with Python's operators. Each primitive means what it means in NumPy."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from graphviz_opt.ir.arithmetic import Arithmetic
+from graphviz_opt.ir.spec import BOOL, FLOAT16, FLOAT32, FLOAT64, DType
+
+from .function import Function, number, register_type
+
+# For floats, signed integers and unsigned integers.
+_INSTRUCTIONS = {
+    "Add": ("fadd", "add", "add"),
+    "Sub": ("fsub", "sub", "sub"),
+    "Mul": ("fmul", "mul", "mul"),
+    "Div": ("fdiv", "", ""),
+    "TruncDiv": ("", "sdiv", "udiv"),
+    "FMod": ("frem", "srem", "urem"),
+    "And": ("", "and", "and"),
+    "Or": ("", "or", "or"),
+    "Xor": ("", "xor", "xor"),
+    "ShiftLeft": ("", "shl", "shl"),
+    "ShiftRight": ("", "ashr", "lshr"),
+    "Equal": ("fcmp oeq", "icmp eq", "icmp eq"),
+    "NotEqual": ("fcmp une", "icmp ne", "icmp ne"),
+    "Less": ("fcmp olt", "icmp slt", "icmp ult"),
+    "LessEqual": ("fcmp ole", "icmp sle", "icmp ule"),
+    "Greater": ("fcmp ogt", "icmp sgt", "icmp ugt"),
+    "GreaterEqual": ("fcmp oge", "icmp sge", "icmp uge"),
+}
+_INTRINSICS = {
+    "Sqrt": "sqrt",
+    "Floor": "floor",
+    "Ceil": "ceil",
+    "Round": "roundeven",
+    "Trunc": "trunc",
+    "CopySign": "copysign",
+    "MulAdd": "fmuladd",
+}
+
+
+def suffix(element: str, lanes: int) -> str:
+    """How an intrinsic's name spells a vector type."""
+    return f"v{lanes}{ {'half': 'f16', 'float': 'f32', 'double': 'f64'}.get(element, element) }"
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Vector(Arithmetic):
+    function: Function
+    text: str
+    dtype: DType
+    lanes: int
+    literal: Any = None  # what every lane holds, if that is known
+
+    @staticmethod
+    def full(function: Function, value: Any, dtype: DType, lanes: int) -> Vector:
+        text = f"splat ({register_type(dtype)} {number(value, dtype)})"
+        return Vector(function, text, dtype, lanes, value)
+
+    @property
+    def type(self) -> str:
+        return f"<{self.lanes} x {register_type(self.dtype)}>"
+
+    def __str__(self) -> str:
+        return f"{self.type} {self.text}"
+
+    def like(self, value: Any) -> Vector:
+        return (
+            value
+            if isinstance(value, Vector)
+            else Vector.full(self.function, value, self.dtype, self.lanes)
+        )
+
+    def made(self, instruction: str, dtype: DType | None = None) -> Vector:
+        dtype = self.dtype if dtype is None else dtype
+        return Vector(self.function, self.function.let(instruction), dtype, self.lanes)
+
+    def intrinsic(self, name: str, *others: Any) -> Vector:
+        arguments = [(self.type, self.like(item).text) for item in (self, *others)]
+        full_name = f"llvm.{name}.{suffix(register_type(self.dtype), self.lanes)}"
+        return Vector(
+            self.function,
+            self.function.call(self.type, full_name, *arguments),
+            self.dtype,
+            self.lanes,
+        )
+
+    def _apply(self, op: str, *operands: Any) -> Vector:
+        return primitive(op, *map(self.like, operands))
+
+    def equals(self, other: Any) -> Vector:
+        return self._apply("Equal", self, other)
+
+    def is_nan(self) -> Vector:
+        return self.made(f"fcmp uno {self}, {self.text}", BOOL)
+
+    def mul_add(self, factor: Any, addend: Any) -> Vector:
+        """self * factor + addend, with one rounding where the processor can."""
+        return self._apply("MulAdd", self, factor, addend)
+
+    def bits_as(self, dtype: Any) -> Vector:
+        dtype = np.dtype(dtype)
+        return self.made(f"bitcast {self} to <{self.lanes} x {register_type(dtype)}>", dtype)
+
+    def converted(self, how: str, dtype: DType) -> Vector:
+        if register_type(dtype) == register_type(self.dtype):
+            return Vector(self.function, self.text, dtype, self.lanes)
+        return self.made(f"{how} {self} to <{self.lanes} x {register_type(dtype)}>", dtype)
+
+    def rounded(self) -> Vector:
+        """To float16's precision, if that is its dtype."""
+        if self.dtype != FLOAT16:
+            return self
+        half = f"<{self.lanes} x half>"
+        return self.made(
+            f"fpext {half} {self.function.let(f'fptrunc {self} to {half}')} to {self.type}"
+        )
+
+    def shuffled(self, lanes: Sequence[int | None], second: Vector | None = None) -> Vector:
+        """Lanes picked from this vector and then `second`. None is a lane that does not matter."""
+        if second is None and self.literal is not None:
+            return Vector.full(self.function, self.literal, self.dtype, len(lanes))
+        if len(lanes) == self.lanes and all(
+            lane in (index, None) for index, lane in enumerate(lanes)
+        ):
+            return self
+        # An unused lane repeats a real one, because poison must never reach a divisor.
+        mask = ", ".join(f"i32 {lane or 0}" for lane in lanes)
+        other = f"{self.type} poison" if second is None else second
+        text = self.function.let(f"shufflevector {self}, {other}, <{len(lanes)} x i32> <{mask}>")
+        return Vector(self.function, text, self.dtype, len(lanes))
+
+    def cast(self, dtype: DType) -> Vector:
+        source = self.dtype
+        if dtype == BOOL:
+            return self._apply("NotEqual", self, 0)
+        if source.kind == dtype.kind == "f":
+            if (source, dtype) == (FLOAT64, FLOAT16):
+                return _to_odd_float32(self).cast(dtype)
+            return self.converted("fptrunc" if source == FLOAT64 else "fpext", dtype).rounded()
+        if dtype.kind == "f":
+            return self.converted("sitofp" if source.kind == "i" else "uitofp", dtype).rounded()
+        if source.kind == "f":
+            return _to_integer(self, dtype)
+        if source.itemsize > dtype.itemsize:
+            return self.converted("trunc", dtype)
+        return self.converted("sext" if source.kind == "i" else "zext", dtype)
+
+
+def where(condition: Vector, if_true: Any, if_false: Any) -> Vector:
+    model = if_true if isinstance(if_true, Vector) else if_false
+    return model.made(f"select {condition}, {model.like(if_true)}, {model.like(if_false)}")  # type: ignore[no-any-return]
+
+
+def primitive(op: str, x: Vector, *others: Vector) -> Vector:
+    is_float = x.dtype.kind == "f"
+    if op in _INSTRUCTIONS:
+        instruction = _INSTRUCTIONS[op]["fiu".find(x.dtype.kind)]
+        compares = "cmp" in instruction
+        return x.made(f"{instruction} {x}, {others[0].text}", BOOL if compares else None).rounded()
+    if op in _INTRINSICS:
+        return x.intrinsic(_INTRINSICS[op], *others).rounded()
+    if op == "Where":
+        return where(x, *others)
+    if op == "Not":
+        return x ^ -1
+    if op == "Neg":
+        return x.made(f"fneg {x}") if is_float else 0 - x
+    if op == "Abs":
+        return x.intrinsic("fabs") if is_float else where(x < 0, -x, x)
+    return _extremum(x, others[0], {"Maximum": "g", "Minimum": "l"}[op])
+
+
+def _extremum(a: Vector, b: Vector, direction: str) -> Vector:
+    if a.dtype.kind != "f":
+        return where(a > b if direction == "g" else a < b, a, b)
+    # Of two equal zeros NumPy returns the second, except in float16.
+    comparison = direction + ("e" if a.dtype == FLOAT16 else "t")
+    if b.literal is not None and b.literal == b.literal:
+        return where(a.made(f"fcmp u{comparison} {a}, {b.text}", BOOL), a, b)
+    return where(a.is_nan(), a, where(a.made(f"fcmp o{comparison} {a}, {b.text}", BOOL), a, b))
+
+
+def _to_odd_float32(x: Vector) -> Vector:
+    """Keeps a sticky last bit, so that rounding again to float16 is as good as rounding once."""
+    dropped = 2**29 - 1
+    bits = x.bits_as("int64")
+    sticky = where((bits & dropped).equals(0), bits, (bits & ~dropped) | (dropped + 1))
+    return sticky.bits_as(FLOAT64).converted("fptrunc", FLOAT32)
+
+
+def _to_integer(x: Vector, dtype: DType) -> Vector:
+    """Out of range, C and LLVM promise nothing. This gives what NumPy gives on x86."""
+    through = np.dtype("int64" if dtype.itemsize == 8 or dtype == np.uint32 else "int32")
+    limit = 2.0 ** (8 * through.itemsize - 1)
+    x = x.converted("", FLOAT32) if x.dtype == FLOAT16 else x
+    if dtype == np.uint64:
+        is_large = x >= limit
+        low = _to_integer(where(is_large, x - limit, x), through)
+        return where(is_large, low ^ -(2**63), low).cast(dtype)
+    return where(abs(x) < limit, x, -limit).converted("fptosi", through).cast(dtype)
+
+
+def joined(parts: Sequence[Vector]) -> Vector:
+    """Vectors of one width, end to end. The result may have spare lanes."""
+    if parts[0].lanes == 1 and len(parts) > 1:
+        whole = Vector.full(parts[0].function, 0, parts[0].dtype, len(parts))
+        for lane, part in enumerate(parts):
+            element = whole.function.let(f"extractelement {part}, i32 0")
+            whole = whole.made(
+                f"insertelement {whole}, {register_type(part.dtype)} {element}, i32 {lane}"
+            )
+        return whole
+    while len(parts) > 1:
+        pairs = zip(parts[::2], [*parts[1::2], parts[-1]], strict=False)
+        parts = [a.shuffled(range(2 * a.lanes), b) for a, b in pairs]
+    return parts[0]
+
+
+def lane_mask(function: Function, active: Sequence[bool]) -> Vector:
+    text = ", ".join(f"i1 {str(flag).lower()}" for flag in active)
+    return Vector(function, f"<{text}>", BOOL, len(active))

@@ -1,0 +1,141 @@
+"""Looks inside a compiled graph: its static shapes, its kernels, and where its time goes."""
+
+import re
+import time
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from graphviz_opt.analysis.liveness import last_readers
+from graphviz_opt.ir import Builder, Error, Graph, Node, Tensor, Value
+from graphviz_opt.ir.errors import unknown_name
+from graphviz_opt.ir.interpret import evaluate
+from graphviz_opt.ir.spec import Array
+from graphviz_opt.kernel.steps import Launch
+
+from . import backend
+from .executable import Executable
+
+_STAND_IN_SIZE = 16
+
+
+@dataclass(frozen=True, repr=False)
+class KernelSource:
+    """A generated kernel. `name` is the function that `source` defines, for the node `node`."""
+
+    name: str
+    source: str
+    node: str
+    node_id: int
+
+    def __repr__(self) -> str:
+        return f"Kernel {self.name} for {self.node}, {self.source.count(chr(10))} lines"
+
+    def __str__(self) -> str:
+        return self.source
+
+
+def _pieces(graph: Graph, inputs: Mapping[str, Array] | None) -> list[tuple[Graph, list[Array]]]:
+    """Each segment with static shapes, and arrays like its inputs. Most graphs are one segment."""
+    if not isinstance(graph, Graph):
+        raise Error(f"Expected a graph from trace, load or optimize, not a {type(graph).__name__}")
+    whole = Executable(graph, graph.outputs, graph.effects, "fused", "cpu", unread_inputs=True)
+    given = inputs or {}
+    return whole.specialized(
+        [
+            np.asarray(given[node.name]) if node.name in given else _stand_in(node)
+            for node in whole.sources
+        ]
+    )
+
+
+def _stand_in(node: Node) -> Array:
+    """Zeros, whose pages are never touched unless a shape depends on them."""
+    spec = node.outputs[0].spec
+    if "default" in node.attrs:
+        return node.attrs["default"]
+    if spec.shape is None or spec.dtype is None:
+        raise Error(f"The input {node.name!r} has no known rank or dtype, so it must be given")
+    return np.zeros(
+        [dim if isinstance(dim, int) else _STAND_IN_SIZE for dim in spec.shape], spec.dtype
+    )
+
+
+def specialized(graph: Graph, inputs: Mapping[str, Array] | None = None) -> Graph:
+    """The nodes that run, under their own names, with the shapes that these inputs give them."""
+    graphs = [piece for piece, _ in _pieces(graph, inputs)]
+    if len(graphs) == 1:
+        return graphs[0]
+    builder = Builder()
+    outputs: list[Value] = []
+    for piece in graphs:
+        own = [builder.input(node.name, node.outputs[0].spec) for node in piece.inputs]
+        outputs += builder.inline(piece, own)
+    return builder.finish({f"output_{index}": value for index, value in enumerate(outputs)})
+
+
+def _original(graph: Graph, node: Node) -> Node:
+    """A copy that an output needs has no node of its own, and is credited to that output's."""
+    if node.name in graph and graph[node.name].definition is node.definition:
+        return graph[node.name]
+    names = [tensor.name for tensor in node.inputs if tensor.name in graph]
+    return graph[names[0]] if names else graph.by_id[graph.outputs[0].tensor.node]
+
+
+def kernels(
+    graph: Graph, device: str = "cpu", inputs: Mapping[str, Array] | None = None
+) -> list[KernelSource]:
+    """The generated kernels in launch order: LLVM IR for "cpu", and CUDA C for "cuda".
+
+    Kernels are made for exact shapes. Without `inputs`, every symbolic dimension is 16.
+    """
+    if device not in ("cpu", "cuda"):
+        raise unknown_name("device", device, ("cpu", "cuda"))
+    module = backend.generator(device)
+    found: list[KernelSource] = []
+    for piece, arrays in _pieces(graph, inputs):
+        for step in module.plan_for(piece, arrays).steps:
+            if isinstance(step, Launch):
+                node = _original(graph, step.node)
+                name = f"{re.sub('[^a-z0-9]', '_', step.node.op.lower())}_{len(found)}"
+                found.append(
+                    KernelSource(name, module.source_of(step.kernel, name), node.name, node.id)
+                )
+    return found
+
+
+def node_times(
+    graph: Graph, inputs: Mapping[str, Array], mode: str = "fused", repeats: int = 10
+) -> dict[int, float]:
+    """Seconds on the CPU for each node that does work, by its id, timed during whole runs."""
+    backend.check_choice(mode, "cpu")
+    timer = backend.generator("cpu").step_times if mode == "fused" else _eager_times
+    seconds: defaultdict[int, float] = defaultdict(float)
+    for piece, arrays in _pieces(graph, inputs):
+        for node, spent in timer(piece, arrays, max(1, repeats)):
+            seconds[_original(graph, node).id] += spent
+    return dict(seconds)
+
+
+@np.errstate(all="ignore")
+def _eager_times(graph: Graph, arrays: Sequence[Array], repeats: int) -> list[tuple[Node, float]]:
+    nodes = [node for node in graph.nodes if node.op != "Input"]
+    last_read = last_readers(nodes)
+    seconds: Any = np.empty((repeats + 1, len(nodes)))
+    for repeat in range(repeats + 1):
+        pairs = zip(graph.inputs, arrays, strict=True)
+        values: dict[Tensor, Array] = {
+            node.outputs[0]: array.copy(order="K") for node, array in pairs
+        }
+        for index, node in enumerate(nodes):
+            operands = [values[tensor] for tensor in node.inputs]
+            start = time.perf_counter()
+            results = evaluate(node, operands, np)
+            seconds[repeat, index] = time.perf_counter() - start
+            values.update(zip(node.outputs, results, strict=True))
+            values = {t: array for t, array in values.items() if last_read.get(t, 0) > index}
+    medians = zip(nodes, np.median(seconds[1:], 0), strict=True)
+    return [(node, float(t)) for node, t in medians if node.inputs and not node.definition.is_view]

@@ -1,0 +1,141 @@
+"""Puts lazy arrays into memory, as few kernels as will run well."""
+
+import math
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from graphviz_opt.ir import Node
+from graphviz_opt.ir.scalar import Expr, apply
+from graphviz_opt.ir.spec import DType
+
+from . import loops
+from .layout import Buffer, Layout, NotAView
+from .lazy import Lazy, Pool, load, reads_in, varying_axes
+from .steps import Assignment, Call, Launch, Loop
+
+# A longer row is reduced in parts, for parallelism and so that rounding errors do not pile up.
+LONGEST_ROW = 16384
+_PART_OF_A_ROW = 4096
+# A large reduction down columns goes a few rows at a time, to read memory nearly in order.
+_ROWS_AT_A_TIME, _FITS_IN_CACHE = 16, 2**16
+
+
+class Emitter:
+    """Collects the steps of a plan. `node` is the node that they are credited to."""
+
+    node: Node
+
+    def __init__(self) -> None:
+        self.pool = Pool()
+        self.steps: list[Loop | Launch | Call] = []
+        self._stored: dict[tuple[Expr, tuple[int, ...]], Layout] = {}
+
+    def begin(self, node: Node) -> None:
+        self.node = node
+        self._stored.clear()  # a write may come between two nodes
+
+    def lazy(self, layout: Layout) -> Lazy:
+        return Lazy.of(self.pool, layout)
+
+    def temporary(self, dtype: DType, shape: Sequence[int]) -> Layout:
+        return Buffer("temporary", dtype, tuple(shape)).whole()
+
+    def in_memory(self, value: Lazy) -> Layout:
+        """Where the value is, after computing it if need be. Nothing may write there."""
+        if value.layout is not None:
+            return value.layout
+        if value.expr.op == "Literal":
+            one = Buffer("constant", value.dtype, (), np.asarray(value.expr.literal))
+            return one.whole().broadcast_to(value.shape)
+        return self.copied(value)
+
+    def copied(self, value: Lazy) -> Layout:
+        """The value in row-major order, computed once however often one node asks."""
+        key = (value.expr, value.shape)
+        if key not in self._stored:
+            self._stored[key] = self.temporary(value.dtype, value.shape)
+            self.store([(value, self._stored[key])])
+        return self._stored[key]
+
+    def store(self, assignments: Sequence[Assignment], in_place: bool = False) -> None:
+        ready = [(self._storable(value, at), at) for value, at in assignments if value.size]
+        self.steps += [Loop(self.node, group, in_place) for group in loops.grouped(ready)]
+
+    def _storable(self, value: Lazy, target: Layout) -> Lazy:
+        if not value.reductions:
+            return value
+        outer = frozenset(loops.outer_axes(value))
+        value = self._settled(value, lambda axes: axes == outer)
+        try:
+            rows, _ = loops.as_rows((value, target), loops.outer_axes(value))
+        except NotAView:
+            return self._settled(value)
+        return value if rows.shape[-1] <= LONGEST_ROW else self._settled(value)
+
+    def _settled(
+        self, value: Lazy, keep: Callable[[frozenset[int]], bool] = lambda axes: False
+    ) -> Lazy:
+        """Compute reductions beforehand, where a loop over the value would repeat them."""
+
+        def swap(expr: Expr) -> Expr | None:
+            if expr.op != "Reduce" or keep(axes := varying_axes(expr)):
+                return None
+            once = [slice(None if axis in axes else 1) for axis in range(value.ndim)]
+            small = value.with_expr(expr)[once]
+            return load(self.copied(small).broadcast_to(value.shape))
+
+        return value.with_expr(self.pool.rebuild(value.expr, swap, into_reductions=False))
+
+    def reduce(self, value: Lazy, axes: Sequence[int], combiner: str) -> Lazy:
+        """The value joined over some axes, which are dropped. No axis is empty."""
+        kept = [axis for axis in range(value.ndim) if axis not in axes]
+        shape = [value.shape[axis] for axis in kept]
+        free = [read.layout for read in reads_in(value.expr) if read.step is None]
+        widest = max(free, key=_distinct_elements, default=None)
+        strides = [0] * value.ndim if widest is None else list(map(abs, widest.strides))
+        axes = sorted(axes, key=lambda axis: -strides[axis])
+        value = value.transpose([*kept, *axes])
+        for first in range(len(kept), value.ndim + 1):
+            try:
+                rows = value.reshape([*value.shape[:first], math.prod(value.shape[first:])])
+                break
+            except NotAView:  # so reduce the inner axes first, and the others after them
+                continue
+        down_columns = (
+            bool(axes) and strides[axes[-1]] > 1 and any(strides[axis] == 1 for axis in kept)
+        )
+        reduced = self._reduce_rows(rows, combiner, down_columns)
+        if reduced.ndim == len(shape):
+            return reduced
+        return self.reduce(
+            self.lazy(self.copied(reduced)), range(len(shape), reduced.ndim), combiner
+        )
+
+    def _reduce_rows(self, rows: Lazy, combiner: str, down_columns: bool) -> Lazy:
+        *outer, length = rows.shape
+        if down_columns and rows.size > _FITS_IN_CACHE and length > 4 * _ROWS_AT_A_TIME:
+            part = max(_ROWS_AT_A_TIME, _PART_OF_A_ROW // math.prod(outer))
+        else:
+            part = _PART_OF_A_ROW if length > LONGEST_ROW else length
+        if length < 2 * part:
+            return self._reduce_whole_rows(rows, combiner)
+        count, everything = length // part, [slice(None)] * len(outer)
+        parts = rows[(*everything, slice(count * part))].reshape([*outer, count, part])
+        parts = parts.transpose([len(outer), *range(len(outer)), len(outer) + 1])
+        partial = self.lazy(self.copied(self._reduce_whole_rows(parts, combiner)))
+        total = self.reduce(partial, [0], combiner)
+        if length % part == 0:
+            return total
+        rest = self._reduce_whole_rows(rows[(*everything, slice(count * part, None))], combiner)
+        return total.with_expr(apply(combiner, total.expr, rest.expr))
+
+    def _reduce_whole_rows(self, rows: Lazy, combiner: str) -> Lazy:
+        outer = varying_axes(rows.expr) - {rows.ndim - 1}
+        return self._settled(rows, lambda axes: axes == outer).reduce_last_axis(combiner)
+
+
+def _distinct_elements(layout: Layout) -> int:
+    return math.prod(
+        size for size, stride in zip(layout.shape, layout.strides, strict=True) if stride
+    )
