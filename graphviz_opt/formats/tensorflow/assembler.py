@@ -1,0 +1,129 @@
+"""A builder that makes the several nodes of one conversion look like one TensorFlow node."""
+
+import contextlib
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from graphviz_opt import ops
+from graphviz_opt.ir import Builder, Error, Node, Op, Tensor, Value, dims
+from graphviz_opt.ir.builder import as_attribute
+from graphviz_opt.ir.interpret import evaluate
+from graphviz_opt.ir.node import order_at
+from graphviz_opt.ir.spec import MOST_TRACKED_ELEMENTS, Array
+
+from .records import Edge
+
+
+class Assembler(Builder):
+    """Between `begin` and `end`, a converter adds nodes freely. `end` names those that are used.
+
+    TensorFlow passes axes and shapes as tensors, often computed ones such as `range(rank(x))`. So
+    small values are worked out along the way, and become fixed attributes wherever they are known.
+    The nodes that compute them stay in the graph, for the passes to fold.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.known: dict[Tensor, Array] = {}
+        self.mutable: set[Tensor] = set()  # the tensors that share a variable's memory
+        self._after_a_write: set[int] = set()
+        self._first_id = 0
+
+    def emit(
+        self, op: Op, operands: Iterable[Value], attrs: Mapping[str, Any], **options: Any
+    ) -> tuple[Value, ...]:
+        attrs = {key: self._fixed_if_known(value) for key, value in attrs.items()}
+        # Names come last, in `end`. Until then the op's name is what an error shows.
+        name = options["name"] = options.get("name") or op.name
+        results = super().emit(op, operands, attrs, **options)
+        node = results[0].node
+        self._names.difference_update([name, *(tensor.name for tensor in node.outputs)])
+        if op is ops.Variable or (op.aliases and node.inputs[0] in self.mutable):
+            self.mutable.update(node.outputs)
+        self._work_out(node)
+        return results
+
+    def unique_name(self, stem: str) -> str:
+        name = super().unique_name(stem)
+        self.reserved.add(name)
+        return name
+
+    def _fixed_if_known(self, value: Any) -> Any:
+        if isinstance(value, Value) and value.tensor in self.known:
+            return as_attribute(self.known[value.tensor])
+        return value
+
+    def _work_out(self, node: Node) -> None:
+        op, first = node.definition, node.outputs[0]
+        if op is ops.Const:
+            self.known[first] = node.attrs["value"]
+        elif op is ops.Identity and node.inputs[0] in self.known:
+            self.known[first] = self.known[node.inputs[0]]
+        elif dims.all_ints(first.spec.elements):
+            array = np.array(first.spec.elements, first.spec.dtype)
+            self.known[first] = array.reshape(first.spec.sizes)
+        elif op.pure and op.evaluate and all(tensor in self.known for tensor in node.inputs):
+            sizes = [tensor.spec.size for tensor in (*node.inputs, *node.outputs)]
+            if all(size is not None and size <= MOST_TRACKED_ELEMENTS for size in sizes):
+                # A failure is reported if the node ever runs.
+                with contextlib.suppress(Error, ValueError), np.errstate(all="ignore"):
+                    arrays = evaluate(node, [self.known[tensor] for tensor in node.inputs], np)
+                    self.known.update(zip(node.outputs, arrays, strict=True))
+
+    def begin(self) -> None:
+        self._first_id = self.next_id
+
+    def end(
+        self, name: str, results: Sequence[Value], inputs: Sequence[Value], control: Iterable[int]
+    ) -> list[Value]:
+        """The results, as tensors named `name`, `name:1`, and so on, that wait for `control`."""
+        slots: dict[Tensor, int] = {}
+        for slot, value in enumerate(results):
+            is_own = value.tensor.node >= self._first_id and value.tensor not in slots
+            slots[(value if is_own else ops.Identity(value)).tensor] = slot
+        made = self._take_those_needed(slots)
+        read = {tensor.node for node in made for tensor in node.inputs}
+        # An input that became an attribute is no longer read, but its writes must still happen.
+        unread = [value.tensor.node for value in inputs if value.tensor.node not in read]
+        control = tuple(
+            dict.fromkeys([*control, *filter(self._after_a_write.__contains__, unread)])
+        )
+        renamed: dict[Tensor, Tensor] = {}
+        for node in made:
+            slot_of_first = slots.get(node.outputs[0])
+            is_helper = slot_of_first is None
+            own = self.unique_name(f"{name}/{node.op}") if is_helper else name
+            for tensor in node.outputs:
+                renamed[tensor] = replace(
+                    tensor, name=str(Edge(own, slots.get(tensor, tensor.slot)))
+                )
+            waits = () if is_helper else control
+            self._put_back(
+                replace(
+                    node,
+                    name=renamed[node.outputs[0]].name,
+                    inputs=tuple(renamed.get(tensor, tensor) for tensor in node.inputs),
+                    outputs=tuple(renamed[tensor] for tensor in node.outputs),
+                    control=waits,
+                    order=order_at(node.id) if waits else node.order,
+                )
+            )
+        return [Value(self, renamed[tensor]) for tensor in slots]
+
+    def _take_those_needed(self, results: Iterable[Tensor]) -> list[Node]:
+        wanted = {tensor.node for tensor in results}
+        made = []
+        for node in map(self.nodes.pop, reversed(range(self._first_id, self.next_id))):
+            if node.id in wanted:
+                wanted.update(tensor.node for tensor in node.inputs)
+                made.append(node)
+        return made[::-1]
+
+    def _put_back(self, node: Node) -> None:
+        self.nodes[node.id] = node
+        earlier = [*node.control, *(tensor.node for tensor in node.inputs)]
+        if node.written or not self._after_a_write.isdisjoint(earlier):
+            self._after_a_write.add(node.id)

@@ -1,0 +1,164 @@
+"""Matrix products, convolution, pooling and normalization.
+
+Our spatial ops take (batch, channels, *space), so TensorFlow's usual layout, with the channels
+last, is transposed on the way in and out. The passes cancel the transposes that meet.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+from graphviz_opt import ops
+from graphviz_opt.ir import Error, Op, Value
+from graphviz_opt.ir.spec import FLOAT32
+from graphviz_opt.ops.linalg import matmul
+
+from . import sizes
+from .call import Call, Converter, Unsupported
+
+
+def _matmul(call: Call, a: Value, b: Value) -> Value:
+    if {a.spec.rank, b.spec.rank} - {2, None}:
+        raise Error(f"it multiplies two matrices, not {a.spec} and {b.spec}")
+    return matmul(a, b, call.attr("transpose_a", False), call.attr("transpose_b", False))
+
+
+def _batch_matmul(call: Call, a: Value, b: Value) -> Value:
+    if "Tout" in call.record.attrs:
+        a, b = a.cast(call.dtype("Tout")), b.cast(call.dtype("Tout"))
+    return matmul(a, b, call.attr("adj_x", False), call.attr("adj_y", False))
+
+
+def _has_channels_first(call: Call) -> bool:
+    return call.choice("data_format", "NHWC", "NDHWC", "NCHW", "NCDHW").startswith("NC")
+
+
+def _bias_add(call: Call, x: Value, bias: Value) -> Value:
+    if _has_channels_first(call):
+        bias = sizes.with_trailing_axes(bias, sizes.rank_of(x) - 2)
+    return x + bias
+
+
+class _Layout:
+    """Where one node keeps its channels, and how its window moves."""
+
+    def __init__(self, call: Call, spatial_rank: int) -> None:
+        self.call, self.rank = call, spatial_rank + 2
+        self.channels_first = _has_channels_first(call)
+        self.space = range(2, self.rank) if self.channels_first else range(1, self.rank - 1)
+
+    def enter(self, x: Value) -> Value:
+        return x if self.channels_first else ops.Transpose(x, perm=(0, self.rank - 1, *self.space))
+
+    def leave(self, x: Value) -> Value:
+        return x if self.channels_first else ops.Transpose(x, perm=(0, *range(2, self.rank), 1))
+
+    def spatial(self, numbers: Sequence[int], neutral: int = 1) -> tuple[int, ...]:
+        """The spatial part of an attribute that has a number for every axis."""
+        if len(numbers) != self.rank:
+            raise Error(f"{list(numbers)} does not have a number for each of {self.rank} axes")
+        if any(n != neutral for axis, n in enumerate(numbers) if axis not in self.space):
+            raise Unsupported  # the window also moves across the batch or the channels
+        return tuple(numbers[axis] for axis in self.space)
+
+    def motion(self) -> dict[str, Any]:
+        motion: dict[str, Any] = {}
+        for name in ("strides", "dilations"):
+            numbers = self.spatial(self.call.attr(name, (1,) * self.rank))
+            if set(numbers) != {1}:
+                motion[name] = numbers
+        padding = self.call.choice("padding", "VALID", "SAME", "EXPLICIT")
+        if padding == "SAME":
+            motion["pads"] = "same_upper"
+        elif padding == "EXPLICIT":
+            pads: tuple[int, ...] = self.call.attr("explicit_paddings", ())
+            motion["pads"] = self.spatial(pads[::2], 0) + self.spatial(pads[1::2], 0)
+        return motion
+
+
+def _convolve(layout: _Layout, x: Value, filters: Value, groups: int | None = None) -> Value:
+    """TensorFlow's filters are (*window, channels / groups, count)."""
+    rank = layout.rank
+    x = layout.enter(x)
+    filters = ops.Transpose(filters, perm=(rank - 1, rank - 2, *range(rank - 2)))
+    if groups is None:
+        channels, depth = sizes.size_along(x, 1), sizes.size_along(filters, 1)
+        is_static = isinstance(channels, int) and isinstance(depth, int) and depth > 0
+        groups = channels // depth if is_static else 1
+    grouping = {} if groups == 1 else {"groups": groups}
+    return layout.leave(ops.Conv(x, filters, **grouping, **layout.motion()))
+
+
+def _convolution(spatial_rank: int) -> Converter:
+    return lambda call, x, filters: _convolve(_Layout(call, spatial_rank), x, filters)
+
+
+def _depthwise_convolution(call: Call, x: Value, filters: Value) -> Value:
+    """Filters of (height, width, channels, multiplier) are a group for each channel."""
+    if filters.spec.rank not in (4, None):
+        raise Error(f"the filters must have 4 axes, and are {filters.spec}")
+    height, width, channels, multiplier = (sizes.size_along(filters, axis) for axis in range(4))
+    layout = _Layout(call, 2)
+    if not isinstance(channels, int):
+        channels = sizes.static(sizes.size_along(layout.enter(x), 1))
+    grouped = ops.Reshape(filters, shape=sizes.packed([height, width, 1, channels * multiplier]))
+    return _convolve(layout, x, grouped, channels)
+
+
+def _pool(call: Call, op: Op, spatial_rank: int, x: Value) -> Value:
+    layout = _Layout(call, spatial_rank)
+    window = layout.spatial(call.attr("ksize", ()))
+    return layout.leave(op(layout.enter(x), window=window, **layout.motion()))
+
+
+def _batch_norm(
+    call: Call, x: Value, scale: Value, offset: Value, mean: Value, variance: Value
+) -> Sequence[Value]:
+    """The result; the updated mean and variance; and the mean and variance that were used."""
+    channel_axis = 1 if _has_channels_first(call) else -1
+    updated = [mean, variance]
+    if is_training := call.attr("is_training", True):
+        mean, variance, unbiased = _batch_statistics(call, x.cast(scale.dtype or FLOAT32))
+        weight = call.attr("exponential_avg_factor", 1.0)
+        updated = [
+            new if weight == 1 else old * (1 - weight) + new * weight
+            for old, new in zip(updated, [mean, unbiased], strict=True)
+        ]
+    epsilon = call.attr("epsilon", 1e-4)
+    y = ops.BatchNorm(x, scale, offset, mean, variance, epsilon=epsilon, channel_axis=channel_axis)
+    # The sixth output is scratch space for a GPU, and a lone zero on a CPU.
+    outputs = [y, *updated, mean, variance, mean.lift(0)]
+    return outputs[: max(call.outputs_read, 3 if is_training else 1)]
+
+
+def _batch_statistics(call: Call, x: Value) -> tuple[Value, Value, Value]:
+    """Each channel's mean, its variance, and its variance with Bessel's correction."""
+    layout = _Layout(call, 3 if "D" in call.attr("data_format", "") else 2)
+    axes = (0, *layout.space)
+    mean = ops.Mean(x, axes=axes)
+    centred = x - sizes.with_trailing_axes(mean, len(layout.space) if layout.channels_first else 0)
+    variance = ops.Mean(ops.Square(centred), axes=axes)
+    count = sizes.product([sizes.size_along(x, axis) for axis in axes])
+    freedom = sizes.choose(count > 1, count - 1, 1)
+    return mean, variance, variance * (sizes.as_value(count, x) / sizes.as_value(freedom, x))
+
+
+TABLE: dict[str, Converter] = {
+    "MatMul": _matmul,
+    "BatchMatMul": _batch_matmul,
+    "BatchMatMulV2": _batch_matmul,
+    "BatchMatMulV3": _batch_matmul,
+    "BiasAdd": _bias_add,
+    "BiasAddV1": _bias_add,
+    "Softmax": lambda call, x: ops.Softmax(x, axis=-1),
+    "LogSoftmax": lambda call, x: ops.LogSoftmax(x, axis=-1),
+    "Conv2D": _convolution(2),
+    "Conv3D": _convolution(3),
+    "DepthwiseConv2dNative": _depthwise_convolution,
+    "MaxPool": lambda call, x: _pool(call, ops.MaxPool, 2, x),
+    "MaxPool3D": lambda call, x: _pool(call, ops.MaxPool, 3, x),
+    "AvgPool": lambda call, x: _pool(call, ops.AvgPool, 2, x),
+    "AvgPool3D": lambda call, x: _pool(call, ops.AvgPool, 3, x),
+    "FusedBatchNorm": _batch_norm,
+    "FusedBatchNormV2": _batch_norm,
+    "FusedBatchNormV3": _batch_norm,
+}

@@ -1,0 +1,125 @@
+"""Inputs, constants and variables, and the ops that alias, copy or overwrite them.
+
+A reference variable is its memory, so an Identity of it sees later writes. A resource variable is
+reached through a handle, which is the same thing here, and reading it takes a Snapshot.
+"""
+
+from collections.abc import Callable
+
+from graphviz_opt import ops
+from graphviz_opt.formats import limits
+from graphviz_opt.ir import Error, Spec, Value, constants
+
+from .. import tensors
+from . import sizes
+from .call import Call, Converter, Unsupported
+
+# Up to this version of the format, a placeholder of unknown shape was written like a scalar.
+_LAST_AMBIGUOUS_VERSION = 21
+_MOST_REPEATED_BYTES = 2**31  # what a file could hold if they were written out
+# The `shared_name` with which TensorFlow 2 marks a variable that is not shared.
+_ANONYMOUS = "cd2c89b7-88b7-44c8-ad83-06c2a9158347"
+
+
+def _declared_type(call: Call, scalar_means_unknown: bool = False) -> Spec:
+    dtype = tensors.dtype_of(call.field("dtype", "type"))
+    shape = tensors.shape_of(call.field("shape", "shape")) if "shape" in call.record.attrs else None
+    if shape:
+        itemsize = 1 if dtype is None else dtype.itemsize
+        limits.check_tensor_size(call.record.name, shape, itemsize)
+    return Spec(None if scalar_means_unknown and not shape else shape, dtype)
+
+
+def _placeholder(call: Call) -> Value:
+    is_old = call.record.op == "Placeholder" and call.context.producer <= _LAST_AMBIGUOUS_VERSION
+    return call.builder.input("Input", _declared_type(call, is_old))
+
+
+def _placeholder_with_default(call: Call, default: Value) -> Value:
+    """A default that has to be computed from other inputs cannot be overridden."""
+    array = sizes.known(default)
+    if array is None:
+        return default
+    return call.builder.input("Input", _declared_type(call), default=constants.freeze(array))
+
+
+def _constant(call: Call) -> Value:
+    tensor = call.field("value", "tensor")
+    if tensors.dtype_of(tensor.dtype) is None:
+        raise Unsupported
+    call.context.repeated_bytes += tensors.repeated_bytes(tensor)
+    if call.context.repeated_bytes > _MOST_REPEATED_BYTES:
+        raise Error(f"abbreviated constants exceed the limit of {_MOST_REPEATED_BYTES >> 30} GiB")
+    return call.builder.constant(tensors.array_of(tensor, call.record.name))
+
+
+def _variable(call: Call) -> Value:
+    """Nodes with the same `shared_name` are one variable."""
+    name = call.attr("shared_name", "")
+    key = call.attr("container", ""), call.record.name if name in ("", _ANONYMOUS) else name
+    shared = call.context.shared_variables
+    if key not in shared:
+        attrs = {"spec": _declared_type(call), "unavailable": call.context.why_no_value}
+        shared[key] = call.builder.emit(ops.Variable, (), attrs)[0].tensor.node
+    return Value(call.builder, call.builder.node(shared[key]).outputs[0])
+
+
+def _storage(call: Call, variable: Value) -> Value:
+    if variable.tensor not in call.builder.mutable:
+        raise Unsupported  # it comes from an op that is opaque itself, or from the caller
+    return variable
+
+
+def _assign(call: Call, variable: Value, value: Value) -> Value:
+    """Our Assign broadcasts and keeps the variable's shape. TensorFlow's does neither."""
+    target, new = _storage(call, variable).shape, value.shape
+    is_validated = call.attr("validate_shape", call.record.op == "Assign")
+    if Spec(target, None).contradicts(Spec(new, None)):
+        if is_validated:
+            raise Error(f"{variable.name} is {variable.spec}, so it cannot hold {value.spec}")
+        raise Unsupported
+    if target != new and variable.spec.is_static:  # fails at run time, rather than broadcast
+        value = ops.Reshape(value, shape=variable.spec.sizes)
+    return ops.Assign(variable, value)
+
+
+def _update(combine: Callable[[Value, Value], Value]) -> Converter:
+    return lambda call, variable, x: ops.Assign(_storage(call, variable), combine(variable, x))
+
+
+def _descend(call: Call, variable: Value, rate: Value, gradient: Value) -> Value:
+    return ops.Assign(_storage(call, variable), variable - gradient * rate)
+
+
+_ALIASING: dict[str, Converter] = {
+    "Variable": _variable,
+    "VariableV2": _variable,
+    "VarHandleOp": _variable,
+    "Identity": lambda call, x: x,
+    "RefIdentity": lambda call, x: x,
+    "IdentityN": lambda call, first, *rest: [first, *rest],
+    "StopGradient": lambda call, x: x,
+    "PreventGradient": lambda call, x: x,
+    "PlaceholderWithDefault": _placeholder_with_default,
+    "Assign": _assign,
+    "AssignVariableOp": _assign,
+    "AssignAdd": _update(ops.Add),
+    "AssignAddVariableOp": _update(ops.Add),
+    "AssignSub": _update(ops.Sub),
+    "AssignSubVariableOp": _update(ops.Sub),
+    "ApplyGradientDescent": _descend,
+    "ResourceApplyGradientDescent": _descend,
+}
+TABLE: dict[str, Converter] = {
+    **_ALIASING,
+    "Placeholder": _placeholder,
+    "PlaceholderV2": _placeholder,
+    "Const": _constant,
+    "HostConst": _constant,
+    "Snapshot": lambda call, x: ops.Snapshot(x),
+    "ReadVariableOp": lambda call, handle: ops.Snapshot(_storage(call, handle)),
+    "NoOp": lambda call: call.builder.emit(ops.NoOp, (), {}),
+}
+SHARE_MEMORY = frozenset(_ALIASING)
+# An input of strings, say, is still an input. Its dtype is unknown, and its readers are opaque.
+TAKE_ANY_TYPE = frozenset({"Placeholder", "PlaceholderV2"})
