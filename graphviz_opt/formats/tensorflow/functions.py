@@ -31,7 +31,7 @@ def inline_calls(records: Mapping[str, Record], library: Message) -> list[Record
     }
     _check_growth(records.values(), functions)
     taken = set(records)
-    pending, flat = list(reversed(records.values())), []
+    pending, flat = list(records.values())[::-1], []
     while pending:
         record = pending.pop()
         if (callee := _callee(record.op, record.attrs)) in functions:

@@ -104,7 +104,7 @@ def in_execution_order(records: Mapping[str, Record]) -> list[Record]:
             name = next(reversed(path))
             source = next((item for item in path[name] if item not in ordered), None)
             if source is None:
-                del path[name]
+                path.popitem()
                 ordered.setdefault(name, records[name])
             elif source in path:
                 members = list(path)[list(path).index(source) :]

@@ -2,6 +2,8 @@
 
 import functools
 
+import numpy as np
+
 from graphviz_opt import ops
 from graphviz_opt.ir import Op, Value
 
@@ -13,7 +15,7 @@ _SAME_NAME_UNARY = """
     Asinh Acosh Atanh Tanh Sigmoid Relu Relu6 Softplus IsFinite IsInf
 """
 _SAME_NAME_BINARY = """
-    Add Sub Mul Pow Atan2 Maximum Minimum Equal NotEqual Less LessEqual Greater GreaterEqual
+    Add Sub Mul Pow Atan2 Maximum Minimum Less LessEqual Greater GreaterEqual
 """
 _UNARY = {name: Op.registry[name] for name in _SAME_NAME_UNARY.split()} | {
     "IsNan": ops.IsNaN,
@@ -70,7 +72,7 @@ def _equality(op: Op) -> Converter:
         if not call.attr("incompatible_shape_error", True) and x.shape and y.shape:
             for pair in zip(reversed(x.shape), reversed(y.shape), strict=False):
                 if len({size for size in pair if isinstance(size, int)} - {1}) > 1:
-                    return ops.Equal(x, x).lift(op is ops.NotEqual)
+                    return x.lift(np.bool_(op is ops.NotEqual))
         return op(x, y)
 
     return convert

@@ -13,6 +13,8 @@ from . import sizes
 from .call import Call, Converter
 from .sizes import Size, choose, packed
 
+_MASK_BITS = 32
+
 
 class _Cut(NamedTuple):
     """`start:stop:step` along one axis."""
@@ -56,6 +58,8 @@ def _strided_slice(call: Call, x: Value, begin: Value, end: Value, strides: Valu
     """Python's `x[...]`. Bit i of each mask says what the i-th entry between the brackets is."""
     starts, stops, steps = _equally_long([begin, end, strides])
     entries = range(len(starts))
+    if len(entries) > _MASK_BITS:
+        raise Error(f"a slice has {len(entries)} entries, and its masks only {_MASK_BITS} bits")
 
     def marked(mask: str) -> set[int]:
         return {entry for entry in entries if call.attr(f"{mask}_mask", 0) >> entry & 1}

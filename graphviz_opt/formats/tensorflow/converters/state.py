@@ -110,8 +110,7 @@ _ALIASING: dict[str, Converter] = {
     "ApplyGradientDescent": _descend,
     "ResourceApplyGradientDescent": _descend,
 }
-TABLE: dict[str, Converter] = {
-    **_ALIASING,
+_FRESH: dict[str, Converter] = {
     "Placeholder": _placeholder,
     "PlaceholderV2": _placeholder,
     "Const": _constant,
@@ -120,6 +119,7 @@ TABLE: dict[str, Converter] = {
     "ReadVariableOp": lambda call, handle: ops.Snapshot(_storage(call, handle)),
     "NoOp": lambda call: call.builder.emit(ops.NoOp, (), {}),
 }
+TABLE = _ALIASING | _FRESH
 SHARE_MEMORY = frozenset(_ALIASING)
 # An input of strings, say, is still an input. Its dtype is unknown, and its readers are opaque.
 TAKE_ANY_TYPE = frozenset({"Placeholder", "PlaceholderV2"})
