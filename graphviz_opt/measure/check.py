@@ -13,7 +13,7 @@ from graphviz_opt.rewrite import Result, Step
 
 from .numerics.compare import ULP_BINS, Difference, difference
 from .numerics.counterexample import Counterexample, smallest_counterexample
-from .numerics.given import Inputs, by_name, ordinary_trial
+from .numerics.given import Inputs, by_name, checked_sizes, ordinary_trial
 from .numerics.judge import Baseline, Finding, Trial
 from .numerics.plain import document
 from .numerics.probes import Probe, awkward_probes, resized_probes
@@ -120,9 +120,8 @@ def check(result: Result, inputs: Inputs = None, dims: Mapping[str, int] | None 
     """
     if not isinstance(result, Result):
         raise Error(f"check takes what optimize returns, not a {type(result).__name__}")
-    if dims is not None and not isinstance(dims, Mapping):
-        raise Error(f"dims is a dict such as {{'batch': 8}}, not a {type(dims).__name__}")
-    return _Checker(result, by_name(variables_as_inputs(result.original), inputs), dims or {}).run()
+    given = by_name(variables_as_inputs(result.original), inputs)
+    return _Checker(result, given, checked_sizes(dims)).run()
 
 
 def first_true(predicate: Callable[[int], bool], good: int, bad: int) -> int:

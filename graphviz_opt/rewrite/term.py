@@ -37,7 +37,7 @@ class Term(Value):
         if self.tensor.node in self.builder.nodes and self.op.name in COMPARISONS:
             raise Error(
                 "a comparison builds a node, whose value is not known until the graph runs. To"
-                " test a constant, use its .fill (a number, or None) or its .constant (an array, or None)"
+                " test a constant, use its .fill (a number) or its .constant (an array)"
             )
         return True
 

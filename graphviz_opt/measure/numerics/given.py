@@ -60,6 +60,12 @@ def _from_mapping(graph: Graph, inputs: Mapping[str, Any]) -> dict[str, Any]:
     return named
 
 
+def checked_sizes(sizes: Mapping[str, int] | None) -> Mapping[str, int]:
+    if sizes is not None and not isinstance(sizes, Mapping):
+        raise Error(f"dims is a dict such as {{'batch': 8}}, not a {type(sizes).__name__}")
+    return sizes or {}
+
+
 def ordinary_trial(
     baseline: Baseline, given: Arrays, sizes: Mapping[str, int]
 ) -> tuple[Trial, list[str]]:

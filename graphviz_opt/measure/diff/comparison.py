@@ -1,0 +1,169 @@
+"""`diff`, and what it returns."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from graphviz_opt.ir import Error, Graph, dims
+from graphviz_opt.ir.errors import listing
+from graphviz_opt.measure.check import Check, check
+from graphviz_opt.measure.inputs import complete_inputs
+from graphviz_opt.measure.numerics.given import Inputs, by_name, checked_sizes
+from graphviz_opt.measure.numerics.plain import document
+from graphviz_opt.measure.numerics.running import Arrays, Runner, variables_as_inputs
+from graphviz_opt.measure.timing import Job, Time, race
+from graphviz_opt.measure.timing.devices import CPU
+from graphviz_opt.measure.timing.runs import Run
+from graphviz_opt.rewrite import Pass, PassRun, Result, Step
+
+from .history import PASS_NAME, Change, Retelling
+from .interface import Aligned, align
+from .matching import Keys, Matcher
+from .sketches import sketches
+
+_PASS = Pass(PASS_NAME, "What differs between the two graphs.", ())
+_CHANGES_SHOWN, _TIMING_SECONDS = 12, 1.0
+
+
+@dataclass(frozen=True)
+class Matched:
+    """A node of each graph that do the same, and the evidence: "name", "structure" or "value"."""
+
+    a: str
+    b: str
+    by: str
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Diff:
+    """`result` is a history from `a` to `b`, with a step for each of `changes`."""
+
+    a: Graph
+    b: Graph
+    result: Result
+    matches: tuple[Matched, ...]
+    changes: tuple[Change, ...]
+    ok: bool | None  # whether they give the same results; None if they could not be run
+    check: Check | None
+    times: tuple[Time, Time] | None
+    notes: tuple[str, ...]
+
+    @property
+    def seconds(self) -> tuple[float, float] | None:
+        return self.times and (self.times[0].median, self.times[1].median)
+
+    @property
+    def summary(self) -> str:
+        count = len(self.changes)
+        changes = f"{count or 'No'} change{'s' * (count > 1)}"
+        verdict = {True: "agree", False: "differ", None: "could not be compared"}[self.ok]
+        return f"{changes}, and {len(self.matches)} nodes in common. The results {verdict}."
+
+    def to_json(self) -> dict[str, Any]:
+        keys = ("ok", "summary", "changes", "matches", "seconds", "notes")
+        content = {key: getattr(self, key) for key in keys}
+        return document(
+            "diff", **content, check=None if self.check is None else self.check.to_json()
+        )
+
+    def __repr__(self) -> str:
+        lines = [self.summary, *(f"  {change}" for change in self.changes[:_CHANGES_SHOWN])]
+        if len(self.changes) > _CHANGES_SHOWN:
+            lines.append(f"  ... and {len(self.changes) - _CHANGES_SHOWN} more, in .changes")
+        if self.times:
+            first, second = self.times
+            lines.append(f"Time: {first}, then {second}: {second.speedup_over(first)}.")
+        lines += self.notes
+        return "\n".join(lines if self.check is None else [*lines, "", repr(self.check)])
+
+    def _repr_mimebundle_(self, **_: Any) -> dict[str, Any]:
+        from graphviz_opt.views import display
+
+        return display.diff_bundle(self)
+
+
+class _ToTheRealGraph(Result):
+    """The verdict is on the second graph itself, and never on its retelling."""
+
+    def graph_at(self, step: Step | int) -> Graph:
+        return self.graph if self.steps and step == len(self.steps) else super().graph_at(step)
+
+
+def diff(
+    a: Graph,
+    b: Graph,
+    inputs: Inputs = None,
+    dims: Mapping[str, int] | None = None,
+    timed: bool = True,
+) -> Diff:
+    """Match the nodes of two graphs, check that they compute the same, and time both.
+
+    `inputs` and `dims` are as for `check`, in the first graph's names.
+    """
+    for graph in (a, b):
+        if not isinstance(graph, Graph):
+            raise Error(
+                f"diff compares two graphs, from trace or load, not a {type(graph).__name__}"
+            )
+    given, pair = by_name(variables_as_inputs(a), inputs), align(a, b)
+    sizes = checked_sizes(dims)
+    if given or sizes:
+        complete_inputs(variables_as_inputs(a), given, sizes)  # a mistake is the caller's error
+    sizes = {**_sizes_fixed_by_b(pair, given), **sizes}
+    notes, arrays = list(pair.notes), dict[str, Any]()
+    try:
+        arrays.update(complete_inputs(variables_as_inputs(pair.a), given, sizes)[0])
+        _require_runnable(pair, arrays)
+        runs = True
+    except Error as error:
+        notes.append(f"The results are not compared. {str(error).removesuffix('.')}.")
+        runs = False
+
+    keys = Keys()
+    matcher = Matcher(pair.a, pair.b, keys, (sketches(pair.a, arrays), sketches(pair.b, arrays)))
+    story = Retelling(pair.a, pair.b, matcher.partner, keys)
+    passes = (PassRun(_PASS, 0, len(story.steps), ()),)
+    result = Result(pair.a, story.graph, story.steps, passes, "default", frozenset())
+    matches = []
+    for old, new in story.kept:
+        name = pair.names_in_b.get(new.name, new.name) if new.op == "Input" else new.name
+        by = "name" if old.name == name else "value" if new.id in matcher.by_value else "structure"
+        matches.append(Matched(old.name, name, by))
+
+    checked, times = None, None
+    if runs:
+        real = _ToTheRealGraph(pair.a, pair.b, story.steps, passes, "default", frozenset())
+        checked = replace(check(real, given, sizes), result=result)
+        times = _times(pair, arrays) if timed else None
+    ok = False if pair.unpaired_outputs else None if checked is None else checked.ok
+    changes = tuple(story.changes)
+    return Diff(a, b, result, tuple(matches), changes, ok, checked, times, tuple(notes))
+
+
+def _sizes_fixed_by_b(pair: Aligned, given: Arrays) -> dict[str, int]:
+    """An optimizer may have settled a size that the first graph leaves open."""
+    shapes = {node.name: node.outputs[0].spec.shape or () for node in pair.b.inputs}
+    own = {node.name: node.outputs[0].spec.shape or () for node in pair.a.inputs}
+    decided = {dim for name in given for dim in own.get(name, ())}
+    return {
+        str(dim): size
+        for name, shape in own.items()
+        for dim, size in zip(shape, shapes.get(name, ()), strict=False)
+        if dims.is_named(dim) and isinstance(size, int) and dim not in decided
+    }
+
+
+def _require_runnable(pair: Aligned, arrays: Arrays) -> None:
+    first, second = Runner(pair.a), Runner(pair.b)
+    if extra := [node.name for node in second.graph.inputs if node.name not in arrays]:
+        raise Error(f"Only the second graph takes {listing(extra)}")
+    first(arrays)
+    second(arrays)
+
+
+def _times(pair: Aligned, arrays: Arrays) -> tuple[Time, Time]:
+    runs = [Run(variables_as_inputs(graph), arrays, "fused", CPU) for graph in (pair.a, pair.b)]
+    first, second = race([run.contestant for run in runs], Job(_TIMING_SECONDS))
+    return first, second

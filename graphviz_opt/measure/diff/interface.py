@@ -1,0 +1,111 @@
+"""Gives two graphs the same inputs and outputs, as far as they have them in common."""
+
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from graphviz_opt import ops
+from graphviz_opt.ir import Graph, Node, Output, Tensor, constants
+from graphviz_opt.ir.errors import listing
+from graphviz_opt.ir.node import order_at
+
+
+@dataclass(frozen=True)
+class Aligned:
+    """`b` has `a`'s names for its inputs and outputs, and each output has a node of its own."""
+
+    a: Graph
+    b: Graph
+    names_in_b: Mapping[str, str]  # what the renamed inputs were called
+    unpaired_outputs: bool
+    notes: tuple[str, ...]
+
+
+def align(a: Graph, b: Graph) -> Aligned:
+    a, b = _without_own_defaults(a, b), _without_own_defaults(b, a)
+    inputs = _paired([node.name for node in a.inputs], [node.name for node in b.inputs])
+    outputs = _paired([out.name for out in a.outputs], [out.name for out in b.outputs])
+    notes = [
+        f"The {kind} {old} of the first graph is taken to be {new} of the second."
+        for kind, pairs in (("input", inputs), ("output", outputs))
+        for old, new in pairs.items()
+        if old != new
+    ]
+    lone = {
+        "first": [out.name for out in a.outputs if out.name not in outputs],
+        "second": [out.name for out in b.outputs if out.name not in outputs.values()],
+    }
+    notes += [f"Only the {k} graph returns {listing(names)}." for k, names in lone.items() if names]
+
+    renamed = {new: old for old, new in inputs.items() if old != new}
+    nodes = tuple(
+        replace(n, name=renamed[n.name]) if n.op == "Input" and n.name in renamed else n
+        for n in b.nodes
+    )
+    in_b = {out.name: out for out in b.outputs}
+    kept = tuple(out for out in a.outputs if out.name in outputs)
+    a = replace(a, outputs=kept)
+    b = replace(
+        b, nodes=nodes, outputs=tuple(replace(in_b[outputs[o.name]], name=o.name) for o in kept)
+    )
+    shared = _sharing_a_node(a) | _sharing_a_node(b)
+    return Aligned(
+        _with_identities(a, shared),
+        _with_identities(b, shared),
+        {old: new for new, old in renamed.items()},
+        any(lone.values()),
+        tuple(notes),
+    )
+
+
+def _paired(first: Sequence[str], second: Sequence[str]) -> dict[str, str]:
+    """By name, and the rest by position if they are equally many."""
+    common = set(first) & set(second)
+    rest = [[name for name in names if name not in common] for names in (first, second)]
+    by_position = dict(zip(*rest, strict=True)) if len(rest[0]) == len(rest[1]) else {}
+    return {name: name for name in first if name in common} | by_position
+
+
+def _without_own_defaults(graph: Graph, other: Graph) -> Graph:
+    """An optional input that the other graph lacks, or fills differently, counts as a constant."""
+    theirs = {node.name: node.attrs.get("default") for node in other.inputs}
+
+    def settled(node: Node) -> Node:
+        if node.op != "Input" or (own := node.attrs.get("default")) is None:
+            return node
+        value = constants.freeze(own)
+        if node.name in theirs and (
+            theirs[node.name] is None
+            or constants.fingerprint(constants.freeze(theirs[node.name]))
+            == constants.fingerprint(value)
+        ):
+            return node
+        return replace(node, definition=ops.Const, attrs={"value": value})
+
+    return replace(graph, nodes=tuple(map(settled, graph.nodes)))
+
+
+def _sharing_a_node(graph: Graph) -> set[str]:
+    """The outputs whose node has another role as well."""
+    uses = Counter(out.tensor.node for out in graph.outputs)
+    makers = {out.name: graph.by_id[out.tensor.node] for out in graph.outputs}
+    return {
+        name
+        for name, node in makers.items()
+        if uses[node.id] > 1 or len(node.outputs) > 1 or not node.inputs
+    }
+
+
+def _with_identities(graph: Graph, names: Collection[str]) -> Graph:
+    nodes, outputs = list(graph.nodes), list[Output]()
+    key = max([graph.first_unused_id, *(node.id + 1 for node in nodes)])
+    for output in graph.outputs:
+        if output.name in names:
+            maker, name = graph.by_id[output.tensor.node], f"{output.name} (returned)"
+            result = Tensor(key, 0, name, output.tensor.spec)
+            order = order_at(max(key, int(nodes[-1].order[0]) + 1))
+            fields = (output.tensor,), (result,), dict[str, object](), (), ()
+            nodes.append(Node(key, name, ops.Identity, *fields, order, maker.lineage))
+            output, key = replace(output, tensor=result), key + 1
+        outputs.append(output)
+    return replace(graph, nodes=tuple(nodes), outputs=tuple(outputs), first_unused_id=key)
