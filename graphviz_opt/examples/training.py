@@ -51,7 +51,7 @@ def mlp_loss(params: Parameters, x: Array, one_hot: Array) -> Array:
 
 
 def _mlp_arguments() -> tuple[Array, ...]:
-    x = normal(256, 64)
+    x = normal(128, 64)
     labels = np.argmax(x @ normal(64, 10), axis=1)
     params = {
         "w1": normal(64, 256, scale=1 / 8),

@@ -5,9 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from graphviz_opt.backends.backend import is_on_gpu
-from graphviz_opt.ir import Error
-from graphviz_opt.ir.errors import unknown_name
+from graphviz_opt.backends.backend import check_choice, generator, is_on_gpu
 from graphviz_opt.ir.spec import Array
 
 from .hardware import cpu_description
@@ -15,6 +13,8 @@ from .race import wall_clock
 
 
 class Device:
+    """The CPU, which `Gpu` overrides."""
+
     name = "cpu"
     xp: Any = np
 
@@ -37,6 +37,32 @@ class Device:
         return wall_clock(run, 1)
 
 
+class Gpu(Device):
+    """Making one is an Error where no GPU works, so a CPU time cannot pass for a GPU time."""
+
+    name = "cuda"
+
+    def __init__(self) -> None:
+        self.xp = generator("cuda").require()
+        self.timing = generator("cuda.timing")
+
+    @property
+    def description(self) -> str:
+        return str(self.timing.description())
+
+    def upload(self, array: Array) -> Array:
+        return self.timing.upload(array)
+
+    def download(self, array: Array) -> Array:
+        return self.timing.download(array)
+
+    def clock(self, run: Callable[[], object], calls: int) -> float:
+        return float(self.timing.clock(run, calls))
+
+    def wall_seconds(self, run: Callable[[], object]) -> float:
+        return float(self.timing.wall_seconds(run))
+
+
 CPU = Device()
 
 
@@ -45,8 +71,16 @@ def on_host(array: Array) -> Array:
 
 
 def chosen(device: str) -> list[Device]:
-    if device not in ("auto", "cpu", "cuda"):
-        raise unknown_name("device", device, ("auto", "cpu", "cuda"))
+    """Under "auto", the CPU and then the GPU if one works."""
+    check_choice("fused", device)
     if device == "cuda":
-        raise Error("There is no CUDA back end yet")
-    return [CPU]
+        return [Gpu()]
+    import importlib.util
+
+    if not importlib.util.find_spec(
+        "graphviz_opt.backends.cuda.timing"
+        if importlib.util.find_spec("graphviz_opt.backends.cuda")
+        else "x_none"
+    ):
+        return [CPU]
+    return [CPU] if device == "cpu" or generator("cuda").unavailable() else [CPU, Gpu()]

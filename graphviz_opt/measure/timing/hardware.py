@@ -1,7 +1,6 @@
 """Names the processor that a time was measured on."""
 
 import functools
-import os
 import platform
 import re
 import subprocess
@@ -13,12 +12,14 @@ from .measurement import counted
 
 
 def core_count() -> int:
-    affinity = getattr(os, "sched_getaffinity", None)
-    return len(affinity(0)) if affinity else os.cpu_count() or 1
+    """How many threads generated kernels use, which heeds quotas and the user's setting."""
+    from graphviz_opt.backends.cpu import threads
+
+    return threads.count()
 
 
 def cpu_description() -> str:
-    return f"{_cpu_name()}, {counted(core_count(), 'core')}"
+    return f"{_cpu_name()}, {counted(core_count(), 'thread')}"
 
 
 @functools.cache

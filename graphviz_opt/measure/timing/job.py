@@ -58,10 +58,11 @@ class Job:
         return self.deadline - time.monotonic()
 
     def part(self, start: float, end: float, message: str | None = None) -> Job:
-        """The stretch of this job between two fractions."""
+        """The stretch of this job between two fractions. It gets less if earlier ones overran."""
+        left = min(self.seconds * (1 - start), _SHARE_FOR_TIMING * self.remaining)
         return replace(
             self,
-            seconds=self.seconds * (end - start),
+            seconds=left * (end - start) / (1 - start),
             span=(self._overall(start), self._overall(end)),
             message=message or self.message,
         )

@@ -76,20 +76,32 @@ class Memory(Section):
 
 
 def measure_memory(original: Graph, fused: Graph, inputs: Mapping[str, Array], job: Job) -> Memory:
+    from graphviz_opt.backends.cpu.schedule import SCRATCH_BYTES
+
     job.prepare(job.message)
     eager = _usage(original, inputs, "eager")
     job.report(0.5)
-    note = "Peaks are traced allocations on the CPU. The curves follow from the graphs' shapes."
-    return Memory(eager, _usage(fused, inputs, "fused"), notes=(note,))
+    usage = _usage(fused, inputs, "fused")
+    notes = ["Peaks are traced allocations on the CPU. The curves follow from the graphs' shapes."]
+    if usage.peak - max(usage.live) >= SCRATCH_BYTES and usage.peak < 20 * SCRATCH_BYTES:
+        notes.append(
+            f"Up to {byte_size(SCRATCH_BYTES)} of the fused peak is scratch space that kernels"
+            " reserve and mostly leave untouched."
+        )
+    return Memory(eager, usage, notes=tuple(notes))
 
 
 def _usage(graph: Graph, inputs: Mapping[str, Array], mode: str) -> Usage:
+    from graphviz_opt.backends.cpu.memory import release  # of blocks that would be used again
+
     was_tracing = tracemalloc.is_tracing()
+    release()
     gc.collect()  # an earlier program that is freed midway would count as a saving
     tracemalloc.start()
     try:
         before = _array_bytes()
         run = Run(graph, inputs, mode, CPU)
+        release()
         own_inputs = sum(run.arrays[index].nbytes for index in run.written)
         kept = _array_bytes() - before - own_inputs
         run.reset()

@@ -23,10 +23,11 @@ _SMALLEST_REAL_CHANGE = 1.03
 
 
 def wall_clock(run: Callable[[], object], calls: int) -> float:
+    """Seconds per call."""
     start = time.perf_counter()
     for _ in range(calls):
         run()
-    return time.perf_counter() - start
+    return (time.perf_counter() - start) / calls
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,7 @@ class Contestant:
 
     def seconds_per_call(self, calls: int = 1) -> float:
         if self.reset is None:
-            return self.clock(self.run, calls) / calls
+            return self.clock(self.run, calls)
         total = 0.0
         for _ in range(calls):
             self.reset()

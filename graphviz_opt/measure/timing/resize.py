@@ -20,17 +20,20 @@ class Dimension:
     def axes(self, shape: tuple[Dim, ...]) -> list[int]:
         return [i for i, dim in enumerate(shape) if dim == self.dim and self.axis in (None, i)]
 
+    def axes_of(self, node: Node) -> list[int]:
+        return self.axes(_shape(node))
+
     def label(self, graph: Graph) -> str:
         if dims.is_named(self.dim):
             return str(self.dim)
-        node = next(node for node in graph.inputs if self.axes(_shape(node)))
-        return f"{node.name}.shape[{self.axes(_shape(node))[0]}]"
+        node = next(node for node in graph.inputs if self.axes_of(node))
+        return f"{node.name}.shape[{self.axes_of(node)[0]}]"
 
     def inputs(self, graph: Graph, inputs: Mapping[str, Array], size: int) -> dict[str, Array]:
         """The inputs cut short or repeated, so that their values stay valid."""
         resized = dict(inputs)
         for node in graph.inputs:
-            for axis in self.axes(_shape(node)):
+            for axis in self.axes_of(node):
                 resized[node.name] = resized[node.name].take(np.arange(size) % self.size, axis)
         return resized
 

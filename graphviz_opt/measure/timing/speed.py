@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from graphviz_opt.ir import Graph
 from graphviz_opt.measure.subject import Subject
 
-from .devices import CPU, Device
+from .devices import Device, Gpu
 from .job import Job
 from .measurement import Record, Section, Table, counted, ratio_fields, time_fields
-from .race import Contestant, Ratio, Time, duration, race
+from .race import Ratio, Time, duration, race
 from .runs import Reference, Run
 
 LABELS = {"eager": "eager", "unfused": "compiled, no fusion", "fused": "compiled and fused"}
@@ -31,7 +31,7 @@ class Speed(Section):
     title = "Speed"
     bars: tuple[Bar, ...]
     hardware: str
-    transfers: Time | None = None  # inputs to the GPU and results back, which no bar includes
+    transfer_seconds: float | None = None  # to the GPU and back, which no bar includes
 
     def bar(self, label: str) -> Bar:
         return {bar.label: bar for bar in self.bars}[label]
@@ -87,8 +87,8 @@ class Speed(Section):
         ]
 
     def details(self) -> Record:
-        transfers = self.transfers.median if self.transfers else None
-        return {"hardware": self.hardware, "transfer_seconds": transfers, **super().details()}
+        own = {"hardware": self.hardware, "transfer_seconds": self.transfer_seconds}
+        return own | super().details()
 
 
 def _against(ratio: Ratio, other: str) -> str:
@@ -109,8 +109,7 @@ def measure_speed(
         for label, graph, mode in variants:
             job.report(0, f"Preparing: {LABELS[label]}")
             runs.append(reference.variant(graph, mode, device, f"the {label} program"))
-    transfers = [] if devices[-1] is CPU else [_transfers(runs[-1], reference)]
-    times = race([*(run.contestant for run in runs), *transfers], job)
+    times = race([run.contestant for run in runs], job)
     bars = [
         Bar(
             variants[index % 3][0],
@@ -126,11 +125,11 @@ def measure_speed(
         f"Medians of {counted(len(times[0].samples), 'interleaved round')} on {hardware}.",
         "The outputs agree with those of the original graph.",
     ]
-    if transfers:
-        notes.append(f"Copying to the GPU and back takes another {duration(times[-1].median)}.")
-    return Speed(
-        tuple(bars), hardware, times[-1] if transfers else None, notes=(*notes, *subject.notes)
-    )
+    transfers = None
+    if isinstance(gpu := devices[-1], Gpu):
+        transfers = _transfer_seconds(gpu, runs[-1], reference)
+        notes.append(f"Copying to the GPU and back takes another {duration(transfers)}.")
+    return Speed(tuple(bars), hardware, transfers, notes=(*notes, *subject.notes))
 
 
 def without_fusion(subject: Subject) -> Graph:
@@ -146,14 +145,6 @@ def without_fusion(subject: Subject) -> Graph:
     return subject.reoptimized(passes=[run.name for run in others]).result.graph
 
 
-def _transfers(run: Run, reference: Reference) -> Contestant:
-    device = run.device
+def _transfer_seconds(gpu: Gpu, run: Run, reference: Reference) -> float:
     results = [*run.call(), *(run.arrays[index] for index in run.written)]
-
-    def there_and_back() -> None:
-        for array in reference.inputs.values():
-            device.upload(array)
-        for array in results:
-            device.download(array)
-
-    return Contestant(there_and_back, run.contestant.threads, clock=device.clock)
+    return float(sum(gpu.timing.transfer_seconds(list(reference.inputs.values()), results)))

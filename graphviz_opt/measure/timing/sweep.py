@@ -9,6 +9,7 @@ from itertools import groupby
 from graphviz_opt.analysis.cost import Cost, graph_cost
 from graphviz_opt.backends import inspection
 from graphviz_opt.ir import Error
+from graphviz_opt.ir.errors import listing
 from graphviz_opt.measure.subject import Subject
 from graphviz_opt.rewrite import Result
 
@@ -22,7 +23,7 @@ from .runs import Reference
 
 _MOST_POINTS = 10
 _MOST_BYTES = {"cpu": 2**30, "cuda": 2**32}  # moved by one eager call
-_MOST_CALL_SECONDS = 0.15
+_MOST_CALL_SECONDS = 0.5
 _MOST_OVERHEAD_PER_KERNEL = 1e-5
 
 
@@ -106,7 +107,9 @@ def measure_sweep(
     label = dimension.label(result.original)
     sizes = list(_sizes(dimension, reference, device))
     points: list[Point] = []
+    resized = [node.name for node in result.original.inputs if dimension.axes_of(node)]
     notes = [
+        f"Resized: {listing(resized, 6)}.",
         "The bound is the largest of three times: the fixed cost of a call, the bytes at the"
         " memory ceiling, and the flops at the arithmetic ceiling.",
         f"Measured on {device.description}: {ceilings}.",
@@ -121,9 +124,14 @@ def measure_sweep(
                 raise
             notes.append(f"{error} before {label} = {size:,}.")
             break
-        if points[-1].eager.median > _MOST_CALL_SECONDS and len(points) > 1:
+        if _next_call_seconds(points) > _MOST_CALL_SECONDS:
             break
     return Sweep(label, _with_bounds(points, ceilings), notes=tuple(notes))
+
+
+def _next_call_seconds(points: list[Point]) -> float:
+    times = [point.eager.median for point in points]
+    return times[-1] * times[-1] / times[-2] if len(times) > 1 else 0.0
 
 
 def _sizes(dimension: Dimension, reference: Reference, device: Device) -> Iterator[int]:
@@ -171,8 +179,7 @@ def _with_bounds(points: list[Point], ceilings: Ceilings) -> tuple[Point, ...]:
         }
 
     smallest = points[0]
-    unexplained = smallest.fused.median - max(limits(smallest.cost).values())
-    overhead = min(unexplained, _MOST_OVERHEAD_PER_KERNEL * max(smallest.cost.kernels, 1))
+    overhead = min(smallest.fused.median, _MOST_OVERHEAD_PER_KERNEL * max(smallest.cost.kernels, 1))
     times = [{"overhead": overhead, **limits(point.cost)} for point in points]
     return tuple(
         replace(point, bound=max(own, key=own.__getitem__))
