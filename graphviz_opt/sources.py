@@ -4,9 +4,8 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from . import examples
+from . import examples, formats
 from .frontend import trace
-from .frontend.tracing import is_input
 from .ir import Error, Graph, Spec
 from .measure.inputs import complete_inputs
 from .measure.subject import Subject
@@ -49,9 +48,7 @@ def graph_and_inputs(source: Any, args: Sequence[Any] = ()) -> tuple[Graph, dict
     elif isinstance(source, Graph | Result):
         graph = source if isinstance(source, Graph) else source.original
     else:
-        from .formats import load
-
-        graph = load(source)
+        graph = formats.load(source)
     if not args:
         return graph, {}
     if graph.signature is not None:
@@ -75,4 +72,4 @@ def graph_and_inputs(source: Any, args: Sequence[Any] = ()) -> tuple[Graph, dict
 
 def _snapshot(value: Any) -> Any:
     """A view may be timed long after it was opened, when the caller's arrays have moved on."""
-    return value.copy(order="K") if is_input(value) and getattr(value, "ndim", 0) else value
+    return value.copy(order="K") if hasattr(value, "strides") else value

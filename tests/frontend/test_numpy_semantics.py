@@ -1,0 +1,222 @@
+"""A traced function means what it means in NumPy: each of these runs eager and fused."""
+
+import inspect
+from collections import namedtuple
+
+import numpy as np
+import pytest
+
+import graphviz_opt as gvo
+from tests.support import MODES, assert_close, check_against_numpy, normal
+
+ARGUMENTS = {
+    "x": normal(4, 6),
+    "y": normal(4, 6, seed=1),
+    "v": normal(6),
+    "w": normal(6, 5),
+    "t": normal(2, 4, 6),
+    "d": normal(4, 6, dtype="float64"),
+    "h": normal(4, 6, dtype="float16"),
+    "i": np.arange(-12, 12, dtype="int32").reshape(4, 6),
+    "u": np.arange(200, 224, dtype="uint8").reshape(4, 6),
+    "b": normal(4, 6) > 0,
+    "k": np.array([3, 0, -1, 3]),
+    "f": np.asfortranarray(normal(4, 6, seed=2)),
+    "e": normal(0, 6),
+    "s": np.float32(1.5),
+    "z": np.array(2.5, "float32"),
+    "n": np.int64(2),
+    "lr": 0.1,
+}
+TABLE = normal(6, seed=3)
+Pair = namedtuple("Pair", "left right")
+
+EXPRESSIONS = """
+x + d, x * h, i / 2, i // 5, i % -5, i * 0.5, u + 100, u * i, b + b, b * 2, -i, i ** 2, x + s, h + s
+x * lr, h * (1 - lr), i * lr, np.sqrt(lr) * h, 2 ** x, abs(x) ** 0.5, x ** -1, x ** 3, abs(x) ** y
+x > 0, u < 300, u == -1, u > i, i.astype('uint64') > i.astype('int64') - 3, ~b, b ^ (x < y), i << 2
+np.logical_and(x, i), np.logical_not(i), np.isnan(i), np.floor(i), np.sign(i), divmod(i, 4), +x
+np.exp(u // 100), np.fmax(x, y), np.signbit(x), np.hypot(x, y), np.add.outer(v, v), np.tan(x / 9)
+x.sum(), x.sum(0), t.sum((0, 2), keepdims=True), u.sum(1), b.sum(), h.sum(0), x.sum(dtype='float64')
+x.mean(-1), i.mean(), h.mean(1), x.max(), t.min(1), b.max(0), b.all(1), i.any(), x.prod(1), x.sum(())
+x.var(), x.std(0, ddof=1), i.var(1), np.ptp(x, 0), np.add.reduce(x), np.count_nonzero(i, 1)
+x.argmax(), x.argmin(0, keepdims=True), x.cumsum(1), u.cumsum(), np.diff(x), np.linalg.norm(x)
+np.linalg.norm(x, 1, axis=1), np.linalg.norm(v, np.inf), np.linalg.norm(v, 3), x.sum(where=b)
+e.sum(0), e.sum(), e + v, e @ w, e.T @ e, e.max(1), e.max(0, initial=2), e.reshape(3, 0, 2), e.all()
+x @ w, v @ w, x @ v, v @ v, t @ w, t @ t.mT, x.T @ y, i @ i.T, b @ b.T, h @ h.T, d @ w, f @ w
+np.dot(t, w), np.dot(v, 2), np.outer(v, v), np.inner(x, y), np.tensordot(t, x), np.dot(x, t.mT)
+np.einsum('bij,bkj->bik', t, t), np.einsum('ij,ij', x, y), np.einsum('...j,jk', t, w)
+np.einsum('ij->j', x), np.einsum('ij,jk,lk->il', x, w, w), np.einsum('i,j->ji', v, v)
+np.where(b, x, 0), np.where(x, 1, 2.5), np.where(b, i, x), np.clip(x, -1, 1), x.clip(0), u.clip(-5, 210)
+np.clip(i, y, 4), x.round(), d.round(2), np.nan_to_num(np.log(x)), np.triu(x, 1), np.tril(t)
+x[0], x[-1, 2], x[1:3], x[::-1, ::2], x[None, ..., 1], x[:, None], x[5:], x[-9:9], t[..., ::-3], z[()]
+x[k], x[:, k], x[[0, 2]], x[k, k], x[k[:, None], k], t[0, :, k], t[:, k, 1], t[[0, 1], :, [2, 3]]
+x[n], x[n, n], x[:n], x[TABLE[:4] > 0], np.take(x, k), x[range(4), k], x[[]]
+np.take_along_axis(x, k[:, None], 1), x[None, k], t[..., None, k], x[..., k, None]
+x.reshape(-1), x.reshape(2, -1, 3), x.T.reshape(3, 8), f.ravel(), x.flatten(), (x.T * 2).reshape(-1)
+t.transpose(1, 0, 2), t.swapaxes(0, -1), np.moveaxis(t, 0, -1), x[None].squeeze(), np.expand_dims(x, (0, 2))
+np.split(x, 3, 1), np.split(x, [1, 3]), np.array_split(v, 4), np.hsplit(x, 2), np.split(v, [4, 2])
+np.concatenate([x, d]), np.concatenate([x, x * 2], -1), np.stack([x, y], 1), np.vstack([v, x]), np.hstack([v, TABLE])
+np.zeros_like(x), np.ones_like(i, 'float32'), np.full_like(u, 7), np.zeros_like(x, shape=(2,)), np.full_like(x, s)
+np.broadcast_to(v, (3, 6)) * 2, np.tile(x, (2, 1, 2)), np.repeat(x, 2, 1), np.repeat(v, [1, 0, 2, 1, 1, 3])
+np.flip(x, 0), np.roll(x, 2), np.roll(t, (1, -2), (0, 2)), np.pad(x, ((1, 0), (2, 1))), np.pad(x, 2, 'reflect')
+x.astype('int8'), i.astype(bool), x.astype('float32'), x.copy(), z * 2, s + s, z.sum(), s.reshape(1)
+x - TABLE, TABLE * x, np.maximum(TABLE, x), x + [1, 2, 3, 4, 5, 6], x, TABLE, 3, None, x[0, 0] * 2
+{'sum': x + y, 'parts': [x, (y * 2,)]}, Pair(x * 1, x * 1), [row.sum() for row in x], len(x) + x.size
+""".strip().splitlines()
+
+
+@pytest.mark.parametrize("expression", EXPRESSIONS)
+def test_expression(expression):
+    names = [name for name in compile(expression, "", "eval").co_names if name in ARGUMENTS]
+    function = eval(f"lambda {', '.join(names)}: ({expression})")
+    check_against_numpy(function, *(ARGUMENTS[name] for name in names))
+
+
+def writes_to_an_argument(x, y, lr):
+    x -= lr * y
+    x *= 2
+    return x.sum()
+
+
+def writes_through_views(x, v):
+    row, column = x[1], x.T[2]
+    row += v
+    x[2:, ::2] *= -1
+    x.reshape(-1)[:3] = 7
+    return row * 1, column + 0, x
+
+
+def overlapping_write(x, v):
+    x[1:] = x[:-1]
+    v[::-1] += v
+    x[:4, :4] = x[:4, :4].T
+
+
+def element_is_a_copy(x):
+    first = x[0, 0]
+    x[0, 0] = x[1, 1]
+    x[1, 1] = first
+    first += 1
+    return first
+
+
+def indexed_writes(x, i, k, b, n):
+    x[k] = 1
+    x[:, k] += 2
+    i[b] = 0.7
+    i[k, k] = -5
+    x[n] += 1
+
+
+def temporaries(x):
+    a, b = x + 1, x + 1
+    a += 1
+    z = np.zeros_like(x)
+    z += x
+    z[0] = 0
+    view = a[1:]
+    a /= 4
+    return a, b, z, view
+
+
+def reshaped_copy_is_not_a_view(x):
+    flat = x.T.reshape(-1)
+    flat += 1
+    return flat, x * 2
+
+
+def out_arguments(x, d, b):
+    np.multiply(d, 2, out=x)
+    np.add(x, 1, out=x, where=b)
+    np.copyto(d, x[0])
+    x.fill(3)
+
+
+def zero_dimensional(z, s):
+    z += s
+    s += 1
+    return z, s
+
+
+def chained_updates(x, y, d):
+    x *= 0.9
+    x += 0.1 * y
+    y[...] = y * y + x
+    x -= y / (1 + abs(x))
+    d -= d.mean(0)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        writes_to_an_argument,
+        writes_through_views,
+        overlapping_write,
+        element_is_a_copy,
+        indexed_writes,
+        temporaries,
+        reshaped_copy_is_not_a_view,
+        out_arguments,
+        zero_dimensional,
+        chained_updates,
+    ],
+)
+def test_in_place_writes(function):
+    check_against_numpy(function, *(ARGUMENTS[name] for name in inspect.signature(function).parameters))
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_symbolic_sizes(mode):
+    def function(x, w):
+        batch, length, _ = x.shape
+        heads = (x @ w).reshape(batch, length, 2, -1).transpose(0, 2, 1, 3)
+        scores = np.tril(heads @ heads.mT) / np.sqrt(length)
+        total = np.zeros_like(x, shape=(batch, 2)) + scores.sum((2, 3)) / batch
+        return total, x[:, -1], x[:, 1:].reshape(batch, -1), x.var(1, ddof=1)
+
+    graph = gvo.trace(function, gvo.Spec(("batch", "length", 3)), gvo.Spec((3, 4)))
+    program = gvo.compile(gvo.optimize(graph).graph, mode)
+    for batch, length in [(1, 2), (3, 5)]:
+        arguments = normal(batch, length, 3), normal(3, 4)
+        for actual, expected in zip(program(*arguments), function(*arguments), strict=True):
+            assert_close(actual, expected.astype(actual.dtype), scale=1e8 if actual.itemsize == 8 else 1)
+            assert actual.dtype == expected.dtype
+
+
+def test_tracing_leaves_arguments_alone_and_copies_what_it_captures():
+    captured, x = np.ones(3), np.zeros(3)
+
+    def function(x):
+        x += captured
+        captured[:] = 5
+        return x + captured
+
+    program = gvo.compile(gvo.trace(function, x))
+    captured[:] = 0
+    assert not x.any()
+    assert program(x).tolist() == [6, 6, 6]
+
+
+def test_a_python_float_stays_an_input_and_other_arguments_are_fixed():
+    graph = gvo.trace(lambda x, lr, axis: x.sum(axis) * lr, normal(2, 3), 0.5, 1)
+    assert [node.name for node in graph.inputs] == ["x", "lr"]
+    program = gvo.compile(graph)
+    assert_close(program(normal(2, 3), 4.0, 1), normal(2, 3).sum(1) * 4)
+    with pytest.raises(gvo.Error, match="axis was 1 when traced"):
+        program(normal(2, 3), 4.0, 0)
+
+
+def test_a_scalar_in_the_code_needs_no_cast():
+    graph = gvo.trace(lambda x: x * 2.5, gvo.Spec((3,), "float16"))
+    assert [node.op for node in graph.nodes] == ["Input", "Const", "Mul"]
+
+
+def test_nodes_know_their_line():
+    def function(x):
+        return np.exp(x)
+
+    (origin,) = gvo.trace(function, normal(2)).nodes[-1].origin
+    assert origin.code == "return np.exp(x)"
+    assert origin.place.startswith("test_numpy_semantics.py:")
+    assert origin.scope == ("function",)
