@@ -70,6 +70,12 @@ class Check:
         return self.ok
 
     @property
+    def active_stages(self) -> tuple[Stage, ...]:
+        """The passes that made a step, and the kernels."""
+        pairs = zip(self.stages, self.result.passes, strict=False)
+        return (*(stage for stage, run in pairs if run.stop > run.start), self.stages[-1])
+
+    @property
     def summary(self) -> str:
         if step := self.first_bad_step:
             culprit = f"step {step.index + 1} ({step.rule} on {step.node})"
@@ -96,15 +102,13 @@ class Check:
         return "\n".join([*lines, *self.notes]).rstrip()
 
     def _table(self) -> Iterator[str]:
-        """The passes that did nothing are left out."""
-        width = max(len("original"), *(len(stage.name) for stage in self.stages))
+        width = max(len("original"), *(len(stage.name) for stage in self.active_stages))
         yield f"{'after':{width}}  absolute  relative       ULP  against float64"
         yield f"{'original':{width}}{'':30}  {self.stages[0].error_before:15.2g}"
-        for stage, earlier in zip(self.stages, (0, *(s.steps for s in self.stages)), strict=False):
-            if stage.steps > earlier or stage is self.stages[-1]:
-                figures = f"{stage.absolute:10.2g}{stage.relative:10.2g}{stage.ulps:10.3g}"
-                verdict = "" if stage.ok else "  not ok"
-                yield f"{stage.name:{width}}{figures}  {stage.error_after:15.2g}{verdict}"
+        for stage in self.active_stages:
+            figures = f"{stage.absolute:10.2g}{stage.relative:10.2g}{stage.ulps:10.3g}"
+            verdict = "" if stage.ok else "  not ok"
+            yield f"{stage.name:{width}}{figures}  {stage.error_after:15.2g}{verdict}"
 
     def _repr_mimebundle_(self, **_: Any) -> dict[str, Any]:
         from graphviz_opt.views import display

@@ -110,7 +110,7 @@ def _variations(ordinary: Arrays, has_dynamic_shapes: bool) -> Iterator[Probe]:
     for _ in range(3):
         yield varied("special values mixed", "special", floats, draw([*_SPECIAL.values(), 1, -1]))
     for text, values in _EXTREME.items():
-        yield varied(f"only {text}", "extreme", tensors, draw(values))
+        yield varied(f"{text} throughout", "extreme", tensors, draw(values))
     for text, value in _SPECIAL.items() if len(floats) > 1 else ():
         for name in floats:
             yield varied(f"{text} in {name}", "special", [name], sprinkle(value))
