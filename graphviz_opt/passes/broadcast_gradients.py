@@ -1,7 +1,7 @@
 """Settles now what a gradient would otherwise work out at run time about broadcasting."""
 
 from graphviz_opt import ops
-from graphviz_opt.ir import Value, dims
+from graphviz_opt.ir import Builder, Graph, Spec, Value, dims
 from graphviz_opt.rewrite import Match, Outcome, rule
 
 
@@ -21,7 +21,16 @@ def _general_form(node: Match) -> tuple[Value, Value, Value] | None:
     return gradient, own.inputs[0], other.inputs[0]
 
 
-@rule(ops.Reshape, pass_name="broadcast_gradients")
+def _gradient_of_a_bias() -> Graph:
+    builder = Builder()
+    gradient, bias = builder.input("gradient", Spec((3, 4))), builder.input("bias", Spec((4,)))
+    shape = ops.Shape(bias)
+    axes = ops.BroadcastGradientArgs(shape, ops.Shape(gradient))
+    total = ops.Sum(gradient, axes=axes, passthrough=True)
+    return builder.finish({"bias_gradient": ops.Reshape(total, shape=shape)})
+
+
+@rule(ops.Reshape, pass_name="broadcast_gradients", example=_gradient_of_a_bias)
 def undo_known_broadcast(node: Match) -> Outcome:
     """Reshape(Sum(g, BroadcastGradientArgs(...)), Shape(x))  ->  g, or a Sum over fixed axes."""
     if not (found := _general_form(node)):
@@ -34,22 +43,21 @@ def undo_known_broadcast(node: Match) -> Outcome:
         if size not in (1, full_size):
             return node.refuse(
                 f"{x.name} {dims.show(shape)} and {other.name} {dims.show(other.shape)} are not"
-                f" provably alike: {dims.label(size)} may be 1 at run time, and then it is broadcast"
+                f" provably alike: {dims.label(size)} may be 1 at run time, and so be broadcast"
             )
     if shape == full:
         reason = (
             f"{x.name} has the result's shape, {dims.show(full)}, so there is no broadcast to undo"
         )
         return node.rewrite(gradient, reason)
-    extra, axes = len(full) - len(shape), ops.broadcast_axes(shape, full)
-    leading, kept = tuple(range(extra)), tuple(axis for axis in axes if axis >= extra)
-    if not kept:
-        total = ops.Sum(gradient, axes=leading)
-    else:
-        total = ops.Sum(gradient, axes=(*leading, *kept), keepdims=True)
-        total = ops.Squeeze(total, axes=leading) if leading else total
+    axes, added = ops.broadcast_axes(shape, full), tuple(range(len(full) - len(shape)))
+    if axes == added:
+        total = ops.Sum(gradient, axes=axes)
+    else:  # a Sum over an axis of size 1 would turn -0.0 into +0.0, so such an axis is squeezed
+        total = ops.Sum(gradient, axes=axes, keepdims=True) if axes else gradient
+        total = ops.Squeeze(total, axes=added) if added else total
     reason = (
         f"{x.name} {dims.show(shape)} is always broadcast to {dims.show(full)} along the same axes,"
-        " so its gradient is a fixed Sum"
+        f" so its gradient is a fixed {'Sum' if axes else 'Squeeze'}"
     )
     return node.rewrite(total, reason)

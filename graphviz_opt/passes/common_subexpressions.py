@@ -1,6 +1,6 @@
 """Computes each value once."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
 from typing import Any
 
 import numpy as np
@@ -19,7 +19,11 @@ def _frozen(value: Any) -> Hashable:
         return constants.fingerprint(value)
     if isinstance(value, tuple | list):
         return tuple(map(_frozen, value))
-    return repr(value) if isinstance(value, float | np.generic) else value  # type: ignore[no-any-return]
+    if isinstance(value, Mapping):
+        return tuple(sorted((key, _frozen(item)) for key, item in value.items()))
+    if isinstance(value, float | np.generic):
+        return repr(value)  # tells -0.0 from 0.0
+    return value if isinstance(value, Hashable) else id(value)
 
 
 def _operand(node: Match, tensor: Tensor) -> Hashable:
@@ -37,7 +41,7 @@ def _key(node: Match, record: Node) -> Hashable:
     return (
         record.definition,
         frozenset(operands) if record.definition in _COMMUTATIVE else tuple(operands),
-        tuple(sorted((key, _frozen(value)) for key, value in record.attrs.items())),
+        _frozen(record.attrs),
         record.dynamic,
     )
 
@@ -46,7 +50,7 @@ def _key(node: Match, record: Node) -> Hashable:
 def merge_duplicates(node: Match) -> Outcome:
     """Two nodes with the same op, attributes and operands  ->  the first of them."""
     record, editor = node.node, node.builder.editor
-    if not node.op.pure and node.op is not ops.Dropout or node.op is ops.Identity:
+    if (not node.op.pure and node.op is not ops.Dropout) or node.op is ops.Identity:
         return None
     if node.is_constant and node.attrs["value"].size < _SMALLEST_MERGED_CONSTANT:
         return None
@@ -76,6 +80,9 @@ def _objection(node: Match, twin: Node) -> str | None:
     record, aliases = node.node, node.builder.aliases
     if not node.op.pure:
         return f"{node.name} and {twin.name} are random, so they are never merged"
+    for key in set(twin.control) - set(record.control) if node.builder.editor.writers else ():
+        earlier = node.builder.editor.peek(key)
+        return f"{twin.name} has to wait for {earlier.name}, and {node.name} does not"
     for tensor in record.inputs:
         if writer := aliases.write_between(tensor, twin.order, record.order):
             return f"{writer.name} overwrites {tensor} between {twin.name} and {node.name}"

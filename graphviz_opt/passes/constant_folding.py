@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from graphviz_opt import ops
-from graphviz_opt.ir import Error, Node, Spec, constants, dims
+from graphviz_opt.ir import Builder, Error, Graph, Node, Spec, constants, dims
 from graphviz_opt.ir.errors import byte_size, listing
 from graphviz_opt.ir.inference import infer
 from graphviz_opt.ir.interpret import evaluate
@@ -15,6 +15,8 @@ from graphviz_opt.rewrite import Match, Outcome, rule
 
 # A result may be this large, or as large as its operands: folding should not bloat a model.
 LARGEST_RESULT = 1_000_000
+_MOST_REPEATS_READ = 100_000_000  # a fill of any size is stored as one number, but is slow to read
+_BATCH = Spec(("batch", 6))
 
 
 @rule(pass_name="constant_folding", example=lambda x: x * np.exp(np.ones_like(x)))
@@ -25,22 +27,17 @@ def fold_constants(node: Match) -> Outcome:
         return None
     if not all(node.builder.op_of(tensor.node) is ops.Const for tensor in record.inputs):
         return None
+    if op is ops.Dropout:
+        return node.refuse(f"{node.name} is random, so it is never folded")
     if not op.pure:
-        return (
-            node.refuse(f"{node.name} is random, so it is never folded")
-            if op is ops.Dropout
-            else None
-        )
+        return None
     arrays = [value.constant for value in node.inputs]
     try:
-        specs = infer(op, [ops.Const.infer(value=a) for a in arrays], record.attrs, record.dynamic)  # type: ignore[misc]
+        operands = [infer(ops.Const, (), {"value": array})[0] for array in arrays]
+        specs = infer(op, operands, record.attrs, record.dynamic)
         results = _uniform_results(record, arrays, specs)
-        size = sum(spec.nbytes or 0 for spec in specs)
-        if results is None and size > max(LARGEST_RESULT, sum(map(_stored_bytes, arrays))):
-            return node.refuse(
-                f"{node.name} would become a constant of {byte_size(size)}, and the limit for one"
-                f" that outgrows its operands is {byte_size(LARGEST_RESULT)}"
-            )
+        if results is None and (objection := _too_large(node, arrays, specs)):
+            return node.refuse(objection)
         with np.errstate(all="ignore"):
             results = results or evaluate(record, arrays, np)
     except (Error, ValueError) as error:
@@ -52,6 +49,19 @@ def fold_constants(node: Match) -> Outcome:
         f"{node.name} reads only constants ({listing(dict.fromkeys(node.inputs))}), so it is"
         f" computed now{f': {shown}' if shown else ''}",
     )
+
+
+def _too_large(node: Match, arrays: Sequence[Array], specs: Sequence[Spec]) -> str | None:
+    size, stored = sum(spec.nbytes or 0 for spec in specs), sum(map(_stored_bytes, arrays))
+    if size > max(LARGEST_RESULT, stored):
+        return (
+            f"{node.name} would become a constant of {byte_size(size)}, and the limit for one that"
+            f" outgrows its operands is {byte_size(LARGEST_RESULT)}"
+        )
+    repeats = sum(array.nbytes for array in arrays) - stored
+    if repeats > _MOST_REPEATS_READ and not node.op.shape_only:
+        return f"Computing {node.name} now would mean going through {byte_size(repeats)} of fills"
+    return None
 
 
 def _stored_bytes(array: Array) -> int:
@@ -84,7 +94,13 @@ def fold_fill(node: Match) -> Outcome:
     )
 
 
-@rule(pass_name="constant_folding")
+def _width() -> Graph:
+    builder = Builder()
+    sizes = ops.Shape(builder.input("x", _BATCH))
+    return builder.finish({"width": ops.Gather(sizes, 1, axis=0)})
+
+
+@rule(pass_name="constant_folding", example=_width)
 def fold_known_sizes(node: Match) -> Outcome:
     """Shape(x)[i]  ->  a constant, where that size is known although others may not be."""
     elements = node.spec.elements
@@ -96,7 +112,13 @@ def fold_known_sizes(node: Match) -> Outcome:
     return node.rewrite(known, f"{node.name} is {known} whatever the inputs are")
 
 
-@rule(pass_name="constant_folding")
+def _reshape_to_a_sum() -> Graph:
+    builder = Builder()
+    x, target = builder.input("x", _BATCH), builder.constant(np.array([-2, 2])) + 1
+    return builder.finish({"y": ops.Reshape(x, shape=target)})
+
+
+@rule(pass_name="constant_folding", example=_reshape_to_a_sum)
 def bind_attributes(node: Match) -> Outcome:
     """Reshape(x, constant)  ->  Reshape(x, shape=...): the operand becomes an attribute."""
     record = node.node
@@ -107,7 +129,12 @@ def bind_attributes(node: Match) -> Outcome:
     fixed = [key for key, value in given.items() if value.is_constant]
     if not fixed:
         return None
-    bound = node.builder.emit(node.op, inputs[: len(record.operands)], {**record.attrs, **given})
+    try:
+        bound = node.builder.emit(
+            node.op, inputs[: len(record.operands)], {**record.attrs, **given}
+        )
+    except Error as error:
+        return node.refuse(f"{node.name} cannot be computed: {error}")
     return node.rewrite(
         bound, f"The {listing(fixed)} of {node.name} can be fixed now, as a constant"
     )

@@ -39,11 +39,8 @@ def _copy_then_write(x: Array, z: Array) -> Array:
 def elide_copy(node: Match) -> Outcome:
     """Snapshot(x)  ->  Identity(x), unless a write to one comes while the other is needed."""
     (x,), aliases, order = node.inputs, node.builder.aliases, node.node.order
-    copies = (
-        aliases.views(node.tensor)
-        if aliases.writers(x.tensor) or aliases.writers(node.tensor)
-        else []
-    )
+    is_written = aliases.writers(x.tensor) or aliases.writers(node.tensor)
+    copies = aliases.views(node.tensor) if is_written else []
     writer = aliases.next_write(x.tensor, order)
     if writer and (need := _still_needed(node, copies, writer)):
         return node.refuse(
@@ -57,7 +54,10 @@ def elide_copy(node: Match) -> Outcome:
             return node.refuse(
                 f"{writer.name} overwrites {node.name} while {x.name} {need}, so the copy must stay"
             )
-    reason = f"No write reaches {x.name} or {node.name} while the other is needed, so they can share memory"
+    reason = (
+        f"No write reaches {x.name} or {node.name} while the other is needed, so they can share"
+        " memory"
+    )
     return node.rewrite(ops.Identity(x), reason, writes_checked=True)
 
 
@@ -69,7 +69,7 @@ def _update_a_temporary(x: Array) -> Array:
 
 @rule(ops.Assign, pass_name="copy_elision", example=_update_a_temporary)
 def elide_write(node: Match) -> Outcome:
-    """Assign(t, v)  ->  v, where t is a temporary that is not seen again: v simply takes its place."""
+    """Assign(t, v)  ->  v, where t is a temporary that is not seen again: v takes its place."""
     (target, value), record = node.inputs, node.node
     aliases, editor = node.builder.aliases, node.builder.editor
     if any(item.op.aliases or item.op.family == "source" for item in (target, value)):

@@ -4,7 +4,7 @@ from graphviz_opt import ops
 from graphviz_opt.rewrite import Match, Outcome, rule
 
 
-@rule(ops.Snapshot, pass_name="force_identity")
+@rule(ops.Snapshot, pass_name="force_identity", example=lambda x: x.copy() + 1)
 def force_identity(node: Match) -> Outcome:
     """Snapshot(x)  ->  Identity(x), without looking for writes."""
     (x,) = node.inputs

@@ -1,19 +1,14 @@
 """Applies a bias and an activation while a matrix product is still in registers."""
 
-from typing import Any
-
 import numpy as np
 
 from graphviz_opt import ops
-from graphviz_opt.ir import Value, dims
+from graphviz_opt.ir import dims
 from graphviz_opt.rewrite import Match, Outcome, rule
 
+from .matching import ACTIVATION_ROOTS, activation_of, as_activation
+
 _PRODUCTS = (ops.MatMul, ops.FusedMatMul)
-_ACTIVATION_OPS = (ops.Relu, ops.Relu6, ops.LeakyRelu, ops.Sigmoid, ops.Tanh, ops.Gelu)
-
-
-def _activation_of(product: Value) -> str:
-    return str(product.attrs.get("activation", "linear"))
 
 
 @rule(*_PRODUCTS, pass_name="matmul_fusion", example=lambda x: x.T @ x)
@@ -43,12 +38,10 @@ def fuse_bias(node: Match) -> Outcome:
     for product, bias in (node.inputs, node.inputs[::-1]):
         if product.op not in _PRODUCTS or len(product.node.inputs) > 2 or product == bias:
             continue
-        if _activation_of(product) != "linear":
+        if activation_of(product) != "linear":
             continue
         if bias.shape != () and (product.shape is None or product.shape != node.shape):
-            sure = None not in (bias.shape, product.shape) and ops.enlarges(
-                bias.shape, product.shape
-            )  # type: ignore[arg-type]
+            sure = bias.shape and product.shape and ops.enlarges(bias.shape, product.shape)
             refusal = node.refuse(
                 f"Adding {bias.name} {dims.show(bias.shape)} {'would' if sure else 'might'} enlarge"
                 f" the product {product.name} {dims.show(product.shape)}, so it is not a bias"
@@ -64,40 +57,16 @@ def fuse_bias(node: Match) -> Outcome:
     return refusal
 
 
-def _as_activation(node: Match) -> tuple[Value, str, dict[str, Any]] | None:
-    """The operand, the activation's name and its attributes."""
-    if node.op in (ops.Maximum, ops.Minimum):
-        bound, name = (0, "relu") if node.op is ops.Maximum else (6, "relu6")
-        for x, limit in (node.inputs, node.inputs[::-1]):
-            if x.op in _PRODUCTS and x.shape == node.shape and limit.fill == bound:
-                follows = _activation_of(x) == ("linear" if bound == 0 else "relu")
-                return (x, name, {}) if follows and not np.signbit(limit.fill) else None  # type: ignore[arg-type]
-        return None
-    x = node.inputs[0]
-    if x.op not in _PRODUCTS or _activation_of(x) != "linear":
-        return None
-    if node.op is ops.LeakyRelu:
-        return x, "leaky_relu", dict(node.attrs)
-    names = [
-        name for name, entry in ops.ACTIVATIONS.items() if entry == (node.op, dict(node.attrs))
-    ]
-    return x, names[0], {}
-
-
-@rule(
-    *_ACTIVATION_OPS,
-    ops.Maximum,
-    ops.Minimum,
-    pass_name="matmul_fusion",
-    example=lambda x: np.maximum(x @ x.T, 0),
-)
+@rule(*ACTIVATION_ROOTS, pass_name="matmul_fusion", example=lambda x: np.maximum(x @ x.T, 0))
 def fuse_activation(node: Match) -> Outcome:
     """relu(MatMul(a, b))  ->  FusedMatMul(a, b, activation="relu"), and other activations."""
-    if not (found := _as_activation(node)):
+    if not (found := as_activation(node, _PRODUCTS)):
         return None
-    product, name, attrs = found
+    product, attrs = found
     if use := node.other_use(product):
         return node.refuse(f"{use}, so the fusion ends there")
-    fused = ops.FusedMatMul(*product.inputs, **{**product.attrs, "activation": name, **attrs})
-    reason = f"Only {node.name} reads {product.name}, so the product can apply {name} before it is stored"
-    return node.rewrite(fused, reason)
+    reason = (
+        f"Only {node.name} reads {product.name}, so the product can apply {attrs['activation']}"
+        " before it is stored"
+    )
+    return node.rewrite(ops.FusedMatMul(*product.inputs, **{**product.attrs, **attrs}), reason)

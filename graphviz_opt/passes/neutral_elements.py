@@ -7,18 +7,15 @@ from graphviz_opt.ir import Op, Value, dims
 from graphviz_opt.ir.spec import BOOL, FLOATS
 from graphviz_opt.rewrite import Match, Outcome, rule
 
+from .matching import floats_need, holds, is_negative
+
 _SYMBOLS = {"Add": "+", "Sub": "-", "Mul": "*", "And": "and", "Or": "or", "MatMul": "@"}
-
-
-def _holds(value: Value, number: int) -> bool:
-    fill = value.fill
-    return fill is not None and bool(fill == number)
 
 
 def _split(node: Match, number: int) -> tuple[Value, Value] | None:
     """A commutative node's operands, with the one that holds `number` last."""
     x, y = node.inputs
-    return (x, y) if _holds(y, number) else (y, x) if _holds(x, number) else None
+    return (x, y) if holds(y, number) else (y, x) if holds(x, number) else None
 
 
 def _formula(node: Match) -> str:
@@ -42,7 +39,7 @@ def _unproven_shape(node: Match, value: Value) -> Outcome:
 
 
 def _forward(node: Match, value: Value, why: str, *unread: Value) -> Outcome:
-    """Replace the node by one of its operands. This is Grappler's choice of Snapshot or Identity."""
+    """Replace the node by an operand, with Grappler's choice of Snapshot or Identity."""
     full = _at_full_size(node, value)
     if full is None:
         return _unproven_shape(node, value)
@@ -51,7 +48,11 @@ def _forward(node: Match, value: Value, why: str, *unread: Value) -> Outcome:
         writer = editor.peek(next(iter(editor.writers)))
         how = f"{writer.name} {'may write' if writer.op == 'Opaque' else 'writes'} in place"
         reason = f"{why}; {how}, so {node.name} becomes a Snapshot, which copies"
-        return node.rewrite(ops.Snapshot(full), reason, unread)
+        if full == value or node.builder.aliases.writers(node.tensor):
+            return node.rewrite(ops.Snapshot(full), reason, unread)
+        # Nothing writes to the result, so it is enough to copy the operand before it is repeated.
+        repeated = ops.BroadcastTo(ops.Snapshot(value), shape=node.spec.sizes)
+        return node.rewrite(repeated, reason, unread)
     forwarded = ops.Identity(value) if full == value else full
     kind = "an Identity" if full == value else "a broadcast"
     reason = f"{why}; nothing writes in place, so {node.name} becomes {kind}, which shares memory"
@@ -71,11 +72,6 @@ def _filled(node: Match, absorbing: Value, other: Value, number: int) -> Outcome
     return _unproven_shape(node, absorbing)
 
 
-def _floats_need(node: Match, *permissions: str, because: str) -> Outcome:
-    is_float = node.dtype is None or node.dtype in FLOATS
-    return node.needs(*permissions, because=because) if is_float else None
-
-
 @rule(ops.Mul, pass_name="neutral_elements", example=lambda x: x * 1)
 def multiply_by_one(node: Match) -> Outcome:
     """x * 1  ->  x"""
@@ -89,7 +85,7 @@ def multiply_by_one(node: Match) -> Outcome:
 def divide_by_one(node: Match) -> Outcome:
     """x / 1  ->  x"""
     x, one = node.inputs
-    if not _holds(one, 1) or (node.op is ops.FloorDiv and node.dtype in FLOATS):
+    if not holds(one, 1) or (node.op is ops.FloorDiv and node.dtype in FLOATS):
         return None
     return _forward(node, x, f"{_formula(node)} is {x.name}", one)
 
@@ -98,12 +94,12 @@ def divide_by_one(node: Match) -> Outcome:
 def add_zero(node: Match) -> Outcome:
     """x + 0  ->  x. In floating point only x + (-0.0) and x - 0.0 keep the sign of a zero."""
     operands = _split(node, 0)
-    if not operands or (node.op is ops.Sub and not _holds(node.inputs[1], 0)):
+    if not operands or (node.op is ops.Sub and not holds(node.inputs[1], 0)):
         return None
     x, zero = operands
-    if np.signbit(np.asarray(zero.fill)) != (node.op is ops.Add):
+    if is_negative(zero.fill) != (node.op is ops.Add):
         because = f"where {x.name} is -0.0, {_formula(node)} is +0.0"
-        if refusal := _floats_need(node, "signed_zeros", because=because):
+        if refusal := floats_need(node, "signed_zeros", because=because):
             return refusal
     return _forward(node, x, f"{_formula(node)} is {x.name}", zero)
 
@@ -112,11 +108,11 @@ def add_zero(node: Match) -> Outcome:
 def subtract_from_zero(node: Match) -> Outcome:
     """0 - y  ->  -y"""
     zero, y = node.inputs
-    if not _holds(zero, 0):
+    if not holds(zero, 0):
         return None
-    if not np.signbit(np.asarray(zero.fill)):
+    if not is_negative(zero.fill):
         because = f"where {y.name} is 0.0, 0 - {y.name} is +0.0 but -{y.name} is -0.0"
-        if refusal := _floats_need(node, "signed_zeros", because=because):
+        if refusal := floats_need(node, "signed_zeros", because=because):
             return refusal
     if (full := _at_full_size(node, y)) is None:
         return _unproven_shape(node, y)
@@ -127,7 +123,7 @@ def subtract_from_zero(node: Match) -> Outcome:
 def one_over(node: Match) -> Outcome:
     """1 / y  ->  Reciprocal(y), which is correctly rounded and so has the same bits."""
     one, y = node.inputs
-    if not _holds(one, 1):
+    if not holds(one, 1):
         return None
     if (full := _at_full_size(node, y)) is None:
         return _unproven_shape(node, y)
@@ -143,21 +139,17 @@ def multiply_by_zero(node: Match) -> Outcome:
         return None
     x, zero = operands
     because = "inf * 0 is NaN, and -1 * 0 is -0.0"
-    return _floats_need(node, "finite", "signed_zeros", because=because) or _filled(
-        node, zero, x, 0
-    )
+    return floats_need(node, "finite", "signed_zeros", because=because) or _filled(node, zero, x, 0)
 
 
 @rule(ops.Div, ops.FloorDiv, ops.TruncDiv, pass_name="neutral_elements", example=lambda x: 0 / x)
 def divide_zero(node: Match) -> Outcome:
     """0 / y  ->  0"""
     zero, y = node.inputs
-    if not _holds(zero, 0):
+    if not holds(zero, 0):
         return None
     because = "0 / 0 is NaN, and 0 / -1 is -0.0"
-    return _floats_need(node, "finite", "signed_zeros", because=because) or _filled(
-        node, zero, y, 0
-    )
+    return floats_need(node, "finite", "signed_zeros", because=because) or _filled(node, zero, y, 0)
 
 
 @rule(ops.And, ops.Or, pass_name="neutral_elements", example=lambda x: (x > 0) & True)
@@ -187,7 +179,7 @@ def reduce_nothing(node: Match) -> Outcome:
         return None
     if node.op in (ops.Sum, ops.Mean) and (axes or not node.attrs.get("passthrough")):
         because = f"NumPy's {node.op.name.lower()} of a lone -0.0 is +0.0"
-        if refusal := _floats_need(node, "signed_zeros", because=because):
+        if refusal := floats_need(node, "signed_zeros", because=because):
             return refusal
     return _forward(node, x, f"{node.name} reduces one element at a time, so it is {x.name}")
 

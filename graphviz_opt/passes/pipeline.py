@@ -2,22 +2,31 @@
 
 from collections.abc import Iterable
 from types import ModuleType
+from typing import Any
 
 from graphviz_opt.ir import Error, Graph
 from graphviz_opt.ir.errors import unknown_name
 from graphviz_opt.rewrite import Pass, Result, Rule, levels, run_passes
 
 from . import (
+    activation_recognition,
+    affine_chains,
+    arithmetic,
     broadcast_gradients,
     common_subexpressions,
     constant_folding,
+    convolution_fusion,
     copy_elision,
+    data_movement,
     force_identity,
+    layer_recognition,
     loop_fusion,
     matmul_fusion,
     neutral_elements,
     prune,
     reciprocal,
+    shape_folding,
+    weight_folding,
 )
 
 
@@ -32,12 +41,21 @@ def _pass_in(module: ModuleType) -> Pass:
 _IN_ORDER = (
     broadcast_gradients,
     constant_folding,
+    shape_folding,
     neutral_elements,
     copy_elision,
     reciprocal,
     constant_folding,
     common_subexpressions,
     prune,
+    # From here on no Identity, duplicate or unread node hides a pattern.
+    data_movement,
+    layer_recognition,
+    activation_recognition,
+    arithmetic,
+    affine_chains,
+    weight_folding,
+    convolution_fusion,
     matmul_fusion,
     loop_fusion,
 )
@@ -59,14 +77,10 @@ def optimize(
     """
     if not isinstance(graph, Graph):
         raise Error(f"optimize takes a graph from trace or load, not a {type(graph).__name__}")
-    permissions = levels.permissions(level, allow)
-    rules = (rules,) if isinstance(rules, Rule) else tuple(rules)
+    permissions = levels.permissions(level, _listed(allow, "allow"))
+    rules = _listed(rules, "rules")
     available = _with_rules(rules)
-    names = (
-        [passes]
-        if isinstance(passes, str)
-        else list(DEFAULT_PIPELINE if passes is None else passes)
-    )
+    names = DEFAULT_PIPELINE if passes is None else _listed(passes, "passes")
     for name in names:
         if not isinstance(name, str) or name not in available:
             raise unknown_name("pass", name, available)
@@ -76,6 +90,14 @@ def optimize(
             own = tuple(item for item in rules if item.pass_name == name)
             pipeline.insert(0, Pass(name, available[name].summary, own))
     return Result(graph, *run_passes(graph, pipeline, permissions), level, permissions, rules)
+
+
+def _listed(items: Any, what: str) -> tuple[Any, ...]:
+    if isinstance(items, str | Rule):
+        return (items,)
+    if not isinstance(items, Iterable):
+        raise Error(f"{what} must be a list, not {items!r}")
+    return tuple(items)
 
 
 def _with_rules(rules: Iterable[Rule]) -> dict[str, Pass]:

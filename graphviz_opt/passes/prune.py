@@ -5,7 +5,6 @@ from dataclasses import replace
 import numpy as np
 
 from graphviz_opt import ops
-from graphviz_opt.ir import Editor
 from graphviz_opt.ir.errors import listing
 from graphviz_opt.rewrite import Match, Outcome, rule
 from graphviz_opt.rewrite.rule import Rewrite
@@ -22,15 +21,17 @@ def remove_unread(node: Match) -> Outcome:
     return Rewrite({}, f"Nothing reads {record.name}", control=(), writes_checked=True)
 
 
-def _comes_after_a_write(editor: Editor, node_id: int) -> bool:
-    ancestors, seen = [node_id], {node_id}
-    for node in map(editor.node, ancestors):
-        if node.id in editor.writers:
-            return True
-        earlier = {*node.control, *(tensor.node for tensor in node.inputs)} - seen
-        seen |= earlier
-        ancestors += earlier
-    return False
+def _free_of_writes(node: Match) -> set[int]:
+    """The nodes that are no write and wait for none, however indirectly. Found once a pass."""
+    editor, memo = node.builder.editor, node.builder.memo
+    if "free of writes" not in memo:
+        free = memo["free of writes"] = set()
+        for record in map(editor.node, sorted(editor, key=editor.order)):
+            earlier = (*record.control, *(tensor.node for tensor in record.inputs))
+            if record.id not in editor.writers and free.issuperset(earlier):
+                free.add(record.id)
+    found: set[int] = memo["free of writes"]
+    return found
 
 
 @rule(pass_name="prune", example=lambda x: x * 1)
@@ -40,7 +41,7 @@ def drop_idle_control_edges(node: Match) -> Outcome:
     if not record.control or record.id in editor.writers:
         return None
     kept = tuple(
-        key for key in record.control if editor.writers and _comes_after_a_write(editor, key)
+        key for key in record.control if editor.writers and key not in _free_of_writes(node)
     )
     if kept == record.control:
         return None

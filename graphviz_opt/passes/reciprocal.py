@@ -3,12 +3,11 @@
 import numpy as np
 
 from graphviz_opt import ops
-from graphviz_opt.ir import Node, Value, constants
-from graphviz_opt.ir.scalar import COMPARISONS
-from graphviz_opt.ir.spec import FLOATS, Array
+from graphviz_opt.ir import constants
+from graphviz_opt.ir.spec import Array
 from graphviz_opt.rewrite import Match, Outcome, rule
 
-_STEP_FUNCTIONS = COMPARISONS | {"Floor", "Ceil", "Round", "Trunc", "FloorDiv", "Mod", "FMod"}
+from .matching import rounding_is_magnified
 
 
 @rule(ops.Div, ops.FloorDiv, ops.TruncDiv, pass_name="reciprocal", example=lambda x: x / 3)
@@ -36,23 +35,20 @@ def divide_by_constant(node: Match) -> Outcome:
     inexact = values[np.abs(np.frexp(values)[0]) != 0.5]
     if inexact.size and (refusal := _missing_permission(node, inexact[0])):
         return refusal
-    effect = "the last bit may differ" if inexact.size else "a power of two makes that exact"
+    effect = (
+        "though the last bit may differ" if inexact.size else "which is exact for a power of two"
+    )
     return node.rewrite(
         x * ops.Reciprocal(divisor),
-        f"{node.name} divides by the constant {divisor}, so it can multiply by 1/{divisor}; {effect}",
+        f"{node.name} divides by the constant {divisor}, so it can multiply by 1/{divisor}"
+        f" instead, {effect}",
     )
 
 
 def _missing_permission(node: Match, divisor: Array) -> Outcome:
     if not node.allows("rounding"):
         return node.needs("rounding", because=_example(divisor))
-    if jump := _step_function_reading(node):
-        because = (
-            f"{jump.name} would turn a last-bit difference into a whole one, as floor(41/41) is 1"
-            " but floor(41*(1/41)) is 0 in float32"
-        )
-        return node.needs("reassociate", because=because)
-    return None
+    return rounding_is_magnified(node)
 
 
 def _example(divisor: Array) -> str:
@@ -63,20 +59,3 @@ def _example(divisor: Array) -> str:
         x, quotient, product = index + 1, quotients[index], products[index]
         return f"{x}/{divisor!s} is {quotient!s}, but {x}*(1/{divisor!s}) is {product!s}"
     return f"1/{divisor!s} is not exact in {divisor.dtype}"
-
-
-def _step_function_reading(node: Match) -> Node | None:
-    """A reader that jumps, looking through the nodes that only pass the quotient on."""
-    carriers: list[Value] = [node]
-    seen: set[int] = set()
-    for carrier in carriers:
-        for reader in node.readers(carrier):
-            is_cast = reader.definition is ops.Cast
-            if reader.op in _STEP_FUNCTIONS or (is_cast and reader.attrs["dtype"] not in FLOATS):
-                return reader
-            if reader.id not in seen and (
-                is_cast or reader.definition.moves_data or reader.written
-            ):
-                seen.add(reader.id)
-                carriers += [Value(node.builder, tensor) for tensor in reader.outputs]
-    return None

@@ -1,0 +1,177 @@
+"""Finds sigmoid, relu, leaky relu and GELU where they are spelt out, and makes each one node."""
+
+import math
+
+import numpy as np
+
+from graphviz_opt import ops
+from graphviz_opt.ir import Value
+from graphviz_opt.ir.spec import FLOAT16, FLOATS, Array
+from graphviz_opt.rewrite import Match, Outcome, rule
+
+from .matching import (
+    RECIPROCAL_ROUNDS,
+    beside,
+    between,
+    collapse,
+    either_order,
+    floats_need,
+    holds,
+    inverted,
+    is_negative,
+    keeps_shape,
+)
+from .polynomial import Polynomial, mismatch, nearby, polynomial
+
+_PASS = "activation_recognition"
+_TANH_SCALE = math.sqrt(2 / math.pi)
+_GELU_ARGUMENTS: dict[str, Polynomial] = {
+    "Erf": {(1,): math.sqrt(0.5)},
+    "Tanh": {(1,): _TANH_SCALE, (3,): _TANH_SCALE * 0.044715},
+}
+_NEAR_MISS = 0.02  # a constant this close to the formula's deserves a refusal, and not silence
+_MIRRORED = {
+    ops.Greater: ops.Less,
+    ops.Less: ops.Greater,
+    ops.GreaterEqual: ops.LessEqual,
+    ops.LessEqual: ops.GreaterEqual,
+}
+
+
+@rule(ops.Reciprocal, ops.Div, pass_name=_PASS, example=lambda x: 1 / (1 + np.exp(-x)))
+def recognise_sigmoid(node: Match) -> Outcome:
+    """1 / (1 + exp(-x))  ->  Sigmoid(x)"""
+    total = inverted(node)
+    power = total and beside(total, ops.Add, 1)
+    if power is None or power.op is not ops.Exp:
+        return None
+    (negated,) = power.inputs
+    x = negated.inputs[0] if negated.op is ops.Neg else beside(negated, ops.Mul, -1)
+    if x is None or not keeps_shape(node, x):
+        return None
+    if node.dtype is None or node.dtype == FLOAT16:
+        because = "at -12 this gives 0 in float16, where Sigmoid works in float32 and gives 6.1e-06"
+        if refusal := node.needs("rounding", because=because):
+            return refusal
+    return collapse(node, ops.Sigmoid(x), "the sigmoid")
+
+
+def _sign_test(test: Value) -> tuple[Value, str] | None:
+    """x and the comparison's name, for `x > 0`, `0 < x` and the like."""
+    if test.op not in _MIRRORED:
+        return None
+    x, y = test.inputs
+    if holds(y, 0):
+        return x, test.op.name
+    return (y, _MIRRORED[test.op].name) if holds(x, 0) else None
+
+
+def _below_zero(node: Match) -> tuple[Value, Value, str] | None:
+    """For a Where that passes x on if it is positive: x, the other branch and the comparison."""
+    test, if_true, if_false = node.inputs
+    if not (found := _sign_test(test)):
+        return None
+    x, comparison = found
+    above, below = (if_true, if_false) if "Greater" in comparison else (if_false, if_true)
+    return (x, below, comparison) if above == x and keeps_shape(node, x) else None
+
+
+def _masked(node: Match) -> Value | None:
+    """x, for `x * (x > 0)`."""
+    for x, mask in either_order(node, ops.Mul):
+        found = _sign_test(mask.inputs[0]) if mask.op is ops.Cast else None
+        if found and found[0] == x and "Greater" in found[1] and keeps_shape(node, x):
+            return x
+    return None
+
+
+@rule(ops.Where, ops.Mul, pass_name=_PASS, example=lambda x: np.where(x > 0, x, 0))
+def recognise_relu(node: Match) -> Outcome:
+    """where(x > 0, x, 0)  ->  Relu(x), and x * (x > 0)  ->  Relu(x)"""
+    changes = {}
+    if node.op is ops.Mul:
+        x = _masked(node)
+        changes = {"finite": "NaN at -inf", "signed_zeros": "-0.0 at -1"}
+    elif (found := _below_zero(node)) and holds(found[1], 0):
+        x, zero, comparison = found
+        if "Greater" in comparison:
+            changes["finite"] = "0 at NaN"
+        if comparison in ("GreaterEqual", "Less") or is_negative(zero.fill):
+            changes["signed_zeros"] = "-0.0 at -0.0"
+    else:
+        return None
+    if x is None or x.dtype == np.dtype(bool):
+        return None
+    because = f"it gives {' and '.join(changes.values())}, which Relu does not"
+    return floats_need(node, *changes, because=because) or collapse(node, ops.Relu(x), "the relu")
+
+
+def _slope(value: Value, x: Value) -> float | None:
+    fills = [other.fill for operand, other in either_order(value, ops.Mul) if operand == x]
+    return None if not fills or fills[0] is None else float(fills[0])
+
+
+@rule(ops.Where, ops.Maximum, pass_name=_PASS, example=lambda x: np.where(x > 0, x, 0.1 * x))
+def recognise_leaky_relu(node: Match) -> Outcome:
+    """where(x > 0, x, a * x)  ->  LeakyRelu(x), and maximum(x, a * x) too, for a below 1."""
+    if node.dtype not in FLOATS:
+        return None
+    if node.op is ops.Maximum:
+        pairs, steepest = either_order(node, ops.Maximum), 1.0
+    else:
+        pairs, steepest = [found[:2]] if (found := _below_zero(node)) else [], math.inf
+    for x, below in pairs:
+        slope = _slope(below, x)
+        if slope is not None and 0 < slope < steepest and keeps_shape(node, x):
+            return collapse(node, ops.LeakyRelu(x, alpha=slope), "the leaky relu")
+    return None
+
+
+def _gelu_operand(gate: Value) -> tuple[Value, float] | None:
+    """For GELU's erf or tanh: x, and how far the constants on the way are from the right ones."""
+    (argument,), wanted = gate.inputs, _GELU_ARGUMENTS[gate.op.name]
+    for x in nearby(argument)[1:]:
+        if (error := mismatch(polynomial(argument, [x]), wanted)) < _NEAR_MISS:
+            return x, error
+    return None
+
+
+def _is_a_product(node: Match, x: Value, gate: Value) -> bool:
+    """Multiplied out, as x + x * gate, the formula has other zeros and infinities than GELU."""
+    inside = between(node, [x, gate])
+    sums = [value for value in inside if value.op in (ops.Add, ops.Sub)]
+    return len(sums) == 1 and any(operand.is_constant for operand in sums[0].inputs)
+
+
+def _tanh_gelu(x: Array) -> Array:
+    return 0.5 * x * (1 + np.tanh(_TANH_SCALE * (x + 0.044715 * x**3)))
+
+
+@rule(ops.Mul, ops.Div, pass_name=_PASS, example=_tanh_gelu)
+def recognise_gelu(node: Match) -> Outcome:
+    """x * (1 + erf(x / sqrt(2))) / 2  ->  Gelu(x), and likewise for the form with tanh."""
+    if node.dtype not in FLOATS:
+        return None
+    for gate in nearby(node):
+        if gate.op.name not in _GELU_ARGUMENTS or not (found := _gelu_operand(gate)):
+            continue
+        x, error = found
+        outer = polynomial(node, [x, gate])
+        if mismatch(outer, {(1, 0): 0.5, (1, 1): 0.5}) or not _is_a_product(node, x, gate):
+            continue
+        if not keeps_shape(node, x):
+            continue
+        if error > 3 * np.finfo(np.dtype(node.dtype)).eps:
+            return node.refuse(
+                f"{node.name} has the form of GELU, but a constant is out by {error:.1e} of itself,"
+                f" which is more than {node.dtype} rounds by"
+            )
+        is_tanh = gate.op is ops.Tanh
+        because = (
+            "at -6 this gives -0.0 in float32, where Gelu gives -8.4e-11"
+            if is_tanh
+            else f"Gelu multiplies by 1/sqrt(2), and {RECIPROCAL_ROUNDS}"
+        )
+        gelu = ops.Gelu(x, approximate=is_tanh)
+        return node.needs("rounding", because=because) or collapse(node, gelu, "the GELU")
+    return None

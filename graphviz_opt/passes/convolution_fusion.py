@@ -1,0 +1,51 @@
+"""Lets a convolution do its own padding and apply its own activation."""
+
+import numpy as np
+
+from graphviz_opt import ops
+from graphviz_opt.ir import Builder, Graph, Spec
+from graphviz_opt.rewrite import Match, Outcome, rule
+
+from .matching import ACTIVATION_ROOTS, as_activation, holds, rebuilt
+
+
+def _padded_convolution() -> Graph:
+    builder = Builder()
+    x = ops.Pad(builder.input("x", Spec((1, 2, 3), "float32")), pads=(0, 0, 1, 0, 0, 1))
+    filters = np.linspace(-1, 1, 8, dtype="float32").reshape(2, 2, 2)
+    return builder.finish({"y": ops.Relu(ops.Conv(x, filters))})
+
+
+@rule(ops.Conv, pass_name="convolution_fusion", example=_padded_convolution)
+def fuse_padding(node: Match) -> Outcome:
+    """Conv(Pad(x), w)  ->  Conv(x, w, pads=...), for zeros around the spatial axes."""
+    padded, *parameters = node.inputs
+    own, rank = node.attrs.get("pads", ()), padded.spec.rank
+    if padded.op is not ops.Pad or padded.node.dynamic or isinstance(own, str) or rank is None:
+        return None
+    (x, *filler), attrs = padded.inputs, padded.attrs
+    if attrs.get("mode", "constant") != "constant" or not all(holds(item, 0) for item in filler):
+        return node.refuse(f"{padded.name} does not pad with zeros, as a convolution does")
+    axes = range(rank) if attrs.get("axes", "all") == "all" else attrs["axes"]
+    margins = np.zeros((2, rank), int)
+    margins[:, list(axes)] = np.reshape(attrs["pads"], (2, -1))
+    if margins[:, :2].any() or (margins < 0).any():
+        return node.refuse(f"{padded.name} does more than add a border to the spatial axes")
+    pads = tuple((margins[:, 2:].ravel() + (own or 0)).tolist())
+    reason = f"{padded.name} adds a border of zeros, which {node.name} can add itself"
+    return node.rewrite(rebuilt(node, [x, *parameters], pads=pads), reason)
+
+
+@rule(*ACTIVATION_ROOTS, pass_name="convolution_fusion", example=_padded_convolution)
+def fuse_convolution_activation(node: Match) -> Outcome:
+    """relu(Conv(x, w))  ->  Conv(x, w, activation="relu"), and other activations."""
+    if not (found := as_activation(node, [ops.Conv])):
+        return None
+    conv, attrs = found
+    if use := node.other_use(conv):
+        return node.refuse(f"{use}, so the fusion ends there")
+    reason = (
+        f"Only {node.name} reads {conv.name}, so the convolution can apply {attrs['activation']}"
+        " before it is stored"
+    )
+    return node.rewrite(rebuilt(conv, conv.inputs, **attrs), reason)

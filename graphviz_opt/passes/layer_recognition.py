@@ -1,0 +1,211 @@
+"""Finds softmax and layer norm where they are spelt out, and makes each one node."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from graphviz_opt import ops
+from graphviz_opt.ir import Builder, Graph, Op, Spec, Value, dims
+from graphviz_opt.ir.spec import FLOAT16, FLOATS, Array
+from graphviz_opt.rewrite import Match, Outcome, rule
+
+from .matching import (
+    RECIPROCAL_ROUNDS,
+    collapse,
+    either_order,
+    holds,
+    inverted,
+    keeps_shape,
+    rebuilt,
+)
+
+_PASS = "layer_recognition"
+Reduced = tuple[Value, tuple[int, ...]]  # a reduction's operand and its axes
+
+
+def _reduced(value: Value, op: Op) -> Reduced | None:
+    """For a reduction whose result lines up with its operand, as it does under `keepdims`."""
+    inner = value.inputs[0] if value.op in (ops.ExpandDims, ops.Reshape) else value
+    if inner.op is not op or not inner.attrs.get("axes") or value.shape is None:
+        return None
+    (x,) = inner.inputs
+    if x.shape is None:
+        return None
+    axes = tuple(sorted(dims.axes_in(len(x.shape), inner.attrs["axes"])))
+    kept = tuple(1 if axis in axes else size for axis, size in enumerate(x.shape))
+    return (x, axes) if (1,) * (len(kept) - len(value.shape)) + value.shape == kept else None
+
+
+def _quotients(value: Value) -> Iterator[tuple[Value, Value]]:
+    """a and b, for `a / b` or `a * (1 / b)`."""
+    if value.op is ops.Div:
+        yield value.inputs[0], value.inputs[1]
+    for a, other in either_order(value, ops.Mul):
+        if b := inverted(other):
+            yield a, b
+
+
+def _less_its_maximum(value: Value, axes: tuple[int, ...]) -> Value | None:
+    """x, for `x - max(x)` along these axes."""
+    if value.op is not ops.Sub:
+        return None
+    x, largest = value.inputs
+    return x if _reduced(largest, ops.Max) == (x, axes) else None
+
+
+def _sum_of_exponentials(value: Value) -> Reduced | None:
+    """x and the axis, for `sum(exp(x))` along one axis."""
+    found = _reduced(value, ops.Sum)
+    if found is None or found[0].op is not ops.Exp or len(found[1]) != 1:
+        return None
+    return found[0].inputs[0], found[1]
+
+
+def _softmax(x: Array) -> Array:
+    weights = np.exp(x - x.max(-1, keepdims=True))
+    return weights / weights.sum(-1, keepdims=True)
+
+
+@rule(ops.Div, ops.Mul, pass_name=_PASS, example=_softmax)
+def recognise_softmax(node: Match) -> Outcome:
+    """exp(x - max(x)) / sum(exp(x - max(x)))  ->  Softmax(x)"""
+    for weights, total in _quotients(node):
+        found = _sum_of_exponentials(total) if weights.op is ops.Exp else None
+        if found is None or found[0] != weights.inputs[0]:
+            continue
+        exponent, axes = found
+        x = _less_its_maximum(exponent, axes)
+        if x is None:
+            because = "exp(1000) overflows, so this gives NaN where Softmax gives 1"
+            refusal = node.needs("rounding", "finite", "reassociate", because=because)
+        else:
+            because = f"Softmax multiplies by 1/sum, and {RECIPROCAL_ROUNDS}"
+            refusal = node.needs("rounding", because=because)
+        return refusal or collapse(node, ops.Softmax(x or exponent, axis=axes[0]), "the softmax")
+    return None
+
+
+def _log_softmax(x: Array) -> Array:
+    shifted = x - x.max(-1, keepdims=True)
+    return shifted - np.log(np.exp(shifted).sum(-1, keepdims=True))
+
+
+@rule(ops.Sub, pass_name=_PASS, example=_log_softmax)
+def recognise_log_softmax(node: Match) -> Outcome:
+    """z - log(sum(exp(z))), where z is x - max(x)  ->  LogSoftmax(x)"""
+    shifted, logarithm = node.inputs
+    found = _sum_of_exponentials(logarithm.inputs[0]) if logarithm.op is ops.Log else None
+    if found is None or found[0] != shifted or not (x := _less_its_maximum(*found)):
+        return None
+    if node.dtype is None or node.dtype == FLOAT16:
+        because = "LogSoftmax sums in float32, where 1 + 0.0001 is not 1 as it is in float16"
+        if refusal := node.needs("rounding", because=because):
+            return refusal
+    return collapse(node, ops.LogSoftmax(x, axis=found[1][0]), "the log-softmax")
+
+
+def _mean(value: Value) -> Reduced | None:
+    """For `mean(x)`, `sum(x) / n` or `sum(x) * (1 / n)`."""
+    if value.op not in (ops.Div, ops.Mul):
+        return _reduced(value, ops.Mean)
+    total, factor = value.inputs
+    found = _reduced(total, ops.Sum) if factor.shape == () else None
+    count = found and dims.product((found[0].shape or ())[axis] for axis in found[1])
+    if not isinstance(count, int) or count == 0:
+        return None
+    size = np.dtype(value.dtype).type(count)
+    return found if holds(factor, size if value.op is ops.Div else 1 / size) else None
+
+
+def _centred(value: Value) -> Reduced | None:
+    """For `x - mean(x)`."""
+    found = _mean(value.inputs[1]) if value.op is ops.Sub else None
+    return found if found and found[0] == value.inputs[0] else None
+
+
+def _variance(value: Value) -> Reduced | None:
+    """For `mean((x - mean(x)) ** 2)`."""
+    if not (outer := _mean(value)) or outer[0].op not in (ops.Square, ops.Mul, ops.Pow):
+        return None
+    square, axes = outer
+    base, last = square.inputs[0], square.inputs[-1]
+    found = _centred(base) if (holds(last, 2) if square.op is ops.Pow else base == last) else None
+    return found if found and found[1] == axes and keeps_shape(square, base) else None
+
+
+def _over_roots(value: Value) -> Iterator[tuple[Value, Value]]:
+    """a and v, for `a / sqrt(v)` in any of its spellings."""
+    for a, b in _quotients(value):
+        if b.op is ops.Sqrt or (b.op is ops.Pow and holds(b.inputs[1], 0.5)):
+            yield a, b.inputs[0]
+    for a, b in either_order(value, ops.Mul):
+        if b.op is ops.Rsqrt or (b.op is ops.Pow and holds(b.inputs[1], -0.5)):
+            yield a, b.inputs[0]
+
+
+def _fits_one_row(parameter: Value, x: Value, axis: int) -> bool:
+    """Whether a scale or a bias is the same for every row that is normalized."""
+    if x.shape is None or parameter.shape is None or len(parameter.shape) > len(x.shape[axis:]):
+        return False
+    pairs = zip(reversed(parameter.shape), reversed(x.shape), strict=False)
+    return all(size in (1, full) for size, full in pairs)
+
+
+def _as_layer_norm(numerator: Value, spread: Value, epsilon: float) -> Value | None:
+    if not (found := _variance(spread)):
+        return None
+    x, axes = found
+    axis, rank = -len(axes), x.spec.rank or 0
+    if axes != tuple(range(rank + axis, rank)):
+        return None
+    if _centred(numerator) == found:
+        return ops.LayerNorm(x, axis=axis, epsilon=epsilon)
+    for centred, scale in either_order(numerator, ops.Mul):
+        if _centred(centred) == found and _fits_one_row(scale, x, axis):
+            return ops.LayerNorm(x, scale, axis=axis, epsilon=epsilon)
+    return None
+
+
+def _layer_norm(x: Array) -> Array:
+    return (x - x.mean(-1, keepdims=True)) / np.sqrt(x.var(-1, keepdims=True) + 1e-5)
+
+
+@rule(ops.Div, ops.Mul, pass_name=_PASS, example=_layer_norm)
+def recognise_layer_norm(node: Match) -> Outcome:
+    """(x - mean(x)) / sqrt(variance(x) + epsilon)  ->  LayerNorm(x), over the last axes."""
+    if node.dtype not in FLOATS:
+        return None
+    for numerator, radicand in _over_roots(node):
+        for spread, small in either_order(radicand, ops.Add):
+            epsilon = small.fill
+            if epsilon is None or not 0 <= epsilon < math.inf:
+                continue
+            norm = _as_layer_norm(numerator, spread, float(epsilon))
+            if norm is not None and keeps_shape(node, norm):
+                because = f"LayerNorm multiplies by 1/sqrt(variance), and {RECIPROCAL_ROUNDS}"
+                refusal = node.needs("rounding", because=because)
+                return refusal or collapse(node, norm, "the layer norm")
+    return None
+
+
+def _scaled_layer_norm() -> Graph:
+    builder = Builder()
+    x, scale = builder.input("x", Spec((3, 4))), builder.input("scale", Spec((4,)))
+    return builder.finish({"y": ops.LayerNorm(x, axis=-1, epsilon=1e-5) * scale})
+
+
+@rule(ops.Mul, ops.Add, pass_name=_PASS, example=_scaled_layer_norm)
+def join_layer_norm(node: Match) -> Outcome:
+    """LayerNorm(x) * scale + bias  ->  LayerNorm(x, scale, bias)"""
+    role, count = ("scale", 1) if node.op is ops.Mul else ("bias", 2)
+    for norm, parameter in either_order(node, node.op):
+        if norm.op is not ops.LayerNorm or len(norm.inputs) != count or parameter == norm:
+            continue
+        if not _fits_one_row(parameter, norm.inputs[0], norm.attrs["axis"]):
+            continue
+        if use := node.other_use(norm):
+            return node.refuse(f"{use}, so it cannot take {parameter} as its {role}")
+        reason = f"Only {node.name} reads {norm.name}, which can take {parameter} as its {role}"
+        return node.rewrite(rebuilt(norm, [*norm.inputs, parameter]), reason)
+    return None
