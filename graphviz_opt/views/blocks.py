@@ -1,0 +1,161 @@
+"""Divides a large graph into nested blocks, each small enough to read."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, field
+from itertools import groupby
+
+from .labels import short_name
+from .timeline import Timeline
+
+MOST_UNDIVIDED = 48  # ops in a graph that is drawn whole
+_MOST_BOXES, _LEAST_OPS, _MOST_PARTS = 24, 5, 6
+_MOST_PORTS = 6  # inputs, or outputs, that stay outside every block
+
+
+@dataclass
+class Block:
+    index: int
+    name: str
+    parent: int | None
+    children: list[int] = field(default_factory=list)
+    members: list[int] = field(default_factory=list)  # the nodes directly inside
+
+
+@dataclass
+class _Group:
+    """Ops that belong together. The first `depth` names of their scopes are used up."""
+
+    name: str
+    ops: list[int]
+    depth: int
+
+
+class Blocks:
+    """Blocks follow name scopes or source functions, and execution order where those run out."""
+
+    def __init__(self, timeline: Timeline) -> None:
+        self.timeline = timeline
+        self.all = [Block(0, timeline.name, None)]
+        self.home: dict[int, int] = {}
+        original = [key for key in timeline.versions if timeline.at(key, 0)]
+        ops = self._ops_among(original)
+        self._scopes = {key: self._scope(key) for key in ops}
+        if len(ops) > MOST_UNDIVIDED:
+            self._divide(ops)
+        self._place_the_rest(original)
+        for key in timeline.versions:
+            self.all[self.home[key]].members.append(key)
+
+    def path(self, index: int) -> list[int]:
+        """The blocks from the whole graph down to this one."""
+        path = [index]
+        while (parent := self.all[path[-1]].parent) is not None:
+            path.append(parent)
+        return path[::-1]
+
+    def nodes_within(self, index: int) -> list[int]:
+        blocks = [index]
+        for block in blocks:
+            blocks += self.all[block].children
+        return [key for block in blocks for key in self.all[block].members]
+
+    def _ops_among(self, keys: list[int]) -> list[int]:
+        """Leaves out the ops that only prepare a weight: they go wherever it is read."""
+        timeline, ops = self.timeline, []
+        for key in keys:
+            version = timeline.versions[key][0]
+            sources = [edge.source for edge in timeline.incoming[key] if edge.born == 0]
+            if version.node is not None and sources:
+                reads_weights = all(timeline.versions[s][0].is_constant for s in sources)
+                if not (reads_weights and timeline.outgoing[key]):
+                    ops.append(key)
+        return ops
+
+    def _scope(self, key: int) -> tuple[str, ...]:
+        node = self.timeline.versions[key][0].node
+        for origin in node.origin[-1:] if node else ():
+            return ("backward", *origin.scope) if origin.backward else origin.scope
+        return ()
+
+    def _divide(self, ops: list[int]) -> None:
+        pending = [(self.all[0], _Group("", ops, 0))]
+        for block, group in pending:
+            for part in self._parts(group):
+                if len(part.ops) < _LEAST_OPS:
+                    self.home.update(dict.fromkeys(part.ops, block.index))
+                    continue
+                child = Block(len(self.all), part.name, block.index)
+                self.all.append(child)
+                block.children.append(child.index)
+                pending.append((child, part))
+
+    def _parts(self, group: _Group) -> list[_Group]:
+        alone = [_Group("", [key], group.depth) for key in group.ops]
+        if len(alone) <= _MOST_BOXES:
+            return alone
+        parts = self._by_scope(group) or alone
+        if len(parts) > _MOST_BOXES and parts is not alone:
+            runs = groupby(parts, key=lambda part: not part.name)
+            parts = [
+                part
+                for is_loose, run in runs
+                for part in ([self._joined([*run], group.depth)] if is_loose else run)
+            ]
+        if sum(1 if len(p.ops) >= _LEAST_OPS else len(p.ops) for p in parts) <= _MOST_BOXES:
+            return parts
+        size = math.ceil(len(parts) / min(_MOST_PARTS, math.ceil(len(alone) / _MOST_BOXES)))
+        return [self._joined(parts[i : i + size], group.depth) for i in range(0, len(parts), size)]
+
+    def _by_scope(self, group: _Group) -> list[_Group]:
+        """The named scopes within a group and its loose ops, or nothing if no scope divides it."""
+        depth, deepest = group.depth, max(len(self._scopes[key]) for key in group.ops)
+        while depth < deepest:
+            depth += 1
+            scopes: dict[tuple[str, ...], list[int]] = {}
+            for key in group.ops:
+                scopes.setdefault(self._scopes[key][:depth], []).append(key)
+            named = {s: ops for s, ops in scopes.items() if len(s) == depth}
+            largest = max(map(len, named.values()))
+            if largest < _LEAST_OPS:
+                break
+            if largest > 0.9 * len(group.ops) and depth < deepest or largest == len(group.ops):
+                continue  # a scope around nearly everything would be one more click for nothing
+            parts = []
+            for key in group.ops:
+                scope = self._scopes[key][:depth]
+                if len(named.get(scope, ())) < _LEAST_OPS:
+                    parts.append(_Group("", [key], depth))
+                elif named[scope][0] == key:
+                    parts.append(_Group("/".join(scope[group.depth :][-2:]), named[scope], depth))
+            return parts
+        return []
+
+    def _joined(self, parts: list[_Group], depth: int) -> _Group:
+        if len(parts) == 1:
+            return parts[0]
+        ops = [key for part in parts for key in part.ops]
+        first = parts[0].name or self.timeline.versions[ops[0]][0].name
+        last = parts[-1].name or self.timeline.versions[ops[-1]][0].name
+        return _Group(f"{short_name(first, 14)} … {short_name(last, 14)}", ops, depth)
+
+    def _place_the_rest(self, original: list[int]) -> None:
+        timeline, home = self.timeline, self.home
+        first = {key: timeline.versions[key][0] for key in original}
+        for op in ("Input", "Output"):
+            ports = [key for key, item in first.items() if item.op == op and not item.is_constant]
+            if len(ports) <= _MOST_PORTS:
+                home.update(dict.fromkeys(ports, 0))
+        for key in reversed(original):
+            readers = [edge.target for edge in timeline.outgoing[key]]
+            self._place(key, readers or [edge.source for edge in timeline.incoming[key]])
+        for time, touched in enumerate(timeline.touched):
+            # A new node goes where its predecessor was, or else beside what it is connected to.
+            for key in [key for key in reversed(touched) if key not in home]:
+                near = [timeline.replaces[key]] if key in timeline.replaces else []
+                near += [edge.target for edge in timeline.outgoing[key] if edge.born == time]
+                self._place(key, [*near, *(edge.source for edge in timeline.incoming[key])])
+
+    def _place(self, key: int, near: list[int]) -> None:
+        self.home.setdefault(key, next((self.home[k] for k in near if k in self.home), 0))

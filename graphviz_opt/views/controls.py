@@ -1,0 +1,143 @@
+"""The stock widgets above the explorer: what to optimize with, and how the work is going."""
+
+from collections.abc import Callable, Iterable
+from functools import partial
+from html import escape
+
+import ipywidgets as widgets
+
+from graphviz_opt.passes.pipeline import DEFAULT_PIPELINE, PASSES
+from graphviz_opt.rewrite import Result
+from graphviz_opt.rewrite.levels import LEVELS, PERMISSIONS
+
+
+def dropdown(label: str, options: Iterable[object], **settings: object) -> widgets.Dropdown:
+    style, layout = {"description_width": "auto"}, {"width": "auto", "margin": "2px 10px 2px 2px"}
+    return widgets.Dropdown(
+        options=list(options), description=label, style=style, layout=layout, **settings
+    )
+
+
+def button(label: str, tooltip: str, action: Callable[[], object], **layout: str) -> widgets.Button:
+    made = widgets.Button(description=label, tooltip=tooltip, layout={"width": "auto", **layout})
+    made.on_click(lambda _: action())
+    return made
+
+
+def row(*children: widgets.Widget) -> widgets.HBox:
+    return widgets.HBox(children, layout={"flex_flow": "row wrap", "align_items": "center"})
+
+
+def set_visible(widget: widgets.Widget, visible: bool) -> None:
+    widget.layout.display = None if visible else "none"
+
+
+class Options:
+    """The level, the passes in their order, and the permissions beyond the level's."""
+
+    def __init__(self, result: Result, on_change: Callable[[], None]) -> None:
+        self._on_change, self._quiet = on_change, False
+        self.level = dropdown("Level", LEVELS, value=result.level)
+        self.level.observe(self._changed, "value")
+        ran = [run.name for run in result.passes]
+        idle = [name for name in dict.fromkeys([*DEFAULT_PIPELINE, *PASSES]) if name not in ran]
+        summaries = {
+            item.name: item.summary
+            for item in (*PASSES.values(), *(r.definition for r in result.passes))
+        }
+        self.passes = [self._checkbox(name, True, summaries[name]) for name in ran]
+        self.passes += [self._checkbox(name, False, summaries[name]) for name in idle]
+        extra = result.permissions - LEVELS[result.level]
+        self.permissions = {
+            name: self._checkbox(name, name in extra, meaning)
+            for name, meaning in PERMISSIONS.items()
+        }
+        self._rows = {box: self._pass_row(box) for box in self.passes}
+        lines = -(-len(self.passes) // 3)
+        grid = {
+            "grid_auto_flow": "column",
+            "grid_template_rows": f"repeat({lines}, auto)",
+            "grid_gap": "0 24px",
+        }
+        self._list = widgets.GridBox(
+            list(self._rows.values()), layout=grid | {"justify_content": "flex-start"}
+        )
+        allow = row(
+            widgets.Label("Also allow", layout={"margin": "2px 12px 2px 2px"}),
+            *self.permissions.values(),
+        )
+        self.drawer = widgets.VBox([self._list, allow], layout={"display": "none"})
+        self.toggle = widgets.ToggleButton(
+            description="Passes…", tooltip="Switch and reorder the passes", layout={"width": "auto"}
+        )
+        self.toggle.observe(lambda change: set_visible(self.drawer, change["new"]), "value")
+
+    @property
+    def chosen(self) -> tuple[str, list[str], list[str]]:
+        """The level, passes and permissions, as `Subject.reoptimized` takes them."""
+        passes = [box.description for box in self.passes if box.value]
+        allowed = [name for name, box in self.permissions.items() if box.value]
+        return self.level.value, passes, allowed
+
+    def allow(self, names: Iterable[str]) -> None:
+        """Ticks these permissions without reporting a change."""
+        self._quiet = True
+        for name in names:
+            self.permissions[name].value = True
+        self._quiet = False
+
+    def move(self, box: widgets.Checkbox, distance: int) -> None:
+        old = self.passes.index(box)
+        if 0 <= old + distance < len(self.passes):
+            self.passes.insert(old + distance, self.passes.pop(old))
+            self._list.children = [self._rows[item] for item in self.passes]
+            self._changed()
+
+    def _changed(self, _: object = None) -> None:
+        if not self._quiet:
+            self._on_change()
+
+    def _checkbox(self, name: str, value: bool, tooltip: str) -> widgets.Checkbox:
+        layout = {"width": "auto", "margin": "2px 12px 2px 4px"}
+        box = widgets.Checkbox(
+            value, description=name, tooltip=tooltip, indent=False, layout=layout
+        )
+        box.observe(self._changed, "value")
+        return box
+
+    def _pass_row(self, box: widgets.Checkbox) -> widgets.HBox:
+        arrows = (
+            button(
+                sign,
+                f"Run {box.description} {when}",
+                partial(self.move, box, distance),
+                padding="0 7px",
+            )
+            for sign, when, distance in (("↑", "earlier", -1), ("↓", "later", 1))
+        )
+        return widgets.HBox([*arrows, box])
+
+
+class Status:
+    """A progress bar with a sentence and a stop button. It is out of sight while all is quiet."""
+
+    def __init__(self, on_stop: Callable[[], None]) -> None:
+        self._bar = widgets.FloatProgress(max=1, layout={"width": "90px"})
+        self._stop = button("Stop", "Stop measuring", on_stop)
+        self.text = widgets.HTML()
+        self.widget = row(self._bar, self._stop, self.text)
+        self.clear()
+
+    def progress(self, fraction: float, sentence: str, can_stop: bool = False) -> None:
+        self._bar.value, self.text.value = fraction, f"{escape(sentence)}…"
+        set_visible(self._bar, True)
+        set_visible(self._stop, can_stop)
+
+    def clear(self) -> None:
+        self.text.value = ""
+        set_visible(self._bar, False)
+        set_visible(self._stop, False)
+
+    def fail(self, error: Exception) -> None:
+        self.clear()
+        self.text.value = f'<b style="color:#d55e00">{escape(str(error) or repr(error))}</b>'

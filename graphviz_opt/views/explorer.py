@@ -1,0 +1,226 @@
+"""The explorer as a notebook widget."""
+
+from __future__ import annotations
+
+import re
+import threading
+from collections.abc import Callable, Sequence
+from functools import partial
+from html import escape
+from typing import TYPE_CHECKING, Any
+
+import ipywidgets as widgets
+from IPython.display import display
+
+from graphviz_opt.ir.errors import unknown_name
+from graphviz_opt.measure.subject import Subject
+from graphviz_opt.rewrite import Refusal, Result
+from graphviz_opt.rewrite.levels import LEVELS
+
+from .background import Background
+from .canvas import Canvas
+from .controls import Options, Status, button, dropdown, row
+from .display import Bundle, picture_bundle
+from .exhibit import Exhibit
+from .model import Json
+from .panels import DIFF_PANELS, NUMERICS, OVERHEAD, PANELS, Findings, Panel
+from .report import report_html
+
+if TYPE_CHECKING:
+    from graphviz_opt.measure.diff import Diff
+
+_DEVICES = (("all that work", "auto"), ("CPU", "cpu"), ("GPU", "cuda"))
+
+
+class _Viewer(widgets.VBox):  # type: ignore[misc]
+    """A canvas with a status line and an export button, and a still picture to fall back on."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._stop = threading.Event()
+        self.status = Status(lambda: self._stop.set())
+        self._work = Background(self.status.fail)
+        self.canvas = Canvas(self._on_request, self.status.fail)
+        self.export_button = button("Export", "Download this as one HTML file", self.export)
+
+    def export(self) -> None:
+        """Has the browser download a report, with whatever has been measured so far."""
+
+        def write() -> None:
+            say = partial(self.status.progress, 0.5)
+            page = report_html(self._exhibit, self._findings, self._panels, say)
+            name = re.sub(r"[^\w.]+", "-", self._exhibit.model["title"])
+            self.canvas.offer_file(f"{name}.html", page.encode())
+            self.status.clear()
+
+        self._work.submit(write)
+
+    def wait(self) -> None:
+        """Returns when all that was started in the background has ended."""
+        self._work.wait()
+
+    def _show(
+        self, exhibit: Exhibit, findings: Findings, panels: Sequence[Panel], route: str = ""
+    ) -> None:
+        self.canvas.show(exhibit, panels, findings.as_json(), route)
+        self._exhibit, self._findings, self._panels = exhibit, findings, panels
+
+    def _on_request(self, message: Json) -> None:
+        """What the browser asks for, beyond pictures."""
+
+    def _still(self) -> Bundle:
+        model = self._exhibit.model
+        figures = (
+            f"{item['label']} {item['before']} → {item['after']}" for item in model["figures"]
+        )
+        heading = f"<p><b>{escape(model['title'])}</b>: {escape(', '.join(figures))}</p>"
+        return picture_bundle(self._exhibit.scenes, repr(self), heading)
+
+    def _repr_mimebundle_(self, **options: Any) -> Bundle:
+        return {**super()._repr_mimebundle_(**options), **self._still()}
+
+    def _ipython_display_(self) -> None:
+        self.display_within(self)
+
+    def display_within(self, outer: widgets.Widget) -> None:
+        """Displays a widget that holds this one, and then a picture, which the live one hides.
+
+        Without its kernel a widget is a blank, and JupyterLab does not fall back on the other types
+        in the same output. So the picture is an output of its own.
+        """
+        still = self._still()
+        summary = {"text/plain": repr(outer).partition("\n")[0]}
+        display(widgets.Widget._repr_mimebundle_(outer) | summary, raw=True)
+        if "text/html" in still:
+            still["text/html"] = f'<div class="{self.canvas.still}">{still["text/html"]}</div>'
+            display(still, raw=True)
+
+    def __repr__(self) -> str:
+        return repr(self._exhibit.result) if hasattr(self, "_exhibit") else type(self).__name__
+
+
+class Explorer(_Viewer):
+    """Shows an optimization, reruns it under other options, and measures it.
+
+    `overhead` measures the eager executor's fast paths. Given one, the explorer has a tab for it.
+    """
+
+    def __init__(self, subject: Subject, overhead: Callable[..., Any] | None = None) -> None:
+        super().__init__()
+        self._subject, self._overhead = subject, overhead
+        self._own_panels = (*PANELS, OVERHEAD) if overhead else PANELS
+        self._pending: list[str] = []
+        self._optimizing, self._request = Background(self.status.fail), 0
+        self._show(Exhibit(subject), Findings(), self._own_panels)
+        self.options = Options(subject.result, self._rerun)
+        self.against = dropdown(
+            "Compare with", [("the original", None), *((f"level {n}", n) for n in LEVELS)]
+        )
+        self.against.observe(lambda _: self._rerun(), "value")
+        self.device = dropdown("Time on", _DEVICES)
+        self.device.observe(lambda _: self.measure("timing"), "value")
+        options = self.options
+        bar = row(
+            options.level,
+            self.against,
+            self.device,
+            options.toggle,
+            self.export_button,
+            self.status.widget,
+        )
+        self.children = [bar, options.drawer, self.canvas]
+
+    @property
+    def result(self) -> Result:
+        """The optimization under the options now chosen."""
+        self._optimizing.wait()
+        return self._subject.result
+
+    def wait(self) -> None:
+        self._optimizing.wait()
+        super().wait()
+
+    def measure(self, panel: str = "timing") -> None:
+        """Starts to fill a panel, and returns at once."""
+        panels = {item.id: item for item in self._own_panels}
+        if panel not in panels:
+            raise unknown_name("panel", panel, panels)
+        if panel not in self._pending:
+            self._pending.append(panel)
+            self._send_findings()
+            self._work.submit(partial(self._measure, panels[panel]))
+
+    def _measure(self, panel: Panel) -> None:
+        self._optimizing.wait()
+        subject, findings, stop = self._subject, self._findings, threading.Event()
+        self._stop, progress = stop, partial(self.status.progress, can_stop=True)
+        try:
+            if self._panels is DIFF_PANELS:
+                return  # a comparison comes with its own measurements
+            if panel is NUMERICS:
+                self.status.progress(0.5, "Checking the results after each pass")
+                findings.check(subject)
+            elif panel is OVERHEAD and self._overhead:
+                findings.add_overhead(self._overhead, progress=progress, stop=stop)
+            else:
+                findings.time(subject, [panel], self.device.value, progress=progress, stop=stop)
+            self.status.clear()
+        finally:
+            self._pending.remove(panel.id)
+            self._send_findings()
+
+    def _send_findings(self) -> None:
+        self.canvas.findings = self._findings.as_json() | {"pending": list(self._pending)}
+
+    def _on_request(self, message: Json) -> None:
+        if message["action"] == "measure":
+            self.measure(message["panel"])
+        elif message["action"] == "allow":
+            refusals = [item for run in self._exhibit.result.passes for item in run.refusals]
+            refusal = refusals[message["refusal"] - 1]
+            self.options.allow(refusal.missing)
+            self._rerun(lifted=refusal)
+            self.measure(NUMERICS.id)
+
+    def _rerun(self, lifted: Refusal | None = None) -> None:
+        self._stop.set()  # what is being timed is out of date
+        self._request += 1
+        request, chosen, against = self._request, self.options.chosen, self.against.value
+
+        def rerun() -> None:
+            if request != self._request:
+                return
+            self.status.progress(0.5, "Optimizing")
+            subject = self._subject = self._subject.reoptimized(*chosen)
+            if against is None:
+                route = _route_to(lifted, subject.result) if lifted else ""
+                self._show(Exhibit(subject), Findings(), self._own_panels, route)
+            else:
+                self._compare(subject.reoptimized(against, allow=()), subject)
+            self.status.clear()
+
+        self._optimizing.submit(rerun)
+
+    def _compare(self, first: Subject, second: Subject) -> None:
+        from graphviz_opt.measure.diff import diff
+
+        self.status.progress(0.7, "Comparing")
+        found = diff(first.result.graph, second.result.graph, first.given, first.sizes)
+        sides = f"level {first.result.level}", f"level {second.result.level}"
+        self._show(Exhibit.of_diff(found, sides), Findings.of_diff(found), DIFF_PANELS)
+
+
+class DiffExplorer(_Viewer):
+    """Shows the comparison of two graphs."""
+
+    def __init__(self, diff: Diff) -> None:
+        super().__init__()
+        self.diff = diff
+        self._show(Exhibit.of_diff(diff), Findings.of_diff(diff), DIFF_PANELS)
+        self.children = [row(self.export_button, self.status.widget), self.canvas]
+
+
+def _route_to(lifted: Refusal, result: Result) -> str:
+    """The step that a permission made possible."""
+    steps = (step for step in result.steps if (step.rule, step.node) == (lifted.rule, lifted.node))
+    return next((f"step={step.index + 1}" for step in steps), "")

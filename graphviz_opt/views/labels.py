@@ -1,0 +1,116 @@
+"""The short texts on boxes and edges, and the room that they take."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from graphviz_opt.ir import Node, Spec, constants, dims
+from graphviz_opt.ir.spec import FLOAT32
+from graphviz_opt.ir.text import attribute_texts
+
+from .timeline import Version
+
+# In pixels, for the fonts of static/graph.css.
+_TITLE_CHARACTER, _SMALL_CHARACTER, _PADDING = 8.4, 6.65, 24
+_TITLE_HEIGHT, _ROW_HEIGHT, EDGE_LABEL_HEIGHT = 28, 15, 11
+_MOST_ROWS, _LONGEST_ROW = 4, 28
+
+
+@dataclass(frozen=True)
+class Face:
+    """What a box shows at one time."""
+
+    title: str
+    note: str
+    rows: tuple[str, ...]
+    family: str
+    backward: bool = False
+
+    @property
+    def size(self) -> tuple[int, int]:
+        title = len(self.title) * _TITLE_CHARACTER + 14 * self.backward
+        head = title + (8 + text_width(self.note) if self.note else 0)
+        width = max([head, *map(text_width, self.rows)]) + _PADDING
+        return round(width), _TITLE_HEIGHT + _ROW_HEIGHT * len(self.rows)
+
+
+def text_width(text: str) -> int:
+    return round(len(text) * _SMALL_CHARACTER)
+
+
+def face_of(version: Version, constant_inputs: Sequence[tuple[int, Version]] = ()) -> Face:
+    """`constant_inputs` are the weights and numbers that sit inside the box, by position."""
+    node, name = version.node, short_name(version.name)
+    if node is None:
+        return Face(name, "" if name == "output" else "output", (), "port")
+    if version.is_constant:
+        return Face(_clipped(constant_text(node)), short_name(name, 14), (), "constant")
+    if node.op == "Input":
+        return Face(name, "input", (), "port")
+    rows = _body_rows(node) if "body" in node.attrs else _attribute_rows(node)
+    rows += [_constant_row(node, position, source) for position, source in constant_inputs]
+    if len(rows) > _MOST_ROWS:
+        rows[_MOST_ROWS - 1 :] = [f"and {len(rows) - _MOST_ROWS + 1} more"]
+    backward = any(origin.backward for origin in node.origin)
+    title = _clipped(version.op)
+    return Face(title, name, tuple(map(_clipped, rows)), node.definition.family, backward)
+
+
+def constant_text(node: Node) -> str:
+    """A small constant's value, and only the shape of a weight."""
+    value = constants.describe(node.attrs["value"]) if node.op == "Const" else None
+    return value or f"⟨{shape_text(node.outputs[0].spec)}⟩"
+
+
+def shape_text(spec: Spec) -> str:
+    """Such as `batch×64`. The dtype is named unless it is float32."""
+    if spec.shape is None:
+        shape = "?"
+    else:
+        labels = [dims.label(dim) for dim in spec.shape]
+        short = [label.split("_")[0][:8] or label[:8] for label in labels]
+        shape = "×".join(short if len(set(short)) == len(set(labels)) else labels) or "scalar"
+    return _clipped(shape if spec.dtype in (FLOAT32, None) else f"{spec.dtype} {shape}")
+
+
+def short_name(name: str, most: int = 18) -> str:
+    """The end of a scoped name, which is what tells it from its neighbours."""
+    name = "".join(letter if letter.isprintable() else " " for letter in name[-200:])
+    parts = name.strip("/").split("/")
+    text = next((t for t in ("/".join(parts[-2:]), parts[-1]) if len(t) <= most), parts[-1])
+    return text if len(text) <= most else f"…{text[1 - most :]}"
+
+
+def _clipped(text: str) -> str:
+    text = "".join(letter if letter.isprintable() else " " for letter in text[: _LONGEST_ROW + 1])
+    return text if len(text) <= _LONGEST_ROW else f"{text[: _LONGEST_ROW - 1]}…"
+
+
+def _body_rows(node: Node) -> list[str]:
+    counts = Counter(inner.op for inner in node.attrs["body"].nodes if inner.inputs)
+    rows: list[str] = []
+    for word in (op if count == 1 else f"{op}×{count}" for op, count in counts.items()):
+        if rows and len(rows[-1]) + len(word) < _LONGEST_ROW - 6:
+            rows[-1] += f" {word}"
+        else:
+            rows.append(word)
+    return rows
+
+
+def _attribute_rows(node: Node) -> list[str]:
+    """The one attribute that says most of what a node does. A click shows them all."""
+    texts = attribute_texts(node)
+    telling = [key for key in ("activation", "axes", "axis", "dtype") if key in texts]
+    return [f"{key} {texts[key]}" for key in telling if texts[key] != "None"][:1]
+
+
+def _constant_row(reader: Node, position: int, source: Version) -> str:
+    assert source.node is not None
+    text, operands = constant_text(source.node), len(reader.operands)
+    if position >= operands:
+        return f"{reader.dynamic[position - operands]} = {text}"
+    role = chr(ord("A") + position) if position < 26 else f"#{position}"
+    suffix = source.name.replace("/", ".").rpartition(".")[2]
+    if text.startswith("⟨"):
+        return f"{suffix if suffix.isalpha() and len(suffix) <= 8 else role} {text}"
+    return f"{role} = {text}"

@@ -1,0 +1,137 @@
+"""The measurements behind the tabs beside the graphs, and what they tell the browser."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from html import escape
+from typing import TYPE_CHECKING, Any
+
+from graphviz_opt.ir import Error
+from graphviz_opt.measure.benchmark import benchmark
+from graphviz_opt.measure.check import Check, check
+from graphviz_opt.measure.subject import Subject
+from graphviz_opt.measure.timing.race import duration
+
+from .model import Json
+from .numerics import check_html
+
+if TYPE_CHECKING:
+    from graphviz_opt.measure.diff import Diff
+
+
+@dataclass(frozen=True)
+class Panel:
+    id: str
+    title: str
+    question: str
+    part: str | None = None  # of the benchmark
+    can_run: bool = True  # on demand, in a notebook
+
+
+TIMING = Panel(
+    "timing", "Timing", "How much faster is it, and how much of that is fusion?", "speed"
+)
+NUMERICS = Panel("numerics", "Numerics", "Did my numbers change, and which rewrite did it?")
+LAB = (
+    Panel("passes", "Per pass", "What did each pass buy?", "passes"),
+    Panel("kernels", "Per kernel", "Where does the time go?", "kernels"),
+    Panel("sweep", "Sizes", "At which sizes does fusion pay?", "sweep"),
+    Panel(
+        "roofline", "Roofline", "How close are the kernels to this machine's limits?", "roofline"
+    ),
+    Panel("memory", "Memory", "How much memory does a run need?", "memory"),
+)
+OVERHEAD = Panel("overhead", "Overhead", "What does each op cost before it computes anything?")
+PANELS = (TIMING, NUMERICS, *LAB)
+
+
+@dataclass
+class Findings:
+    """What has been measured so far. A measurement that fails leaves its reason in its panel."""
+
+    panels: dict[str, str] = field(default_factory=dict)
+    marks: Json = field(default_factory=dict)  # what the headline and the graphs show of it
+
+    def as_json(self) -> Json:
+        return {"panels": dict(self.panels), **self.marks}
+
+    def time(
+        self,
+        subject: Subject,
+        panels: Sequence[Panel],
+        device: str = "auto",
+        budget: float | None = None,
+        progress: Callable[[float, str], None] | None = None,
+        stop: threading.Event | None = None,
+    ) -> None:
+        from . import timing_charts
+
+        parts = {panel.part: panel.id for panel in panels if panel.part}
+        try:
+            found = benchmark(subject, device, budget, progress, stop, list(parts))
+        except Error as error:
+            self.panels |= dict.fromkeys(parts.values(), excuse("There are no timings", error))
+            return
+        for part, section in found.sections.items():
+            self.panels[parts.get(part, TIMING.id)] = timing_charts.html(section)
+        for part, why in found.skipped.items():
+            self.panels[parts[part]] = excuse("This was not measured", why)
+        self.marks["speedup"] = f"{found.speedup:.3g}×"
+        if found.kernels is not None:
+            kernels = {subject.result.graph[k.name].id: k for k in found.kernels.kernels}
+            self.marks["heat"] = {str(key): kernel.share for key, kernel in kernels.items()}
+            self.marks["kernels"] = {
+                str(key): f"{duration(kernel.seconds)}, {kernel.share:.1%} of a run"
+                for key, kernel in kernels.items()
+            }
+            self.panels["kernels"] += (
+                "<p>The final graph now shows each kernel's share as heat.</p>"
+            )
+
+    def check(self, subject: Subject) -> None:
+        try:
+            self.add_check(check(subject.result, subject.given, subject.sizes))
+        except Error as error:
+            self.panels[NUMERICS.id] = excuse("The results were not checked", error)
+
+    def add_check(self, found: Check) -> None:
+        self.panels[NUMERICS.id] = check_html(found, linked=True)
+        step = found.first_bad_step
+        self.marks |= {"isWrong": not found.ok, "badStep": step and step.index + 1}
+
+    def add_overhead(self, measure: Callable[..., Any], **options: Any) -> None:
+        from . import timing_charts
+
+        try:
+            self.panels[OVERHEAD.id] = timing_charts.html(measure(**options))
+        except Error as error:
+            self.panels[OVERHEAD.id] = excuse("There are no timings", error)
+
+    @staticmethod
+    def of_diff(diff: Diff) -> Findings:
+        findings, notes = Findings(), " ".join(diff.notes)
+        if diff.check is None:
+            findings.panels[NUMERICS.id] = excuse("The results were not compared", notes)
+        else:
+            findings.add_check(diff.check)
+        if diff.seconds is None:
+            findings.panels[TIMING.id] = excuse("The graphs were not timed", notes)
+        else:
+            first, second = diff.seconds
+            findings.marks["speedup"] = f"{first / second:.3g}×"
+            times = f"The first graph takes {duration(first)}, and the second {duration(second)}."
+            findings.panels[TIMING.id] = f"<p><b>{times}</b></p><p>{escape(notes)}</p>"
+        return findings
+
+
+DIFF_PANELS = (
+    Panel("timing", "Timing", "Which of the two is faster?", can_run=False),
+    Panel("numerics", "Numerics", "Do the two give the same numbers?", can_run=False),
+)
+
+
+def excuse(what: str, why: object) -> str:
+    because = f" {escape(str(why).removesuffix('.'))}." if str(why) else ""
+    return f"<p><b>{what}.</b>{because}</p>"

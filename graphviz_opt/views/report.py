@@ -1,0 +1,198 @@
+"""The explorer as one HTML file that needs neither Python nor a network."""
+
+from __future__ import annotations
+
+import base64
+import gzip
+import json
+import os
+import platform
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import asdict
+from html import escape
+from importlib.metadata import PackageNotFoundError, version
+from itertools import combinations, islice
+from pathlib import Path
+from string import Template
+from typing import TYPE_CHECKING
+
+from graphviz_opt.formats.files import write_whole
+from graphviz_opt.ir import Error
+from graphviz_opt.measure.subject import Subject
+from graphviz_opt.measure.timing.hardware import cpu_description
+
+from . import assets
+from .exhibit import Exhibit
+from .model import Json
+from .panels import DIFF_PANELS, LAB, PANELS, TIMING, Findings, Panel, excuse
+from .picture import overview
+
+if TYPE_CHECKING:
+    from graphviz_opt.measure.diff import Diff
+
+Progress = Callable[[str], object]
+_LAYOUT_SECONDS, _BATCH = 25, 100
+_MOST_UNPACKED_BYTES, _MOST_TRANSCRIBED = 1_000_000, 300
+_PAGE = Template("""<!DOCTYPE html>
+<html lang="en">
+<head>
+<meta charset="utf-8">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<link rel="icon" href="data:,">
+<title>$title · graphviz_opt</title>
+<style>
+$styles
+</style>
+</head>
+<body>
+<main id="gvo-report"><noscript><h1>$title</h1>$picture</noscript></main>
+<section class="gvo-transcript">$transcript</section>
+<footer class="gvo-record">$record</footer>
+<script type="application/json" id="gvo-data">$data</script>
+<script type="module">
+$script
+</script>
+</body>
+</html>
+""")
+
+
+def write_report(
+    subject: Subject,
+    path: str | os.PathLike[str],
+    timing: bool = True,
+    progress: Progress | None = None,
+) -> Path:
+    """Without `timing` the graph is never run, so there is no numeric check either."""
+    _check_target(path)
+    say = _without_repeats(progress)
+    findings = Findings()
+    if timing:
+        findings.time(subject, (TIMING, *LAB), progress=lambda _, message: say(message))
+        if "speedup" not in findings.marks:  # one panel is enough to say why
+            findings.panels = {TIMING.id: findings.panels[TIMING.id]}
+        say("Checking the results after each pass")
+        findings.check(subject)
+    else:
+        findings.panels[TIMING.id] = excuse("There are no timings", "None were asked for")
+    return write_whole(path, report_html(Exhibit(subject), findings, PANELS, say))
+
+
+def write_diff_report(diff: Diff, path: str | os.PathLike[str]) -> Path:
+    _check_target(path)
+    page = report_html(Exhibit.of_diff(diff), Findings.of_diff(diff), DIFF_PANELS, lambda _: None)
+    return write_whole(path, page)
+
+
+def report_html(
+    exhibit: Exhibit, findings: Findings, panels: Sequence[Panel], say: Progress
+) -> str:
+    model = exhibit.model | {"panels": [asdict(panel) for panel in panels]}
+    resources = _resources(exhibit, say)
+    data: Json = {"model": model, "findings": findings.as_json(), "scenes": resources}
+    if len(text := _json(resources)) > _MOST_UNPACKED_BYTES:
+        data["scenes"] = {exhibit.opening: resources[exhibit.opening]}
+        data["packed"] = base64.b64encode(gzip.compress(text.encode(), 6, mtime=0)).decode()
+    return _PAGE.substitute(
+        title=escape(model["title"]),
+        styles=assets.styles("report.css"),
+        picture=_still_picture(exhibit),
+        transcript=_transcript(model),
+        record=escape(_record()),
+        data=_json(data).replace("<", "\\u003c"),
+        script=assets.script("report.js"),
+    )
+
+
+def _check_target(path: str | os.PathLike[str]) -> None:
+    """A misspelt folder should not cost a minute of measuring first."""
+    if not isinstance(path, str | os.PathLike):
+        raise Error(f"A report needs the path of a file to write, not {path!r}")
+    if Path(path).is_dir():
+        raise Error(f"Cannot write {path}: it is a folder")
+    if not Path(path).parent.is_dir():
+        raise Error(f"Cannot write {path}: there is no folder {Path(path).parent}")
+
+
+def _without_repeats(progress: Progress | None) -> Progress:
+    said = {"Done"}  # by the benchmark, which is not the end here
+
+    def say(sentence: str) -> None:
+        if progress is not None and sentence not in said:
+            said.add(sentence)
+            progress(sentence)
+
+    return say
+
+
+def _resources(exhibit: Exhibit, say: Progress) -> dict[str, Json]:
+    say("Generating the kernels' code")
+    has_code = any(node.op.startswith("Fused") for node in exhibit.result.graph.nodes)
+    found = exhibit.resources(["code/cpu", "code/cuda"] if has_code else [])
+    keys = list(dict.fromkeys(_scenes_by_worth(exhibit)))
+    remaining, deadline = iter(keys), time.monotonic() + _LAYOUT_SECONDS
+    say(f"Laying out {len(keys):,} pictures")
+    while batch := list(islice(remaining, _BATCH)):
+        found |= exhibit.resources(batch)
+        if time.monotonic() > deadline and (left := len(list(remaining))):
+            say(f"Out of time: {left:,} pictures are left out, and their blocks stand in for them")
+    return found
+
+
+def _scenes_by_worth(exhibit: Exhibit) -> Iterator[str]:
+    """The scenes of a report, in the order in which to keep them if time runs out."""
+    timeline, blocks, model = exhibit.timeline, exhibit.scenes.blocks, exhibit.model
+    spans = [(run.start, run.stop) for run in exhibit.result.passes]
+    yield exhibit.opening
+    yield from (f"block/0/{start}/{stop}" for start, stop in spans)
+    yield from (f"block/{block.index}" for block in blocks.all)
+    yield from (f"step/{number + 1}" for number in range(timeline.end))
+    yield from (f"refusal/{number + 1}" for number in range(len(model["refusals"])))
+    yield from (f"block/{block.index}/0/{timeline.end}" for block in blocks.all)
+    points = sorted({0, *(stop for _, stop in spans)})
+    yield from (f"block/0/{start}/{stop}" for start, stop in combinations(points, 2))
+    for start, stop in spans:
+        homes = {
+            blocks.home[key] for keys in timeline.touched[start + 1 : stop + 1] for key in keys
+        }
+        acted_in = sorted({block for home in homes for block in blocks.path(home)})
+        yield from (f"block/{block}/{start}/{stop}" for block in acted_in)
+
+
+def _json(value: object) -> str:
+    return json.dumps(value, separators=(",", ":"))
+
+
+def _still_picture(exhibit: Exhibit) -> str:
+    try:
+        drawing = overview(exhibit.scenes, "svg").decode()
+    except Error as error:
+        return excuse("There is no picture", error)
+    return drawing[drawing.index("<svg") :]
+
+
+def _transcript(model: Json) -> str:
+    """The steps and refusals in words, for paper."""
+    parts = []
+    for index, run in enumerate(model["passes"]):
+        steps = enumerate(model["steps"][run["start"] : run["stop"]], run["start"] + 1)
+        lines = [f"Step {number}. {step['reason']}" for number, step in steps]
+        lines += [f"Refused. {r['reason']}" for r in model["refusals"] if r["pass"] == index]
+        most = _MOST_TRANSCRIBED // len(model["passes"])
+        if len(lines) > most + 1:
+            lines[most:] = [f"And {len(lines) - most:,} more, which the screen shows."]
+        if lines:
+            items = "".join(f"<li>{escape(line)}</li>" for line in lines)
+            parts.append(f"<h3>{escape(run['name'])}</h3><ul>{items}</ul>")
+    return "".join(parts)
+
+
+def _record() -> str:
+    versions = [f"Python {platform.python_version()}"]
+    for package in ("graphviz_opt", "numpy", "llvmlite"):
+        try:
+            versions.append(f"{package} {version(package)}")
+        except PackageNotFoundError:
+            continue
+    return " · ".join([*versions, f"{platform.system()} on {cpu_description()}"])

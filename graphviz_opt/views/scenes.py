@@ -1,0 +1,204 @@
+"""Chooses what one picture holds: the surroundings of a change, or the inside of a block.
+
+A scene covers the graph at several times at once. It is laid out once, so whatever a step does not
+touch is in the same place before and after.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+
+from graphviz_opt.ir import constants
+
+from .blocks import MOST_UNDIVIDED, Blocks
+from .labels import Face, face_of, shape_text, short_name
+from .timeline import FOREVER, Edge, Timeline, Times
+
+_MOST_CHANGED, _LEAST_NEARBY, _MOST_NEIGHBOURS = 60, 9, 12
+Place = tuple[str, int]  # ("node", slot) or ("block", index)
+
+
+@dataclass
+class Appearance:
+    """A node, or a closed block, as it looks from time `born` until `died`."""
+
+    key: int
+    born: int
+    died: int
+    face: Face
+    inside: tuple[int, ...] = ()  # the constants that are drawn as its rows
+    cut: tuple[bool, bool] = (False, False)  # some of its inputs, or readers, are not drawn
+
+
+@dataclass
+class Box:
+    is_block: bool
+    is_outside: bool  # a neighbour of the open block
+    appearances: list[Appearance] = field(default_factory=list)
+
+
+@dataclass
+class Link:
+    """All the edges between two boxes, as (born, died, label)."""
+
+    source: int
+    target: int
+    is_control: bool
+    spans: list[tuple[int, int, str]] = field(default_factory=list)
+
+
+@dataclass
+class Scene:
+    boxes: list[Box]
+    links: list[Link]
+    block: int | None  # the open block
+
+
+class Scenes:
+    def __init__(self, timeline: Timeline) -> None:
+        self.timeline, self.blocks = timeline, Blocks(timeline)
+        self.is_small = len(timeline.versions) <= 2 * MOST_UNDIVIDED and len(self.blocks.all) == 1
+
+    def of_step(self, time: int) -> Scene:
+        return self.around(self.timeline.touched[time], (time - 1, time))
+
+    def around(self, keys: Sequence[int], times: Sequence[int]) -> Scene:
+        """These nodes and their nearest neighbours, or all of a small graph."""
+        if self.is_small:
+            return self.whole(times, keys)
+        is_constant = {key: self._is_inside(key, times) for key in keys}
+        few = sum(is_constant.values()) <= 4 or all(is_constant.values())
+        pinned = [key for key in keys if few or not is_constant[key]][:_MOST_CHANGED]
+        shown, ring = dict.fromkeys(pinned), pinned
+        for room in (len(pinned) + _MOST_NEIGHBOURS, _LEAST_NEARBY):
+            near = dict.fromkeys(self._neighbours(ring, times))
+            ring = [key for key in near if key not in shown and not self._is_inside(key, times)]
+            ring = ring[: max(0, room - len(shown))]
+            shown.update(dict.fromkeys(ring))
+        return self._scene({key: self._place(key) for key in sorted(shown)}, times)
+
+    def whole(self, times: Times, pinned: Sequence[int] = ()) -> Scene:
+        keys = self._drawn(self.timeline.versions, times, pinned)
+        return self._scene({key: self._place(key) for key in keys}, times)
+
+    def of_block(self, index: int, times: Times) -> Scene:
+        """A block's own nodes, its closed inner blocks, and what it is connected to."""
+        block = self.blocks.all[index]
+        places = {key: self._place(key) for key in self._drawn(block.members, times)}
+        for child in block.children:
+            within = self._drawn(self.blocks.nodes_within(child), times)
+            places.update(dict.fromkeys(within, ("block", child)))
+        path, outside = self.blocks.path(index), set[Place]()
+        for key in self._drawn(list(self._neighbours(places, times)) if index else (), times):
+            if key not in places:
+                away = [b for b in self.blocks.path(self.blocks.home[key]) if b not in path]
+                place = ("block", away[0]) if away else self._place(key)
+                if place in outside or len(outside) < _MOST_NEIGHBOURS:
+                    outside.add(place)
+                    places[key] = place
+        return self._scene(places, times, index, outside)
+
+    def of_span(self, index: int, start: int, stop: int) -> list[Scene]:
+        """A block at two times. When much has changed, a shared layout would be mostly gaps."""
+        shared = self.of_block(index, (start, stop))
+        gaps = sum(not box.is_block and len(box.appearances) < 2 for box in shared.boxes)
+        if stop - start < 2 or 3 * gaps < len(shared.boxes):
+            return [shared]
+        return [self.of_block(index, [time]) for time in (start, stop)]
+
+    def _place(self, key: int) -> Place:
+        return "node", self.timeline.slot(key)
+
+    def _drawn(self, keys: Iterable[int], times: Times, pinned: Sequence[int] = ()) -> list[int]:
+        alive = (key for key in keys if self.timeline.lives(key, times))
+        return [key for key in alive if key in pinned or not self._is_inside(key, times)]
+
+    def _is_inside(self, key: int, times: Times) -> bool:
+        """Whether a node is a constant that its readers show, so that it needs no box."""
+        versions = [version for version in self.timeline.versions[key] if version.meets(times)]
+        if not all(version.is_constant for version in versions):
+            return False
+        readers = [edge for edge in self.timeline.outgoing[key] if edge.meets(times)]
+        if not readers or any(edge.target < 0 for edge in readers):
+            return False
+        if not self.is_small:
+            return any(edge.tensor for edge in readers)
+        values = [item.node.attrs.get("value") for item in versions if item.node]
+        is_weight = all(value is None or constants.describe(value) is None for value in values)
+        return is_weight and all(edge.tensor for edge in readers)
+
+    def _neighbours(self, keys: Iterable[int], times: Times) -> Iterator[int]:
+        for key in keys:
+            yield from (edge.source for edge in self.timeline.incoming[key] if edge.meets(times))
+            if (
+                not self.timeline.versions[key][0].is_constant
+                or self.timeline.versions[key][0].born
+            ):
+                yield from (e.target for e in self.timeline.outgoing[key] if e.meets(times))
+
+    def _scene(
+        self,
+        places: dict[int, Place],
+        times: Times,
+        block: int | None = None,
+        outside: Iterable[Place] = (),
+    ) -> Scene:
+        outside = set(outside)
+        first, last = (min(times), max(times) + 1) if times else (0, FOREVER)
+        numbers = {place: number for number, place in enumerate(dict.fromkeys(places.values()))}
+        boxes = [Box(place[0] == "block", place in outside) for place in numbers]
+        for (kind, index), number in numbers.items():
+            if kind == "block":
+                # The two rows leave room for the counts, which depend on the times compared.
+                face = Face(short_name(self.blocks.all[index].name, 32), " ", (" " * 22,), "block")
+                boxes[number].appearances.append(Appearance(index, first, last, face))
+        links: dict[tuple[int, int, bool], Link] = {}
+        for key, place in places.items():
+            if place[0] == "node":
+                boxes[numbers[place]].appearances += self._appearances(key, places, times)
+            for edge in self.timeline.incoming[key]:
+                start = places.get(edge.source, place)
+                if start != place and edge.meets(times) and not {start, place} <= outside:
+                    ends = numbers[start], numbers[place], edge.tensor is None
+                    spans = links.setdefault(ends, Link(*ends)).spans
+                    span = max(edge.born, first), min(edge.died, last), self._label(edge)
+                    if span not in spans[-8:]:
+                        spans.append(span)
+        return Scene(boxes, list(links.values()), block)
+
+    def _label(self, edge: Edge) -> str:
+        source = self.timeline.at(edge.source, edge.born)
+        if edge.tensor is None or (source and source.is_constant and edge.tensor.spec.rank == 0):
+            return ""
+        return shape_text(edge.tensor.spec)
+
+    def _appearances(self, key: int, places: dict[int, Place], times: Times) -> list[Appearance]:
+        timeline = self.timeline
+        if times is None:
+            starts = sorted(
+                {item.born for item in (*timeline.versions[key], *timeline.incoming[key])}
+            )
+            spans = list(zip(starts, [*starts[1:], timeline.versions[key][-1].died], strict=True))
+        else:
+            spans = [(time, time + 1) for time in dict.fromkeys(times)]
+        found = []
+        for born, died in spans:
+            if (version := timeline.at(key, born)) is None:
+                continue
+            inside, inputs_cut = [], False
+            for edge in timeline.incoming[key]:
+                if edge.source not in places and edge.meets([born]):
+                    source = timeline.at(edge.source, born)
+                    if source and source.is_constant and edge.tensor:
+                        inside.append((edge.position, edge.source, source))
+                    else:
+                        inputs_cut = True
+            inside.sort(key=lambda item: item[0])
+            readers_cut = any(
+                edge.target not in places and edge.meets([born]) for edge in timeline.outgoing[key]
+            )
+            face = face_of(version, [(position, source) for position, _, source in inside])
+            keys = tuple(source for _, source, _ in inside)
+            found.append(Appearance(key, born, died, face, keys, (inputs_cut, readers_cut)))
+        return found

@@ -1,0 +1,65 @@
+// The fixed parts around the pictures: headline, stepper, legend and breadcrumbs.
+
+import { button, html, link } from "./dom.js";
+import { MARKS } from "./history.js";
+
+export function headline(app) {
+  const { history, findings, host } = app;
+  const figure = (label, ...value) =>
+    html("div.gvo-figure", {}, html("span", {}, label), html("b", {}, value));
+  const change = ({ label, before, after }) =>
+    figure(label, html("span.was", {}, `${before} → `), after);
+  const timeIt = () => (app.amend({ tab: "timing" }), app.measure("timing"));
+  const offer = host.request && history.panels.some((item) => item.id === "timing" && item.can_run) && link("time it", timeIt);
+  const speedup = findings.speedup ?? offer;
+  const title = html("h2", { title: history.title }, history.title);
+  return [
+    html("div.gvo-title", {}, title, html("span", { title: history.subtitle }, history.subtitle)),
+    history.figures.map(change),
+    speedup && figure("measured speed-up", speedup),
+  ];
+}
+
+export function stepper(app) {
+  const slider = html("input", { type: "range", min: 0, max: app.history.end, "aria-label": "Step" });
+  slider.addEventListener("input", () => app.goToStep(+slider.value));
+  const element = html(
+    "div.gvo-stepper",
+    { hidden: !app.history.end },
+    button("‹", "Previous step (←)", () => app.move(-1)),
+    button("›", "Next step (→)", () => app.move(1)),
+    button("»", "Next kind of change (N)", () => app.moveKind(1)),
+    slider,
+  );
+  return { element, slider };
+}
+
+export function legend({ history }) {
+  const entry = (kind, sign, text) => html(`span.${kind}`, {}, html("i", {}, sign), text);
+  const hasBackward = history.nodes.some(({ versions }) => versions[0].backward);
+  return html(
+    "div.gvo-legend",
+    {},
+    Object.entries(MARKS).map(([mark, { sign, text }]) => entry(`mark-${mark}`, sign, text)),
+    entry("control", "", "control edge"),
+    hasBackward && entry("backward", "∇", "backward"),
+  );
+}
+
+export function breadcrumbs(app, scene) {
+  const { history, route, view } = app;
+  if (history.blocks.length === 1) return null;
+  const isNearby = scene.block == null;
+  const path = history.path(scene.block ?? history.byId.get(view.nodes[0])?.block ?? 0);
+  const crumb = (block) => {
+    const { name } = history.blocks[block];
+    return block === scene.block ? html("b", {}, name) : link(name, () => app.amend({ block }));
+  };
+  const crumbs = path.map(crumb);
+  if (isNearby) crumbs.push(html("b", {}, `around the ${view.step ? "change" : "node"}`));
+  const canReturn = !isNearby && route.block != null && view.nodes.length > 0;
+  return [
+    crumbs.map((item, index) => [index > 0 && html("span", {}, "›"), item]),
+    canReturn && link("(back to the change)", () => app.amend({ block: null })),
+  ];
+}

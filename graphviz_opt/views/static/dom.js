@@ -1,0 +1,61 @@
+// Builds elements. Strings become text nodes, so a node's name is never read as markup.
+
+function build(element, attributes, children) {
+  for (const [key, value] of Object.entries(attributes)) {
+    if (key.startsWith("on")) element.addEventListener(key.slice(2), value);
+    else if (value !== false && value != null) element.setAttribute(key, value);
+  }
+  return fill(element, children);
+}
+
+export function fill(element, ...children) {
+  element.replaceChildren();
+  for (const child of children.flat(Infinity)) if (child) element.append(child);
+  return element;
+}
+
+// html("div.a.b", {title: "…"}, child, …)
+export function html(selector, attributes = {}, ...children) {
+  const [tag, ...classes] = selector.split(".");
+  const element = build(document.createElement(tag), attributes, children);
+  element.classList.add(...classes.filter(Boolean));
+  return element;
+}
+
+export function svg(tag, attributes = {}, ...children) {
+  return build(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
+}
+
+export function button(label, title, onclick, classes = "") {
+  return html(`button.${classes}`, { type: "button", title, "aria-label": title, onclick }, label);
+}
+
+export function link(label, onclick) {
+  return html("button.gvo-link", { type: "button", onclick }, label);
+}
+
+export function number(value) {
+  return value.toLocaleString("en-US");
+}
+
+export function counted(count, noun, plural = `${noun}s`) {
+  return `${number(count)} ${count === 1 ? noun : plural}`;
+}
+
+export function percent(share) {
+  return share < 0.005 ? "<1%" : `${Math.round(100 * share)}%`;
+}
+
+export function clamp(value, low, high) {
+  return Math.max(low, Math.min(high, value));
+}
+
+export function grouped(items, keyOf) {
+  const groups = new Map();
+  for (const item of items) {
+    const key = keyOf(item);
+    if (!groups.has(key)) groups.set(key, []);
+    groups.get(key).push(item);
+  }
+  return groups;
+}

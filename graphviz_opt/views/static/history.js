@@ -1,0 +1,122 @@
+// Questions about the view model. Time counts steps: 0 is the original graph.
+
+import { grouped } from "./dom.js";
+
+export const MARKS = {
+  removed: { sign: "−", text: "removed" },
+  merged: { sign: "=", text: "merged" },
+  added: { sign: "+", text: "added" },
+  rewritten: { sign: "~", text: "rewritten in place" },
+  fused: { sign: "◆", text: "fused" },
+};
+
+export function during(span, time) {
+  return span.born <= time && time < span.died;
+}
+
+export class History {
+  constructor(model) {
+    Object.assign(this, model);
+    this.byId = new Map(model.nodes.map((node) => [node.id, node]));
+    this.predecessors = grouped(model.nodes, (node) => node.became);
+    this.steps.forEach((step, index) => (step.number = index + 1));
+    this.refusals.forEach((refusal, index) => (refusal.number = index + 1));
+    this.kinds = grouped(this.steps, (step) => `${step.pass}/${step.rule}`);
+  }
+
+  at(id, time) {
+    return this.byId.get(id).versions.find((version) => during(version, time));
+  }
+
+  // The version to show when a node may be gone, or not made yet.
+  nearest(id, time) {
+    const { versions } = this.byId.get(id);
+    return versions.findLast((version) => version.born <= time) ?? versions[0];
+  }
+
+  // The node that does this one's work at a later time, if any does.
+  heir(id, time) {
+    while (id != null && !this.at(id, time)) id = this.byId.get(id).became;
+    return id;
+  }
+
+  mark(id, from, to) {
+    const [before, after] = [this.at(id, from), this.at(id, to)];
+    if (before === after) return null;
+    const heir = this.heir(id, to);
+    if (heir == null) return "removed";
+    const result = this.at(heir, to);
+    if (result.op.startsWith("Fused") && result.born > from) return "fused";
+    return before && after ? "rewritten" : after ? "added" : "merged";
+  }
+
+  path(block) {
+    const path = [block];
+    while (this.blocks[path[0]].parent != null) path.unshift(this.blocks[path[0]].parent);
+    return path;
+  }
+
+  // For each block, what it and the blocks within it hold at one of two compared times.
+  rollUp(time, from, to, heat) {
+    const totals = this.blocks.map(() => ({ nodes: 0, heat: 0, marks: {} }));
+    const paths = this.blocks.map((_, block) => this.path(block));
+    for (const { id, block } of this.nodes) {
+      if (id < 0 || !this.at(id, time)) continue;
+      const mark = this.mark(id, from, to);
+      for (const total of paths[block].map((index) => totals[index])) {
+        total.nodes += 1;
+        total.heat += heat?.[id] ?? 0;
+        if (mark) total.marks[mark] = (total.marks[mark] ?? 0) + 1;
+      }
+    }
+    return totals;
+  }
+
+  inputs(id, time) {
+    return this.byId
+      .get(id)
+      .inputs.map(([source, position, born, died]) => ({ source, position, born, died }))
+      .filter((edge) => during(edge, time))
+      .sort((a, b) => a.position - b.position);
+  }
+
+  readers(id, time) {
+    const reads = ([source, , born, died]) => source === id && during({ born, died }, time);
+    return this.nodes.filter((node) => node.inputs.some(reads)).map((node) => node.id);
+  }
+
+  // What happened to a node, and then to whatever it became: {time, text, id}.
+  life(id) {
+    const events = [];
+    for (let since = -1; id != null; ) {
+      const { versions, became } = this.byId.get(id);
+      versions.forEach(({ born, op, name }, index) => {
+        if (born <= since) return;
+        const verb = index ? "is rewritten as" : born ? "is made as" : "starts as";
+        events.push({ time: born, text: `${name} ${verb} ${op}`, id });
+      });
+      const { died, name } = versions.at(-1);
+      if (died > this.end) {
+        events.push({ time: this.end, text: `${name} is in the final graph`, id, isLast: true });
+        break;
+      }
+      const heir = became != null && this.nearest(became, died);
+      const fate = heir ? `becomes ${heir.name} (${heir.op})` : "is removed";
+      events.push({ time: died, text: `${name} ${fate}`, id });
+      [id, since] = [became, died];
+    }
+    return events;
+  }
+
+  // How often the steps touch each of some equal stretches of the original execution order.
+  whereActed(steps, stretches) {
+    const isOp = ({ id, versions, inputs }) => id >= 0 && !versions[0].born && inputs.length;
+    this.positions ??= new Map(this.nodes.filter(isOp).map(({ id }, index) => [id, index]));
+    const counts = Array(stretches).fill(0);
+    for (const id of steps.flatMap((step) => step.nodes)) {
+      const position = this.positions.get(id);
+      if (position != null) counts[Math.floor((stretches * position) / this.positions.size)] += 1;
+    }
+    return counts;
+  }
+}

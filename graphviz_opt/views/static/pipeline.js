@@ -1,0 +1,112 @@
+// The list of passes. The current one is open, with its steps and refusals grouped by rule.
+
+import { counted, fill, grouped, html, number, svg } from "./dom.js";
+
+const MOST_UNGROUPED = 6;
+const MOST_LISTED = 60;
+const STRETCHES = 48;
+
+export class Pipeline {
+  constructor(app) {
+    this.app = app;
+    this.element = html("nav.gvo-pipeline", { "aria-label": "Passes" });
+    const { history } = app;
+    this.entries = history.passes.map((pass, index) => {
+      const steps = history.steps.slice(pass.start, pass.stop);
+      const refusals = history.refusals.filter((refusal) => refusal.pass === index);
+      const where = history.blocks.length > 1 && steps.length > 0 && strip(history, steps);
+      return { pass, route: { pass: index + 1 }, steps, refusals, where };
+    });
+  }
+
+  show(view) {
+    const { history, route } = this.app;
+    const isWhole = !view.pass && route.from == null;
+    const count = html("span.gvo-count", {}, number(history.end));
+    const all = this.row("whole", {}, isWhole, html("span.name", {}, "Whole pipeline"), count);
+    fill(this.element, all, this.entries.map((entry) => this.passItem(entry, view)));
+    const current = [...this.element.querySelectorAll("[aria-current]")].at(-1);
+    const [row, list] = [current ?? all, this.element].map((e) => e.getBoundingClientRect());
+    // scrollIntoView would scroll the notebook too.
+    this.element.scrollTop += Math.min(0, row.top - list.top) || Math.max(0, row.bottom - list.bottom);
+  }
+
+  row(kind, route, isCurrent, ...children) {
+    const state = { "aria-current": isCurrent && "true", onclick: () => this.app.go(route) };
+    return html(`button.gvo-row.${kind}`, { type: "button", ...state }, children);
+  }
+
+  passItem({ pass, route, steps, refusals, where }, view) {
+    const isOpen = pass === view.pass;
+    const isIdle = !steps.length && !refusals.length;
+    const refused = { title: `${number(refusals.length)} refused` };
+    const head = this.row(
+      isIdle ? "pass.idle" : "pass",
+      route,
+      isOpen && !view.step && !view.refusal,
+      html("span.name", { title: pass.summary }, pass.name),
+      steps.some((step) => this.isBad(step)) && html("span.gvo-bad", { title: "Changes results" }, "✗"),
+      refusals.length > 0 && html("span.gvo-count.refused", refused, `!${number(refusals.length)}`),
+      html("span.gvo-count", { title: counted(steps.length, "step") }, number(steps.length)),
+      where,
+    );
+    if (!isOpen || isIdle) return head;
+    const items = [this.items("step", steps, view.step), this.items("refusal", refusals, view.refusal)];
+    return [head, html("div.gvo-steps", {}, items)];
+  }
+
+  items(kind, items, current) {
+    const single = (item) => this.item(kind, item, item === current);
+    if (items.length <= MOST_UNGROUPED) return items.map(single);
+    return [...grouped(items, (item) => item.rule)].map(([rule, group]) => {
+      if (group.length === 1) return single(group[0]);
+      const name = html("span.name", { title: rule }, rule);
+      const times = `${kind === "step" ? "" : "refused "}${number(group.length)} times`;
+      const route = { [kind]: group[0].number };
+      const head = this.row(`${kind}.group`, route, false, name, html("span.gvo-times", {}, times));
+      if (!group.includes(current)) return head;
+      const start = Math.max(0, group.indexOf(current) - MOST_LISTED / 2);
+      const more = (item, count) =>
+        count > 0 && this.row("more", { [kind]: item.number }, false, `${number(count)} more…`);
+      return [
+        head,
+        more(group[start - 1], start),
+        group.slice(start, start + MOST_LISTED).map((item) => this.item(kind, item, item === current, true)),
+        more(group[start + MOST_LISTED], group.length - start - MOST_LISTED),
+      ];
+    });
+  }
+
+  item(kind, item, isCurrent, isGrouped = false) {
+    const { history } = this.app;
+    const name = item.nodes.length ? history.nearest(item.nodes[0], 0).name : "";
+    const label = isGrouped ? name.split("/").slice(-2).join("/") : item.rule;
+    return this.row(
+      isGrouped ? `${kind}.grouped` : kind,
+      { [kind]: item.number },
+      isCurrent,
+      html("span.index", {}, kind === "step" ? String(item.number) : "!"),
+      html("span.name", { title: item.reason }, label),
+      kind === "step" && this.isBad(item) && html("span.gvo-bad", {}, "✗"),
+      !isGrouped && html("span.reason", {}, item.reason),
+    );
+  }
+
+  isBad(step) {
+    return step.number === this.app.findings.badStep;
+  }
+}
+
+// Where in the graph a pass acted, from the inputs on the left to the outputs on the right.
+function strip(history, steps) {
+  const counts = history.whereActed(steps, STRETCHES);
+  const most = Math.max(...counts);
+  const tick = (count, x) =>
+    count > 0 && svg("rect", { x, width: 0.8, height: 1, opacity: 0.4 + (0.6 * count) / most });
+  return svg(
+    "svg",
+    { class: "gvo-strip", viewBox: `0 0 ${STRETCHES} 1`, preserveAspectRatio: "none" },
+    svg("title", {}, "Where this pass acted, from the inputs to the outputs"),
+    counts.map(tick),
+  );
+}

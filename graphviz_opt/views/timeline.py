@@ -1,0 +1,130 @@
+"""Every node and edge that ever existed, each with the span of time in which it did.
+
+Time counts steps: 0 is the original graph, and t is the graph just after step t.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from graphviz_opt.ir import Graph, Node, Patch, Tensor
+from graphviz_opt.rewrite import Result
+
+FOREVER = 2**30
+Times = Collection[int] | None  # None stands for all times
+
+
+@dataclass(slots=True, kw_only=True)
+class Span:
+    born: int
+    died: int = FOREVER
+
+    def meets(self, times: Times) -> bool:
+        return times is None or any(self.born <= time < self.died for time in times)
+
+
+@dataclass(slots=True)
+class Version(Span):
+    """A node between two rewrites of it. A graph's output is a version with no `node`."""
+
+    name: str
+    node: Node | None
+
+    @property
+    def op(self) -> str:
+        if self.node is None:
+            return "Output"
+        return str(self.node.attrs["label"]) if self.node.op == "Opaque" else self.node.op
+
+    @property
+    def is_constant(self) -> bool:
+        node = self.node
+        return node is not None and (
+            node.op == "Const" or (node.op == "Input" and "default" in node.attrs)
+        )
+
+
+@dataclass(slots=True)
+class Edge(Span):
+    """Carries `tensor` to an input `position`. A control edge carries none."""
+
+    source: int
+    target: int
+    tensor: Tensor | None
+    position: int
+
+
+class Timeline:
+    def __init__(self, graph: Graph) -> None:
+        self.name = graph.name
+        self.end = 0
+        self.versions: dict[int, list[Version]] = {}
+        self.incoming: defaultdict[int, list[Edge]] = defaultdict(list)
+        self.outgoing: defaultdict[int, list[Edge]] = defaultdict(list)
+        self.became: dict[int, int] = {}
+        self.touched: list[list[int]] = [[]]  # by time: the nodes that the step changed
+        self.replaces: dict[int, int] = {}  # a new node is drawn where its predecessor was
+        for node in graph.nodes:
+            self._add(node)
+        for position, output in enumerate(graph.outputs):
+            self.versions[~position] = [Version(output.name, None, born=0)]
+            self._connect(output.tensor.node, ~position, output.tensor, 0)
+
+    @staticmethod
+    def of(result: Result) -> Timeline:
+        timeline = Timeline(result.original)
+        for step in result.steps:
+            timeline._apply(step.patch)
+        return timeline
+
+    def at(self, key: int, time: int) -> Version | None:
+        return next((item for item in self.versions[key] if item.born <= time < item.died), None)
+
+    def lives(self, key: int, times: Times) -> bool:
+        return any(version.meets(times) for version in self.versions[key])
+
+    def slot(self, key: int) -> int:
+        while key in self.replaces:
+            key = self.replaces[key]
+        return key
+
+    def _apply(self, patch: Patch) -> None:
+        self.end += 1
+        rewritten = [after for _, after in patch.changed]
+        for node in (*patch.removed, *rewritten):
+            self._remove(node.id)
+        for old in dict.fromkeys([*(tensor.node for tensor in patch.forwarded), *patch.became]):
+            for edge in [edge for edge in self.outgoing[old] if edge.died == FOREVER]:
+                if edge.tensor in patch.forwarded:
+                    edge.died, tensor = self.end, patch.forwarded[edge.tensor]
+                    self._connect(tensor.node, edge.target, tensor, edge.position)
+                elif edge.tensor is None and old in patch.became:
+                    edge.died = self.end
+                    self._connect(patch.became[old], edge.target, None, -1)
+        for node in (*patch.added, *rewritten):
+            self._add(node)
+        self.became.update(patch.became)
+        for node in sorted(patch.removed, key=lambda node: node.order):
+            heir = patch.became.get(node.id)
+            if heir is not None and self.versions[heir][0].born == self.end:
+                self.replaces[heir] = node.id
+        self.touched.append([node.id for node in (*rewritten, *patch.removed, *patch.added)])
+
+    def _add(self, node: Node) -> None:
+        self.versions.setdefault(node.id, []).append(Version(node.name, node, born=self.end))
+        for position, tensor in enumerate(node.inputs):
+            self._connect(tensor.node, node.id, tensor, position)
+        for earlier in node.control:
+            self._connect(earlier, node.id, None, -1)
+
+    def _remove(self, key: int) -> None:
+        self.versions[key][-1].died = self.end
+        for edge in self.incoming[key]:
+            edge.died = min(edge.died, self.end)
+
+    def _connect(self, source: int, target: int, tensor: Tensor | None, position: int) -> None:
+        edge = Edge(source, target, tensor, position, born=self.end)
+        self.outgoing[source].append(edge)
+        self.incoming[target].append(edge)
