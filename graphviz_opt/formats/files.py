@@ -2,19 +2,24 @@
 
 import os
 import secrets
+from collections.abc import Iterable
 from pathlib import Path
 
 from graphviz_opt.ir import Error
 
+Chunk = bytes | memoryview
 
-def write_whole(path: str | os.PathLike[str], data: bytes | str) -> Path:
+
+def write_whole(path: str | os.PathLike[str], data: bytes | str | Iterable[Chunk]) -> Path:
     """A failure or an interrupt leaves whatever was at the path as it was."""
     target = Path(os.path.realpath(path))
     partial = target.with_name(f".{secrets.token_hex(8)}.partial")
     try:
         if target.exists() and not target.is_file():
             raise Error(f"Cannot write {path}: it is not a regular file")
-        partial.write_bytes(data.encode() if isinstance(data, str) else data)
+        data = data.encode() if isinstance(data, str) else data
+        with partial.open("xb") as file:
+            file.writelines([data] if isinstance(data, bytes | bytearray) else data)
         if target.exists():
             partial.chmod(target.stat().st_mode)
         partial.replace(target)

@@ -9,10 +9,10 @@ from graphviz_opt.ir.spec import FLOAT32, FLOATS, INTEGERS, Array
 
 from .arithmetic import Reciprocal, Rsqrt
 from .define import common_dtype, same_type, wide
-from .logic import Where
+from .logic import Equal, Where
 from .reduce import Max, Mean, Sum
 from .shape import Positions
-from .transcendental import Exp, Log
+from .transcendental import Exp, Log1p
 
 _UINT32, _UINT64 = np.dtype("uint32"), np.dtype("uint64")
 
@@ -35,8 +35,12 @@ def _softmax(x: Value, axis: int) -> Value:
 
 
 def _log_softmax(x: Value, axis: int) -> Value:
-    shifted = _shifted(x, axis)
-    return (shifted - Log(Sum(Exp(shifted), axes=(axis,), keepdims=True))).cast(x.dtype)
+    """The largest element adds 1 to the sum, which is kept apart so as not to swamp the others."""
+    shifted, row = _shifted(x, axis), {"axes": (axis,), "keepdims": True}
+    is_largest = Equal(shifted, 0)
+    ties = Sum(is_largest.cast(shifted.dtype), **row) - 1
+    others = Sum(Where(is_largest, 0, Exp(shifted)), **row)
+    return (shifted - Log1p(others + ties)).cast(x.dtype)
 
 
 Softmax = Op(

@@ -54,6 +54,8 @@ def _accumulate(method: str) -> Any:
     ) -> Array:
         if passthrough and not axes:
             return x.copy()
+        if method == "mean" and not x.size:  # NumPy's own NaN comes with a warning
+            return xp.full(_reduced_shape(x.shape, axes, keepdims), math.nan, x.dtype)
         result = getattr(x, method)(axes, wide(x.dtype), keepdims=keepdims)
         return result.astype(FLOAT16) if x.dtype == FLOAT16 else result
 

@@ -23,7 +23,7 @@ def _gemm(
     transA: int = 0,
     transB: int = 0,
 ) -> Value:
-    if not {a.spec.rank, b.spec.rank} <= {2, None}:
+    if b.spec.rank not in (2, None) or (a.spec.rank not in (2, None) and call.opset < 29):
         raise Error(f"it multiplies two matrices, not {a.spec} and {b.spec}")
     require(alpha == beta == 1 or (a.dtype in FLOATS and (c is None or c.dtype in FLOATS)))
     flags = {name: True for name, on in (("transpose_a", transA), ("transpose_b", transB)) if on}
@@ -78,6 +78,9 @@ def _pool(
 ) -> Value:
     flags = {"ceil_mode": ceil_mode, "count_pads": count_include_pad}
     attrs = _motion(**motion) | {key: True for key, on in flags.items() if on}
+    # ONNX's own tests and ONNX Runtime disagree about the last window in these two cases.
+    require(not (ceil_mode and motion.get("auto_pad") == "VALID" and "strides" in attrs))
+    require(not (ceil_mode and count_include_pad and "dilations" in attrs))
     op = ops.MaxPool if call.node.op_type == "MaxPool" else ops.AvgPool
     return op(x, window=kernel_shape, **attrs)
 

@@ -20,6 +20,8 @@ def _read_reduction(name: str, reduce: Callable[..., Value], needs_floats: bool)
         if not noop_with_empty_axes and length_of(axes) == 0:
             axes = tuple(range(rank_of(x)))
         operand = x.cast(FLOAT64) if needs_floats and x.dtype in INTEGERS else x
+        if needs_floats and not isinstance(reduce, Op):  # it rounds more than once
+            operand = operand.cast(ops.wide(operand.dtype))
         return reduce(operand, axes=axes, **({"keepdims": True} if keepdims else {})).cast(x.dtype)
 
 

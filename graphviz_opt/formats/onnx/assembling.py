@@ -1,0 +1,223 @@
+"""Turns a graph into an ONNX model, with its large weights kept apart as arrays."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from onnx import ModelProto, NodeProto, TensorProto, TypeProto, ValueInfoProto, defs, helper
+
+from graphviz_opt import ops
+from graphviz_opt.analysis.liveness import needed
+from graphviz_opt.ir import Error, Graph, Spec, dims
+from graphviz_opt.ir.spec import Array
+
+from . import restoring
+from .draft import Draft, Step, Wire
+from .header import recorded_header
+from .schemas import NEWEST_OPSET, OLDEST_OPSET
+from .structure import opsets_of
+from .tensors import is_foreign, spec_of, type_of
+from .translating import Translator, check_expressible
+
+DEFAULT_OPSET = 20  # the first with Gelu
+
+
+@dataclass(frozen=True)
+class Assembly:
+    """`model` lacks the initializers in `weights`."""
+
+    model: ModelProto
+    weights: Mapping[str, Array]
+
+
+class _Names:
+    def __init__(self) -> None:
+        self.taken: set[str] = set()
+        self._repeats: Counter[str] = Counter()
+
+    def fresh(self, stem: str) -> str:
+        name = stem
+        while name in self.taken:
+            self._repeats[stem] += 1
+            name = f"{stem}_{self._repeats[stem]}"
+        self.taken.add(name)
+        return name
+
+
+def assemble(graph: Graph, opset: int | None) -> Assembly:
+    if not isinstance(graph, Graph):
+        hint = ": pass its .graph" if hasattr(graph, "graph") else ""
+        raise Error(f"Only a graph can be saved, not a {type(graph).__name__}{hint}")
+    header = recorded_header(graph)
+    draft = Draft(_checked_opset(opset, header))
+    running = needed(graph, graph.outputs, graph.effects)
+    check_expressible(running)
+    _check_variables(graph, running)
+    inputs = {node.outputs[0]: Wire(draft, node.outputs[0].spec) for node in graph.inputs}
+    results = Translator(draft, running, inputs).run()
+    if not results:
+        raise Error("The graph cannot be saved as ONNX: it has no outputs")
+
+    names = {wire: node.name for node, wire in zip(graph.inputs, inputs.values(), strict=True)}
+    outputs = _name_outputs(graph, draft, results, names)
+    assembler = _Assembler(header, draft.opset, names)
+    assembler.add_steps(_live(draft.steps, outputs))
+    model = assembler.model
+    for node in graph.inputs:
+        model.graph.input.append(_declared(node.name, node.outputs[0].spec, header.graph.input))
+        if "default" in node.attrs:
+            assembler.weights[node.name] = node.attrs["default"]
+    for output, wire in zip(graph.outputs, outputs, strict=True):
+        kind = assembler.types.get(names[wire])
+        info = _declared(names[wire], output.tensor.spec, header.graph.output)
+        model.graph.output.append(
+            helper.make_value_info(info.name, kind) if kind and not info.type.ByteSize() else info
+        )
+    model.graph.name = model.graph.name or graph.name or "graph"
+    return Assembly(model, assembler.weights)
+
+
+def _checked_opset(opset: int | None, header: ModelProto) -> int:
+    own, newest = opsets_of(header).get(""), min(NEWEST_OPSET, defs.onnx_opset_version())
+    if opset is None or (opset == own and isinstance(opset, int)):
+        return own or DEFAULT_OPSET
+    if not isinstance(opset, int) or not OLDEST_OPSET <= opset <= newest:
+        raise Error(f"opset must be a whole number from {OLDEST_OPSET} to {newest}, not {opset!r}")
+    return opset
+
+
+def _check_variables(graph: Graph, running: Graph) -> None:
+    """A variable can only stand for its first value if nothing anywhere could change it."""
+    variables = [node for node in running.nodes if node.definition is ops.Variable]
+    if variables and any(node.written for node in graph.nodes):
+        raise Error(
+            f"The variable {variables[0].name!r} cannot be saved as ONNX, which has no state that"
+            " lasts between runs: freeze the graph first"
+        )
+
+
+def _name_outputs(
+    graph: Graph, draft: Draft, results: Sequence[Wire], names: dict[Wire, str]
+) -> list[Wire]:
+    """A wire has one name, so one that is already an input or an output is passed on to another."""
+    outputs, taken = [], set(names.values())
+    for output, wire in zip(graph.outputs, results, strict=True):
+        if names.get(wire) != output.name:
+            if output.name in taken:
+                raise Error(
+                    f"The output {output.name!r} has the name of another output or an input"
+                )
+            if wire in names or wire.step is None or _is_weight(wire.step):
+                draft.node = graph.by_id[output.tensor.node]
+                (wire,) = draft.step("Identity", [wire], {}, [wire.spec])
+            names[wire] = output.name
+            taken.add(output.name)
+        outputs.append(wire)
+    return outputs
+
+
+def _is_weight(step: Step) -> bool:
+    return step.original is not None and "_onnx_tensor" in step.original.attrs
+
+
+def _live(steps: Sequence[Step], outputs: Sequence[Wire]) -> list[Step]:
+    """Writers that look through a step may leave it unread."""
+    read: set[Wire | None] = set(outputs)
+    kept = []
+    for step in reversed(steps):
+        if not read.isdisjoint(step.outputs):
+            read.update(step.inputs)
+            kept.append(step)
+    return kept[::-1]
+
+
+def _declared(name: str, spec: Spec, originals: Sequence[ValueInfoProto]) -> ValueInfoProto:
+    """An input or output as its source file declared it, unless that says less or is wrong."""
+    for original in originals:
+        if original.name == name:
+            said = spec_of(original.type)
+            sizes = zip(said.shape or (), spec.shape or (), strict=False)
+            agrees = spec.rank in (None, said.rank) and not any(
+                dims.differ(*pair) for pair in sizes
+            )
+            if is_foreign(original.type) or (agrees and spec.dtype in {None, said.dtype}):
+                return original
+    return helper.make_value_info(name, type_of(spec))
+
+
+class _Assembler:
+    def __init__(self, header: ModelProto, opset: int, names: dict[Wire, str]) -> None:
+        self.header, self.opset, self.names = header, opset, names
+        self.tensor_names, self.node_names = _Names(), _Names()
+        self.tensor_names.taken.update(names.values())
+        self.ends = set(names.values())
+        self.weights: dict[str, Array] = {}
+        self.types = {item.name: item.type for item in header.graph.input}
+        self.model = ModelProto()
+        self.model.CopyFrom(header)
+        for field in ("opset_import", "functions"):
+            self.model.ClearField(field)
+        for field in ("input", "output"):
+            self.model.graph.ClearField(field)
+        opsets = opsets_of(header) | {"": opset}
+        self.model.opset_import.extend(map(helper.make_opsetid, opsets, opsets.values()))
+        # Version 4 is the first in which a weight need not be an input.
+        oldest = helper.find_min_ir_version_for(list(self.model.opset_import), ignore_unknown=True)
+        self.model.ir_version = max(header.ir_version, oldest, 4)
+        if not header.ir_version:
+            self.model.producer_name = "graphviz_opt"
+
+    def add_steps(self, steps: Sequence[Step]) -> None:
+        originals = {
+            step: NodeProto.FromString(step.original.attrs["_onnx_node"])
+            for step in steps
+            if step.original is not None and not _is_weight(step)
+        }
+        self.tensor_names.taken.update(*map(restoring.inner_names, originals.values()))
+        graph = self.model.graph
+        for step in steps:
+            inputs, outputs = (
+                list(map(self._name, wires)) for wires in (step.inputs, step.outputs)
+            )
+            if step.original is None:
+                name = self.node_names.fresh(step.hint)
+                graph.node.append(helper.make_node(step.op, inputs, outputs, name, **step.attrs))
+            elif step in originals:
+                self._restore(step, originals[step], inputs, outputs)
+            else:
+                tensor = TensorProto.FromString(step.original.attrs["_onnx_tensor"])
+                tensor.name = outputs[0]
+                graph.initializer.append(tensor)
+                self.types[tensor.name] = helper.make_tensor_type_proto(
+                    tensor.data_type, tensor.dims
+                )
+        self.model.functions.extend(restoring.called_functions(graph.node, self.header, self.opset))
+
+    def _name(self, wire: Wire | None) -> str:
+        if wire is None:
+            return ""
+        if wire not in self.names:
+            stem = wire.hint or (f"{wire.step.hint}_output" if wire.step else "constant")
+            self.names[wire] = self.tensor_names.fresh(stem)
+            if wire.array is not None:
+                self.weights[self.names[wire]] = wire.array
+        return self.names[wire]
+
+    def _restore(self, step: Step, node: NodeProto, inputs: list[str], outputs: list[str]) -> None:
+        assert step.original is not None
+        restoring.rewire(node, inputs, outputs)
+        if node.name:
+            node.name = self.node_names.fresh(node.name)
+        for name, data in zip(node.output, step.original.attrs["_onnx_types"], strict=True):
+            if name and data:
+                self.types[name] = TypeProto.FromString(data)
+                if name not in self.ends:
+                    self.model.graph.value_info.add(name=name, type=self.types[name])
+        specs = {name: wire.spec for name, wire in zip(inputs, step.inputs, strict=True) if wire}
+
+        def type_named(name: str) -> TypeProto:
+            return self.types.get(name) or type_of(specs.get(name, Spec(None, None)))
+
+        self.model.graph.node.extend(
+            restoring.in_opset(node, self.header, self.opset, type_named, self.tensor_names.fresh)
+        )

@@ -1,0 +1,162 @@
+"""An ONNX graph in the making: nodes joined by wires, which are named only once all are known."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from onnx import defs, numpy_helper
+
+from graphviz_opt.ir import Error, Node, Spec, constants
+from graphviz_opt.ir.arithmetic import Arithmetic
+from graphviz_opt.ir.spec import INT64, Array, DType
+
+from .carriers import carrier, result_dtype
+from .schemas import schema_of
+from .tensors import CODES
+
+# For each of our ops, a function from the draft, operand wires and attributes to result wires.
+WRITERS: dict[str, Callable[..., Any]] = {}
+_LARGEST_STORED_FILL = 1_000_000  # bytes
+_LARGEST_SHARED = 64  # elements
+
+
+@dataclass(eq=False)
+class Wire(Arithmetic):
+    """A tensor: a step's result, a constant or an input. Operators mean what they do on values."""
+
+    draft: Draft
+    spec: Spec
+    step: Step | None = None
+    array: Array | None = None
+    hint: str = ""  # the name that it gets if that is free
+    readers: int = 1  # in the graph that is being saved
+
+    @property
+    def dtype(self) -> Any:
+        return self.spec.dtype
+
+    def made_by(self, op: str) -> Step | None:
+        step = self.step
+        return step if step is not None and step.op == op and step.original is None else None
+
+    def cast(self, dtype: DType) -> Wire:
+        if self.dtype is not None and self.dtype == dtype:
+            return self
+        if self.array is not None and self.array.size <= _LARGEST_SHARED:
+            with np.errstate(all="ignore"):
+                return self.draft.constant(self.array.astype(dtype))
+        return self.draft.step(
+            "Cast", [self], {"to": CODES[dtype]}, [Spec(self.spec.shape, dtype)]
+        )[0]
+
+    def _apply(self, op: str, *operands: Any) -> Any:
+        return self.draft.apply(op, *operands)
+
+
+@dataclass(eq=False)
+class Step:
+    """An ONNX node. `original` is the opaque node that it writes back, if it is one."""
+
+    op: str
+    inputs: Sequence[Wire | None]
+    attrs: dict[str, Any]
+    hint: str
+    outputs: list[Wire] = field(default_factory=list)
+    original: Node | None = None
+
+
+class Draft:
+    """`node` is the node of ours that is being written."""
+
+    node: Node
+
+    def __init__(self, opset: int) -> None:
+        self.opset = opset
+        self.steps: list[Step] = []
+        self._small: dict[Hashable, Wire] = {}
+
+    def step(
+        self, op: str, inputs: Sequence[Wire | None], attrs: dict[str, Any], specs: Sequence[Spec]
+    ) -> list[Wire]:
+        made = Step(op, inputs, attrs, f"{self.node.name}/{op}")
+        made.outputs = [Wire(self, spec, made) for spec in specs]
+        self.steps.append(made)
+        return made.outputs
+
+    def add(self, op: str, *inputs: Any, **attrs: Any) -> Wire:
+        """Add an ONNX node. A number takes the last wire's dtype, and None leaves an input out."""
+        return self.add_many(op, 1, *inputs, **attrs)[0]
+
+    def add_many(self, op: str, count: int, *inputs: Any, **attrs: Any) -> list[Wire]:
+        """A dtype that the op lacks is carried in a wider one, and the results are cast back."""
+        schema = self._schema(op, attrs)
+        wires = self._lifted(inputs)
+        kinds = [schema.inputs[min(i, len(schema.inputs) - 1)].type_str for i in range(len(wires))]
+        main = kinds[op == "Where"]
+        data = [wire for wire, kind in zip(wires, kinds, strict=True) if wire and kind == main]
+        dtype = next((wire.dtype for wire in data if wire.dtype is not None), None)
+        wider = None if dtype is None else carrier(op, self.opset, main, dtype)
+        if wider is not None:
+            wires = [w.cast(wider) if w in data else w for w in wires]
+        while wires[-1] is None:
+            wires.pop()
+        keeps_dtype = schema.outputs[0].type_str == main
+        computed = (dtype if wider is None else wider) if keeps_dtype else result_dtype(op)
+        results = self.step(op, wires, attrs, [Spec(None, computed)] * count)
+        return [r.cast(dtype) for r in results] if keeps_dtype and dtype is not None else results
+
+    def _schema(self, op: str, attrs: dict[str, Any]) -> defs.OpSchema:
+        def fits(opset: int) -> bool:
+            schema = schema_of(op, opset)
+            return schema is not None and (not attrs or attrs.keys() <= schema.attributes.keys())
+
+        if not fits(self.opset):
+            later = range(self.opset, defs.onnx_opset_version() + 1)
+            self.need(next(filter(fits, later), later.stop))
+        return schema_of(op, self.opset)  # type: ignore[return-value]
+
+    def need(self, opset: int) -> None:
+        if self.opset < opset:
+            raise Error(f"it needs opset {opset} or later, not {self.opset}")
+
+    def apply(self, op: str, *operands: Any, **attrs: Any) -> Wire:
+        """Add what stands for one of our ops."""
+        result: Wire = WRITERS[op](self, *self._lifted(operands), **attrs)
+        return result
+
+    def _lifted(self, operands: Sequence[Any]) -> list[Any]:
+        def lift(item: Any) -> Wire | None:
+            if item is None or isinstance(item, Wire):
+                return item
+            if isinstance(item, np.ndarray | np.generic):
+                return self.constant(np.asarray(item))
+            dtype = [wire.dtype for wire in operands if isinstance(wire, Wire)][-1]
+            if dtype is None:
+                raise Error("the dtype of its operand is not known")
+            with np.errstate(over="ignore"):
+                return self.constant(np.array(item, dtype))
+
+        return list(map(lift, operands))
+
+    def constant(self, array: Array) -> Wire:
+        array = constants.freeze(array)
+        fill = constants.fill_of(array)
+        if fill is not None and array.nbytes > _LARGEST_STORED_FILL and self.opset >= 9:
+            value = {"value": numpy_helper.from_array(np.array([fill]))}
+            return self.step("ConstantOfShape", [self.ints(array.shape)], value, [Spec.of(array)])[
+                0
+            ]
+        wire = Wire(self, Spec.of(array), array=array)
+        if array.size > _LARGEST_SHARED:
+            return wire
+        return self._small.setdefault((array.dtype, array.shape, array.tobytes()), wire)
+
+    def ints(self, numbers: Any) -> Wire:
+        """One of our attributes as the int64 vector that ONNX takes as an input."""
+        if not isinstance(numbers, Wire):
+            return self.constant(np.array(numbers, INT64).reshape(-1))
+        wire = numbers.cast(INT64)
+        return wire if numbers.spec.rank in (1, None) else self.add("Reshape", wire, self.ints(-1))

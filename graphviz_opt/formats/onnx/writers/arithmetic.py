@@ -1,0 +1,174 @@
+"""Arithmetic, comparisons and logic."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from graphviz_opt.ir import Op, Spec
+from graphviz_opt.ir.spec import FLOAT32, FLOATS, INT64, INTEGERS, DType
+
+from ..draft import Draft, Wire
+from ..names import ELEMENTWISE, LOGICAL
+from ..tensors import CODES
+from .table import equal, where, writes
+
+
+def _write_as(op: Op, name: str) -> None:
+    writes(op.name)(lambda out, *operands: out.add(name, *operands))
+
+
+def _write_logical(name: str) -> None:
+    @writes(name)
+    def write(out: Draft, *operands: Wire) -> Wire:
+        is_bitwise = any(operand.dtype in INTEGERS for operand in operands)
+        return out.add(f"Bitwise{name}" if is_bitwise else name, *operands)
+
+
+# The writers below and in `functions` take the place of some of these.
+for _name, _op in ELEMENTWISE.items():
+    _write_as(_op, _name)
+for _name in LOGICAL:
+    _write_logical(_name)
+
+writes("Div", "TruncDiv")(lambda out, x, y: out.add("Div", x, y))
+writes("Square")(lambda out, x: out.add("Mul", x, x))
+writes("Rsqrt")(lambda out, x: out.add("Reciprocal", out.add("Sqrt", x)))
+writes("NotEqual")(lambda out, x, y: ~equal(x, y))
+writes("IsInf")(lambda out, x: out.add("IsInf", x))
+writes("IsFinite")(lambda out, x: abs(x) < math.inf)
+writes("Trunc")(lambda out, x: where(x < 0, out.add("Ceil", x), out.add("Floor", x)))
+writes("Relu6")(lambda out, x: clip(out, x, *(out.constant(np.array(n, x.dtype)) for n in (0, 6))))
+
+
+@writes("Pow")
+def _pow(out: Draft, x: Wire, y: Wire) -> Wire:
+    if x.dtype in INTEGERS and x.dtype.name not in ("int32", "int64"):
+        return out.add("Pow", x.cast(INT64), y.cast(INT64)).cast(x.dtype)
+    return out.add("Pow", x, y)
+
+
+@writes("Cast")
+def _cast(out: Draft, x: Wire, dtype: DType) -> Wire:
+    return out.step("Cast", [x], {"to": CODES[dtype]}, [Spec(None, dtype)])[0]
+
+
+@writes("Mul")
+def _mul(out: Draft, x: Wire, y: Wire) -> Wire:
+    for value, gate in ((x, y.made_by("HardSigmoid")), (y, x.made_by("HardSigmoid"))):
+        is_swish = gate and gate.inputs[0] is value and gate.attrs == {"alpha": 1 / 6, "beta": 0.5}
+        if is_swish and out.opset >= 14:
+            return out.add("HardSwish", value)
+    return out.add("Mul", x, y)
+
+
+@writes("LessEqual")
+def _less_equal(out: Draft, x: Wire, y: Wire) -> Wire:
+    return out.add("LessOrEqual", x, y) if out.opset >= 12 else (x < y) | equal(x, y)
+
+
+@writes("GreaterEqual")
+def _greater_equal(out: Draft, x: Wire, y: Wire) -> Wire:
+    return out.add("GreaterOrEqual", x, y) if out.opset >= 12 else (x > y) | equal(x, y)
+
+
+@writes("Relu")
+def _relu(out: Draft, x: Wire) -> Wire:
+    return out.apply("Maximum", x, 0) if x.dtype in INTEGERS else out.add("Relu", x)
+
+
+@writes("Maximum")
+def _maximum(out: Draft, x: Wire, y: Wire) -> Wire:
+    return where(x > y, x, y) if _lacks_extrema(out, x) else out.add("Max", x, y)
+
+
+@writes("Minimum")
+def _minimum(out: Draft, x: Wire, y: Wire) -> Wire:
+    if (inner := x.made_by("Max")) and _is_bound(inner.inputs[1]) and _is_bound(y):
+        operand, low = inner.inputs
+        if operand and low and low.array <= y.array:
+            return clip(out, operand, low, y)
+    return where(x < y, x, y) if _lacks_extrema(out, x) else out.add("Min", x, y)
+
+
+def _lacks_extrema(out: Draft, x: Wire) -> bool:
+    return out.opset < 12 and x.dtype in INTEGERS
+
+
+def _is_bound(wire: Any) -> bool:
+    return wire.array is not None and wire.array.ndim == 0
+
+
+def clip(out: Draft, x: Wire, low: Wire, high: Wire) -> Wire:
+    if out.opset >= 12 or (out.opset == 11 and low.dtype == FLOAT32):
+        return out.add("Clip", x, low, high)
+    if low.dtype == FLOAT32:
+        return out.add("Clip", x, min=float(low.array), max=float(high.array))  # type: ignore[arg-type]
+    if _lacks_extrema(out, x):
+        return where(x > high, high, where(x < low, low, x))
+    return out.add("Min", out.add("Max", x, low), high)
+
+
+def is_negative(x: Wire) -> Wire:
+    """The sign bit, which tells -0.0 from 0.0."""
+    return (x < 0) | (1 / x < 0)
+
+
+@writes("CopySign")
+def _copy_sign(out: Draft, x: Wire, y: Wire) -> Wire:
+    return abs(x) * (1 - is_negative(y).cast(x.dtype) * 2)
+
+
+@writes("FMod")
+def _fmod(out: Draft, x: Wire, y: Wire) -> Wire:
+    if x.dtype in INTEGERS and x.dtype.itemsize == 8:  # ONNX Runtime would go through float64
+        return x - x / y * y
+    return out.add("Mod", x, y, fmod=1)
+
+
+def _crosses_zero(rest: Wire, y: Wire) -> Wire:
+    """Where truncating division and flooring division differ."""
+    return ~equal(rest, 0) & ((rest < 0) ^ (y < 0))
+
+
+@writes("Mod")
+def _mod(out: Draft, x: Wire, y: Wire) -> Wire:
+    if x.dtype not in FLOATS:
+        return out.add("Mod", x, y)
+    rest = _fmod(out, x, y)
+    return where(_crosses_zero(rest, y), rest + y, rest)
+
+
+@writes("FloorDiv")
+def _floor_div(out: Draft, x: Wire, y: Wire) -> Wire:
+    """Floor(x / y) would not do for floats: 1 // 0.1 is 9, although 1 / 0.1 rounds to 10."""
+    if x.dtype in INTEGERS:
+        quotient = x / y
+        if x.dtype.kind == "u":
+            return quotient
+        return quotient - _crosses_zero(x - quotient * y, y).cast(x.dtype)
+    rest = _fmod(out, x, y)
+    whole = out.add("Round", (x - rest) / y) - _crosses_zero(rest, y).cast(x.dtype)
+    return where(equal(y, 0), x / y, whole)
+
+
+def _shift(out: Draft, x: Wire, count: Wire, direction: str) -> Wire:
+    """ONNX long shifted only unsigned integers, and only by less than their width."""
+    unsigned = np.dtype("uint64" if x.dtype.itemsize == 8 else "uint32")
+    width, steps = 8 * x.dtype.itemsize, count.cast(unsigned)
+    shifted = out.add("BitShift", x.cast(unsigned), steps, direction=direction).cast(x.dtype)
+    if steps.array is not None and (steps.array < width).all():
+        return shifted
+    return where(steps < width, shifted, 0)
+
+
+writes("ShiftLeft")(lambda out, x, count: _shift(out, x, count, "LEFT"))
+
+
+@writes("ShiftRight")
+def _shift_right(out: Draft, x: Wire, count: Wire) -> Wire:
+    if x.dtype.kind == "u":
+        return _shift(out, x, count, "RIGHT")
+    negative = x < 0
+    shifted = _shift(out, where(negative, -1 - x, x), count, "RIGHT")
+    return where(negative, -1 - shifted, shifted)

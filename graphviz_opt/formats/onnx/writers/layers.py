@@ -1,0 +1,161 @@
+"""Products, convolution, pooling and normalization."""
+
+from typing import Any
+
+import numpy as np
+
+from graphviz_opt import ops
+from graphviz_opt.ir import Spec, dims
+from graphviz_opt.ir.spec import FLOAT64, FLOATS
+
+from ..draft import Draft, Wire
+from .reductions import reduction
+from .shapes import transpose
+from .table import Expand, rank_of, writes
+
+
+def _activated(out: Draft, x: Wire, activation: str, alpha: float) -> Wire:
+    op, attrs = ops.ACTIVATIONS[activation]
+    if op is ops.LeakyRelu:
+        attrs = {"alpha": alpha}
+    return x if op is None else out.apply(op.name, x, **attrs)
+
+
+def _swapped(out: Draft, x: Wire) -> Wire:
+    rank = rank_of(x)
+    if rank < 2:
+        return x
+    if x.array is not None and x.readers == 1:
+        return Wire(out, Spec(None, x.dtype), array=x.array.swapaxes(-1, -2), hint=x.hint)
+    return transpose(out, x, (*range(rank - 2), rank - 1, rank - 2))
+
+
+@writes("MatMul", "FusedMatMul")
+def _matmul(
+    out: Draft,
+    a: Wire,
+    b: Wire,
+    *bias: Wire,
+    transpose_a: bool = False,
+    transpose_b: bool = False,
+    activation: str = "linear",
+    alpha: float = ops.DEFAULT_LEAK,
+) -> Wire:
+    flags = {name: 1 for name, on in (("transA", transpose_a), ("transB", transpose_b)) if on}
+    are_matrices = a.spec.rank == b.spec.rank == 2 and a.dtype in FLOATS
+    if are_matrices and (bias or flags):
+        result = out.add("Gemm", a, b, *(bias or ([0] if out.opset < 11 else [])), **flags)
+    else:
+        a, b = _swapped(out, a) if transpose_a else a, _swapped(out, b) if transpose_b else b
+        result = out.add("MatMul", a, b)
+        result = result + bias[0] if bias else result
+    return _activated(out, result, activation, alpha)
+
+
+def _motion(x: Wire, window: Any, pads: Any = (), **steps: Any) -> dict[str, Any]:
+    """Padding is spelled out where it can be, since runtimes differ on the automatic kind."""
+    attrs = {key: numbers for key, numbers in steps.items() if set(numbers) - {1}}
+    space: Any = None if x.spec.shape is None else x.spec.shape[2:]
+    if dims.all_ints(window):
+        attrs["kernel_shape"] = window
+        if isinstance(pads, str) and dims.all_ints(space):
+            pads = ops.explicit_pads(space, window, pads=pads, **steps)
+    if isinstance(pads, str):
+        return attrs | {"auto_pad": pads.upper()}
+    return attrs | ({"pads": pads} if any(pads) else {})
+
+
+@writes("Conv")
+def _conv(
+    out: Draft,
+    x: Wire,
+    filters: Wire,
+    *bias: Wire,
+    groups: int = 1,
+    activation: str = "linear",
+    alpha: float = ops.DEFAULT_LEAK,
+    **motion: Any,
+) -> Wire:
+    attrs = _motion(x, None if filters.spec.shape is None else filters.spec.shape[2:], **motion)
+    return _activated(
+        out, out.add("Conv", x, filters, *bias, group=groups, **attrs), activation, alpha
+    )
+
+
+def _write_pool(ours: str, theirs: str) -> None:
+    @writes(ours)
+    def write(
+        out: Draft, x: Wire, ceil_mode: bool = False, count_pads: bool = False, **motion: Any
+    ) -> Wire:
+        rounds_up = ceil_mode and not isinstance(motion.get("pads"), str)
+        flags = {"ceil_mode": rounds_up, "count_include_pad": count_pads}
+        return out.add(theirs, x, **_motion(x, **motion), **{k: 1 for k, on in flags.items() if on})
+
+
+_write_pool("MaxPool", "MaxPool")
+_write_pool("AvgPool", "AveragePool")
+
+
+def _write_softmax(name: str) -> None:
+    @writes(name)
+    def write(out: Draft, x: Wire, axis: int) -> Wire:
+        """Before opset 13 it runs over all the axes from `axis` on."""
+        if out.opset >= 13 or (axis == -1 and out.opset >= 11):
+            return out.add(name, x, axis=axis)
+        rank = rank_of(x)
+        axis = dims.axis_in(rank, axis)
+        if all(size == 1 for size in (x.spec.shape or ())[axis + 1 :]):
+            return out.add(name, x, axis=axis)
+        swap = [{axis: rank - 1, rank - 1: axis}.get(index, index) for index in range(rank)]
+        return transpose(out, out.add(name, transpose(out, x, swap), axis=rank - 1), swap)
+
+
+_write_softmax("Softmax")
+_write_softmax("LogSoftmax")
+
+
+@writes("LayerNorm")
+def _layer_norm(out: Draft, x: Wire, *parameters: Wire, axis: int, epsilon: float) -> Wire:
+    """The node's statistics and epsilon are float32, so float64 is spelled out."""
+    sizes: Any = None if x.spec.shape is None else x.spec.shape[axis:]
+    has_node = out.opset >= 17 and x.dtype not in {FLOAT64}
+    if has_node and parameters and all(sizes in (None, item.spec.shape) for item in parameters):
+        return out.add("LayerNormalization", x, *parameters, axis=axis, epsilon=float(epsilon))
+    if has_node and x.dtype is not None and dims.all_ints(sizes):
+        ones = np.ones(sizes, x.dtype)
+        result = out.add("LayerNormalization", x, ones, axis=axis, epsilon=float(epsilon))
+    else:
+        axes = tuple(range(axis, 0 if axis < 0 else rank_of(x)))
+        result = _normalized(out, x, axes, epsilon)
+    result = result * parameters[0] if parameters else result
+    return result + parameters[1] if len(parameters) > 1 else result
+
+
+def _normalized(out: Draft, x: Wire, axes: tuple[int, ...], epsilon: float) -> Wire:
+    """Spelled as PyTorch exports it, which is the form that runtimes recognise."""
+    if x.spec.rank is not None and out.opset < 11:
+        axes = dims.axes_in(x.spec.rank, axes)
+    wide = x.cast(ops.wide(x.dtype))
+    centred = wide - reduction(out, "ReduceMean", wide, axes, True)
+    variance = reduction(out, "ReduceMean", out.add("Pow", centred, 2), axes, True)
+    return (centred / out.add("Sqrt", variance + epsilon)).cast(x.dtype)
+
+
+@writes("BatchNorm")
+def _batch_norm(
+    out: Draft, x: Wire, *parameters: Wire, epsilon: float, channel_axis: int = 1
+) -> Wire:
+    is_second = channel_axis == 1 or dims.axis_in(rank_of(x), channel_axis) == 1
+    if not is_second or len({item.dtype for item in (x, *parameters)} - {None}) > 1:
+        raise Expand
+    return out.add("BatchNormalization", x, *parameters, epsilon=float(epsilon))
+
+
+writes("InstanceNorm")(
+    lambda out, *wires, **attrs: out.add("InstanceNormalization", *wires, **attrs)
+)
+writes("LocalResponseNorm")(
+    lambda out, x, size, **factors: out.add(
+        "LRN", x, size=size, **{key: float(number) for key, number in factors.items()}
+    )
+)

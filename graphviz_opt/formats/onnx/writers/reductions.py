@@ -1,0 +1,66 @@
+"""Reductions and scans."""
+
+from typing import Any
+
+import numpy as np
+
+from graphviz_opt.ir.spec import BOOL, FLOAT32, INT64
+
+from ..draft import Draft, Wire
+from ..names import REDUCTIONS
+from .table import axis_for, with_axes, writes
+
+
+def reduction(out: Draft, op: str, x: Wire, axes: Any, keepdims: bool = False, **_: Any) -> Wire:
+    if not axes:
+        return x
+    if x.dtype == BOOL:
+        return reduction(out, op, x.cast(np.dtype("int32")), axes, keepdims) > 0
+    rank = x.spec.rank
+    if op == "ReduceMean" and (rank, axes, keepdims) == (4, (2, 3), True) and x.dtype == FLOAT32:
+        return out.add("GlobalAveragePool", x)
+    attrs = {"keepdims": int(keepdims)}
+    if isinstance(axes, Wire):
+        attrs["noop_with_empty_axes"] = 1
+    elif rank is not None and x.spec.size == 0:  # ONNX Runtime would skip a negative axis
+        axes = [axis % rank for axis in axes]
+    return with_axes(out, op, x, axes, 13 if op == "ReduceSum" else 18, rank, **attrs)
+
+
+def _write_reduction(ours: str, theirs: str) -> None:
+    writes(ours)(lambda out, x, **attrs: reduction(out, theirs, x, **attrs))
+
+
+for _name, _op in REDUCTIONS.items():
+    _write_reduction(_op.name, _name)
+_write_reduction("All", "ReduceMin")
+_write_reduction("Any", "ReduceMax")
+
+
+@writes("Sqrt")
+def _sqrt(out: Draft, x: Wire) -> Wire:
+    """The root of a sum of squares is one node."""
+    total = x.made_by("ReduceSum")
+    terms = total.inputs[0] if total and x.readers == 1 else None
+    square = terms.made_by("Mul") if terms else None
+    if total and square and square.inputs[0] is square.inputs[1]:
+        if out.opset < 13 or out.opset >= 18:
+            return out.add("ReduceL2", square.inputs[0], *total.inputs[1:], **total.attrs)
+        if (axes := total.inputs[1]) and axes.array is not None:
+            return out.add("ReduceL2", square.inputs[0], axes=axes.array.tolist(), **total.attrs)
+    return out.add("Sqrt", x)
+
+
+def _write_position(name: str) -> None:
+    @writes(name)
+    def write(out: Draft, x: Wire, axis: Any, keepdims: bool = False) -> Wire:
+        return out.add(name, x, axis=axis_for(out, axis, x), keepdims=int(keepdims))
+
+
+_write_position("ArgMax")
+_write_position("ArgMin")
+
+
+@writes("CumSum")
+def _cumulative_sum(out: Draft, x: Wire, axis: Any) -> Wire:
+    return out.add("CumSum", x, axis.cast(INT64) if isinstance(axis, Wire) else INT64.type(axis))
