@@ -8,12 +8,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from graphviz_opt.analysis.cost import Cost
+from graphviz_opt.frontend import trace
 from graphviz_opt.ir.spec import Array
 
 from .devices import CPU, Device
 from .hardware import core_count
 from .job import Job
 from .race import Contestant, race
+from .runs import Run
 
 # Enough to overflow the caches and to keep every core busy.
 _COPIED_BYTES = {"cpu": 2**27, "cuda": 2**30}
@@ -54,8 +56,11 @@ def measure_ceilings(device: Device, job: Job) -> Ceilings:
             Contestant(copy, "copy", clock=device.clock),
             Contestant(lambda: xp.matmul(matrix, other, out=product), "BLAS", clock=device.clock),
         ]
-        copying, multiplying = race(contestants, job)
-    return Ceilings(2 * size / min(copying.samples), 2 * side**3 / min(multiplying.samples))
+        if device is CPU:  # where the generated matmul may be the faster one
+            graph = trace(lambda a, b: a @ b, matrix, other)
+            contestants.append(Run(graph, {"a": matrix, "b": other}, "fused", CPU).contestant)
+        copying, *multiplying = (min(time.samples) for time in race(contestants, job))
+    return Ceilings(2 * size / copying, 2 * side**3 / min(multiplying))
 
 
 @contextmanager

@@ -51,8 +51,11 @@ class KernelTimes(Section):
             return "The program runs no kernel."
         top, total = self.kernels[0], duration(sum(kernel.seconds for kernel in self.kernels))
         if len(self.kernels) == 1:
-            return f"The program is one kernel, {top.name}, which takes {total}."
-        return f"{len(self.kernels)} kernels take {total}, and {top.name} is {top.share:.0%} of it."
+            return f"The program is one kernel, {top.name!r}, which takes {total}."
+        return (
+            f"{len(self.kernels)} kernels take {total}. The slowest, {top.name!r}, has"
+            f" {top.share:.0%} of that."
+        )
 
     def table(self) -> Table:
         shown, rest = self.kernels[:_MOST_ROWS], self.kernels[_MOST_ROWS:]

@@ -12,7 +12,7 @@ from .agreement import Tolerance
 from .hardware import cpu_description
 from .job import Job
 from .measurement import Record, Section, Table, ratio_fields, time_fields
-from .race import Contestant, Ratio, Time, race
+from .race import Contestant, Ratio, Time, duration, race
 
 
 @dataclass(frozen=True)
@@ -58,8 +58,8 @@ class Overhead(Section):
             return "No fast path saved more than the noise."
         best = max(fair, key=lambda saving: saving.off.median - saving.on.median)
         return (
-            f"The largest saving is from {best.name}: {microseconds(best.off)} µs per op without"
-            f" it, and {microseconds(best.on)} µs with it."
+            f"The largest saving comes from {best.name}: an op takes {duration(best.on.median)}"
+            f" instead of {duration(best.off.median)}."
         )
 
     def table(self) -> Table:

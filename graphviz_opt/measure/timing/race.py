@@ -13,7 +13,7 @@ import numpy as np
 
 from .job import Job
 
-_FEWEST_ROUNDS, _MOST_ROUNDS = 3, 200
+_FEWEST_FOR_AN_INTERVAL, _ENOUGH_ROUNDS, _MOST_ROUNDS = 3, 5, 200
 _BATCH_SECONDS = 0.001  # long enough that reading the clock costs nothing
 _TURN_SECONDS = 0.03
 _SLOW_CALL_SECONDS = 0.05  # such a call warms its own caches, so it gets no warm-up in each turn
@@ -71,13 +71,14 @@ class Time:
 
         value = other.median / self.median
         logs = [math.log(b / a) for a, b in zip(self.samples, other.samples, strict=True)]
-        if len(logs) < _FEWEST_ROUNDS:
+        if len(logs) < _FEWEST_FOR_AN_INTERVAL:
             return Ratio(value, 0.0, math.inf)
         # Yuen's interval: Student's, on rounds whose fastest and slowest fifths are pulled in.
         cut = len(logs) // 5
         logs.sort()
         kept = logs[cut : len(logs) - cut]
-        spread = np.clip(logs, kept[0], kept[-1]).std(ddof=1) * math.sqrt(len(logs)) / len(kept)
+        squares = len(logs) * np.clip(logs, kept[0], kept[-1]).var()
+        spread = math.sqrt(squares / (len(kept) * (len(kept) - 1)))
         margin, centre = float(stdtrit(len(kept) - 1, 0.975) * spread), statistics.fmean(kept)
         low, high = math.exp(centre - margin), math.exp(centre + margin)
         return Ratio(value, min(low, value), max(high, value))
@@ -121,7 +122,10 @@ def duration(seconds: float) -> str:
 
 
 def race(contestants: Sequence[Contestant], job: Job) -> list[Time]:
-    """Rounds in which each takes one turn, in shuffled order. There is always at least one."""
+    """Rounds in which each takes one turn, in shuffled order. There is always at least one.
+
+    Slow calls may overrun the job's seconds to get enough rounds, but not its deadline.
+    """
     start = time.monotonic()
     allowed = max(min(job.seconds, job.remaining), 1e-9)
     turn = min(_TURN_SECONDS, allowed / (20 * len(contestants)))
@@ -137,8 +141,8 @@ def race(contestants: Sequence[Contestant], job: Job) -> list[Time]:
                 threads = contestants[index].threads
             samples[index].append(_take_turn(contestants[index], turn))
         spent = time.monotonic() - start
-        room = job.remaining if rounds < _FEWEST_ROUNDS else allowed - spent
-        if spent / rounds > room:
+        overtime = 10 if rounds < _FEWEST_FOR_AN_INTERVAL else 3 if rounds < _ENOUGH_ROUNDS else 1
+        if spent / rounds > min(overtime * allowed - spent, job.remaining):
             break
     return [Time(tuple(own)) for own in samples]
 

@@ -115,6 +115,8 @@ def measure_sweep(
         f"Measured on {device.description}: {ceilings}.",
     ]
     for index, size in enumerate(sizes):
+        if index > 1 and points[-1].eager.median * size / points[-1].size > _MOST_CALL_SECONDS:
+            break
         part = job.part(index / len(sizes), (index + 1) / len(sizes), f"Timing {label} = {size:,}")
         try:
             part.prepare(part.message)
@@ -124,14 +126,7 @@ def measure_sweep(
                 raise
             notes.append(f"{error} before {label} = {size:,}.")
             break
-        if _next_call_seconds(points) > _MOST_CALL_SECONDS:
-            break
     return Sweep(label, _with_bounds(points, ceilings), notes=tuple(notes))
-
-
-def _next_call_seconds(points: list[Point]) -> float:
-    times = [point.eager.median for point in points]
-    return times[-1] * times[-1] / times[-2] if len(times) > 1 else 0.0
 
 
 def _sizes(dimension: Dimension, reference: Reference, device: Device) -> Iterator[int]:

@@ -28,7 +28,7 @@ from .style import (
 )
 
 _MOST_KERNELS = 10
-_TIME_AXIS = "time per call: median, and the middle half of the rounds"
+_SPREAD = "median, and the middle half of the rounds"
 
 
 @dataclass(frozen=True)
@@ -72,7 +72,11 @@ def speed(figure: Figure, result: Speed) -> None:
             if bar.device == device
         ]
         where = "GPU" if device == "cuda" else "CPU"
-        _bars(figure.add_subplot(len(devices), 1, index + 1), rows, f"{where} {_TIME_AXIS}")
+        _bars(
+            figure.add_subplot(len(devices), 1, index + 1),
+            rows,
+            f"time per call on the {where}: {_SPREAD}",
+        )
 
 
 def passes(figure: Figure, result: PassGains) -> None:
@@ -83,7 +87,7 @@ def passes(figure: Figure, result: PassGains) -> None:
         _Row(f"+ {shortened(s.name, 28)}", s.time, colours[s.verdict], str(s.change)) for s in rest
     ]
     figure.set_size_inches(WIDTH, 0.8 + 0.42 * len(rows))
-    _bars(figure.add_subplot(), rows, _TIME_AXIS)
+    _bars(figure.add_subplot(), rows, f"time per call: {_SPREAD}")
 
 
 def kernels(figure: Figure, result: KernelTimes) -> None:
@@ -111,19 +115,22 @@ def overhead(figure: Figure, result: Overhead) -> None:
     axes = figure.add_subplot(xscale="log")
     places = range(len(result.savings))
     off, on = [s.off.median for s in result.savings], [s.on.median for s in result.savings]
-    for place, saving in enumerate(result.savings):
+    for place in places:
         low, high = sorted([off[place], on[place]])
         axes.plot([low, high], [place] * 2, color=NEUTRAL, lw=2.5)
-        remark = "less work" if saving.changes_workload else saving.speedup
         label(axes, duration(low), (low, place), (-10, 0), ha="right")
-        label(axes, f"{duration(high)} ({remark})", (high, place), (10, 0))
+        label(axes, duration(high), (high, place), (10, 0))
     axes.plot(on, places, "o", color=FUSED, ms=11, label="fast path on")
     axes.plot(off, places, "s", color=EAGER, ms=10, label="fast path off")
     spread = max(off + on) / min(off + on)
-    axes.set_xlim(min(off + on) / (1.2 * spread**0.2), max(off + on) * 1.5 * spread**0.5)
+    axes.set_xlim(min(off + on) / (1.2 * spread**0.25), max(off + on) * 1.2 * spread**0.25)
     axes.set_yticks(places, [saving.label for saving in result.savings])
     axes.set_ylim(len(places) - 0.5, -0.5)
     axes.set_xlabel("time per op")
     axes.tick_params(axis="y", length=0)
     log_ticks(axes.xaxis, duration)
+    gains = axes.secondary_yaxis("right")
+    gains.set_yticks(places, [f"{s.speedup}{' *' * s.changes_workload}" for s in result.savings])
+    gains.tick_params(length=0)
+    gains.spines["right"].set_visible(False)
     figure.legend(loc="outside upper center", ncols=2)

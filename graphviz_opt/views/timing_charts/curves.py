@@ -101,7 +101,7 @@ def roofline(figure: Figure, result: Roofline) -> None:
     bandwidth = result.ceilings.bytes_per_second / 1e9
     peak, ridge = result.ceilings.flops_per_second / 1e9, result.ceilings.ridge
     longest = max((kernel.seconds for kernel in (*result.before, *result.after)), default=1)
-    across, up = [ridge / 20, ridge * 4], [peak]
+    across, up = [ridge / 20, ridge * 8], [peak]
     for (name, kernels), colour, marker in zip(
         result.sides.items(), (UNFUSED, FUSED), "so", strict=True
     ):
@@ -114,10 +114,12 @@ def roofline(figure: Figure, result: Roofline) -> None:
         )
         axes.plot([], [], marker, color=colour, ms=10, label=name)
         across, up = across + x, up + y
-    left, right = min(across) / 2, max(across) * 2
+        if kernels is result.after and working:
+            label(axes, shortened(working[0].name, 24), (x[0], y[0]), (13, -12), size=11)
+    left, right = min(across) / 2, max(across) * 3
     axes.plot([left, ridge, right], [left * bandwidth, peak, peak], color=INK, lw=2)
-    label(axes, f"arithmetic: {peak:,.0f} GFLOP/s", (right, peak), (0, 20), ha="right")
-    slope = ridge / 3
+    label(axes, f"arithmetic: {peak:,.0f} GFLOP/s", (ridge, peak), (0, 13), ha="center")
+    slope = ridge / 2.5
     label(axes, f"memory: {bandwidth:,.3g} GB/s", (slope, slope * bandwidth), (-8, 14), ha="right")
     axes.set_xlim(left, right)
     axes.set_ylim(min(*up, left * bandwidth) / 2, max(up) * 3.5)

@@ -1,0 +1,48 @@
+import numpy as np
+import pytest
+
+import graphviz_opt as gvo
+from graphviz_opt.measure.timing.agreement import Tolerance
+from tests.support import normal
+
+X = normal(300_000)
+SMOOTH = Tolerance.of(gvo.trace(np.tanh, X))
+
+
+def changed(array, index, value):
+    array = array.copy()
+    array[index] = value
+    return array
+
+
+@pytest.mark.parametrize("value", [0, np.nan, np.inf, X[-1] + 0.05])
+def test_one_wrong_element_at_the_very_end_is_found(value):
+    assert "1 of 300,000 elements differ" in SMOOTH.disagreement(changed(X, -1, value), X)
+
+
+def test_rounding_and_shared_special_values_agree():
+    wanted = changed(X, [0, 1, 2], [np.nan, np.inf, -np.inf])
+    assert SMOOTH.disagreement(np.nextafter(wanted, 2 * wanted), wanted) is None
+
+
+def test_huge_mask_values_excuse_nothing():
+    wanted = changed(X, slice(None, None, 2), -1e30)
+    assert SMOOTH.disagreement(changed(wanted, 1, 50), wanted)
+
+
+def test_types_must_match():
+    assert "float64" in SMOOTH.disagreement(X.astype(float), X)
+    assert SMOOTH.disagreement(X[None], X)
+
+
+def test_a_threshold_excuses_a_few_flips_only():
+    tolerance, wanted = Tolerance.of(gvo.trace(lambda x: x / 3 > 0.1, X)), X > 0
+    assert tolerance.disagreement(changed(wanted, 5, ~wanted[5]), wanted) is None
+    assert tolerance.disagreement(changed(wanted, slice(3000), True), wanted)
+
+
+def test_integer_programs_agree_exactly():
+    wanted = np.arange(10**6)
+    assert Tolerance.of(gvo.trace(lambda n: n // 3, wanted)).disagreement(
+        changed(wanted, -1, 10**6), wanted
+    )

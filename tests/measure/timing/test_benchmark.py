@@ -1,0 +1,226 @@
+import csv
+import json
+import threading
+
+import numpy as np
+import pytest
+
+import graphviz_opt as gvo
+from graphviz_opt.analysis.cost import Cost
+from graphviz_opt.examples.basics import chain
+from graphviz_opt.examples.fast_paths import overhead
+from graphviz_opt.measure import benchmark as lab
+from graphviz_opt.measure.benchmark import PARTS, benchmark, devices
+from graphviz_opt.measure.timing import Contestant, Interrupted, Job, Time, ceilings, race, sweep
+from graphviz_opt.measure.timing.devices import CPU
+from graphviz_opt.measure.timing.memory import live_bytes
+from graphviz_opt.measure.timing.overhead import FastPath, measure_overhead
+from graphviz_opt.measure.timing.runs import Run
+from graphviz_opt.measure.timing.speed import without_fusion
+from graphviz_opt.sources import subject_of
+from tests.support import normal, ops_of
+
+X, Y = normal(512, 256), normal(512, 256, seed=1)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def briefly():
+    """Little time for timed calls, but no deadline that a busy machine could miss."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(lab, "_PLAN", {part: (0.01, text) for part, (_, text) in lab._PLAN.items()})
+        patch.setitem(sweep._MOST_BYTES, "cpu", 2**19)
+        patch.setitem(ceilings._COPIED_BYTES, "cpu", 2**20)
+        patch.setitem(ceilings._MATRIX_SIDE, "cpu", 64)
+        yield
+
+
+@pytest.fixture(scope="module")
+def reports():
+    return []
+
+
+@pytest.fixture(scope="module")
+def whole(briefly, reports):
+    return benchmark(subject_of(chain, (X, Y)), "cpu", progress=lambda *news: reports.append(news))
+
+
+def test_every_part_is_measured(whole):
+    assert (tuple(whole.sections), whole.skipped, whole.interrupted) == (PARTS, {}, False)
+    eager, unfused, fused = whole.speed.bars
+    assert [bar.label for bar in whole.speed.bars] == ["eager", "unfused", "fused"]
+    assert whole.speedup == eager.time.median / fused.time.median
+    assert whole.speed.fusion_speedup == unfused.time.median / fused.time.median
+    assert whole.speed.hardware in repr(whole)
+
+
+def test_progress_only_goes_forward(whole, reports):
+    fractions = [round(fraction, 9) for fraction, _ in reports]
+    assert fractions == sorted(fractions) and (fractions[0], fractions[-1]) == (0, 1)
+    assert all(message for _, message in reports)
+
+
+def test_json_and_csv_hold_the_same_figures(whole):
+    saved = json.loads(whole.to_json())
+    rows = list(csv.DictReader(whole.to_csv().splitlines()))
+    assert saved["format_version"] == 1 and {row["part"] for row in rows} == set(PARTS)
+    medians = [bar.time.median for bar in whole.speed.bars]
+    assert [record["seconds"] for record in saved["speed"]["records"]] == medians
+    assert [float(row["seconds"]) for row in rows[:3]] == medians
+
+
+def test_stages_are_the_passes_that_changed_something(whole):
+    changing = [run.name for run in subject_of(chain, (X, Y)).result.passes if run.stop > run.start]
+    assert [stage.name for stage in whole.passes.stages] == ["original", *changing]
+
+
+def test_kernels_lead_back_to_the_source(whole):
+    (kernel,) = whole.kernels.kernels
+    assert whole.kernels.heat == {kernel.name: 1}
+    assert {"Sub", "Maximum", "Div"} <= {origin.op for origin in kernel.origins}
+    assert "basics.py" in kernel.source and kernel.cost.bytes_moved == 3 * X.nbytes
+    assert len(whole.roofline.before) > len(whole.roofline.after) == 1
+
+
+def test_memory_is_one_array_fused_and_two_eager(whole):
+    assert whole.memory.fused_peak == pytest.approx(X.nbytes, rel=0.05)
+    assert whole.memory.eager_peak == pytest.approx(2 * X.nbytes, rel=0.05)
+
+
+def test_live_bytes_follow_views():
+    def function(x):
+        kept = (x + 1).T
+        return (x * 2).sum() + kept
+
+    size = X.nbytes
+    assert live_bytes(gvo.trace(function, X)) == (0, size, 2 * size, size + 4, size)
+
+
+def test_sweep_grows_the_work(whole):
+    assert len(whole.sweep.points) > 3
+    assert all(p.cost.bytes_moved == 3 * 4 * 256 * p.size for p in whole.sweep.points)
+
+
+def test_bounds_and_break_even():
+    def point(size, eager, fused, flops):
+        times = Time((eager,) * 5), Time((fused,) * 5)
+        return sweep.Point(size, *times, 0.1, Cost(1, 100 * size, flops))
+
+    points = [point(1, 1e-6, 2e-6, 1), point(10**6, 0.5, 0.25, 1), point(10**7, 2, 1.96, 10**12)]
+    points = sweep._with_bounds(points, ceilings.Ceilings(1e10, 1e11))
+    assert [p.bound for p in points] == ["overhead", "bandwidth", "compute"]
+    assert [p.break_even_calls for p in points] == [None, 1, None]
+    assert point(1, 0.004, 0.001, 1).break_even_calls == 34
+
+
+def test_the_middle_bar_has_every_pass_but_fusion():
+    for passes in (None, ["loop_fusion", "matmul_fusion", "neutral_elements", "reciprocal"]):
+        ops = ops_of(without_fusion(subject_of("tour", passes=passes)))
+        assert not {"Fused", "FusedMatMul"} & set(ops)
+    assert "Div" not in ops_of(without_fusion(subject_of("tour")))
+
+
+def shrink(x):
+    x *= 1e-3
+    return x + 1
+
+
+def test_arguments_are_never_written():
+    x = normal(32, 8)
+    assert not benchmark(subject_of(shrink, (x,)), "cpu").skipped
+    np.testing.assert_array_equal(x, normal(32, 8))
+
+
+@pytest.mark.parametrize("mode", ["eager", "fused"])
+def test_every_timed_call_starts_from_the_same_values(mode):
+    x, seen = np.ones(4, "float32"), []
+    run = Run(gvo.trace(shrink, x), {"x": x}, mode, CPU)
+
+    def watched():
+        seen.append(run.arrays[0][0])
+        run.call()
+
+    race([Contestant(watched, reset=run.contestant.reset)], Job(0.01))
+    assert len(seen) > 1 and set(seen) == {1}
+
+
+def test_a_wrong_result_is_not_timed():
+    subject = subject_of("snapshot", passes=["neutral_elements", "force_identity"])
+    with pytest.raises(gvo.Error, match="No time is shown.*result 'output' wrong"):
+        benchmark(subject, "cpu")
+
+
+def test_a_wrong_write_is_not_timed():
+    def swap(x, y):
+        old = x * 1
+        x[...] = y
+        y[...] = old
+
+    subject = subject_of(swap, (X, Y), passes=["neutral_elements", "force_identity"])
+    with pytest.raises(gvo.Error, match="value of 'y' wrong"):
+        benchmark(subject, "cpu")
+
+
+@pytest.mark.parametrize("how", ["event", "keyboard"])
+def test_an_interrupt_keeps_what_is_finished(how):
+    stop = threading.Event()
+
+    def progress(fraction, message):
+        if "kernel" in message:
+            if how == "keyboard":
+                raise KeyboardInterrupt
+            stop.set()
+
+    result = benchmark(subject_of(chain, (X, Y)), "cpu", progress=progress, stop=stop)
+    assert result.interrupted and result.passes and result.sweep is None
+    assert "Left out: sweep" in repr(result)
+
+
+def test_an_interrupt_before_any_result():
+    stop = threading.Event()
+    stop.set()
+    with pytest.raises(Interrupted):
+        benchmark(subject_of(chain, (X, Y)), "cpu", stop=stop)
+
+
+def test_a_spent_budget_still_gives_the_three_bars():
+    result = benchmark(subject_of(chain, (X, Y)), "cpu", budget=1e-6)
+    assert list(result.sections) == ["speed"]
+    assert set(result.skipped.values()) == {"The time budget ran out"}
+    assert json.loads(result.to_json())["speed"]["records"][2]["speedup_high"] is None
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"parts": "swep"}, "Did you mean 'sweep'"),
+        ({"parts": 3}, "Unknown part"),
+        ({"device": "gpu"}, "Unknown device"),
+        ({"budget": 0}, "above 0"),
+        ({"budget": float("nan")}, "above 0"),
+        ({"budget": "5"}, "above 0"),
+        ({"progress": "yes"}, "function"),
+        ({"stop": True}, "Event"),
+    ],
+)
+def test_bad_options(options, message):
+    with pytest.raises(gvo.Error, match=message):
+        benchmark(subject_of(chain, (X, Y)), **options)
+
+
+def test_a_gpu_is_timed_or_refused():
+    subject = subject_of(chain, (X, Y))
+    assert {bar.device for bar in benchmark(subject, parts="speed").speed.bars} == set(devices())
+    if "cuda" not in devices():
+        with pytest.raises(gvo.Error):
+            benchmark(subject, "cuda")
+
+
+def test_overhead_marks_the_change_of_workload():
+    result = overhead(budget=0.2)
+    assert [saving.changes_workload for saving in result.savings] == [False] * 4 + [True]
+    assert "change of workload" in repr(result) and len(result.to_csv().splitlines()) == 6
+
+
+def test_a_fast_path_must_keep_the_result():
+    with pytest.raises(gvo.Error, match="changes the result"):
+        measure_overhead([FastPath("a cheat", "", lambda: X, lambda: Y)], Job(0.01))

@@ -1,0 +1,75 @@
+"""The statistics and the race, on made-up clocks: nothing here depends on a real time."""
+
+import itertools
+import math
+
+import numpy as np
+import pytest
+
+from graphviz_opt.measure.timing import Contestant, Job, Time, race
+from graphviz_opt.measure.timing.race import duration
+
+
+def noisy(generator, seconds, rounds):
+    return Time(tuple(seconds * generator.lognormal(0, 0.1, rounds)))
+
+
+@pytest.mark.parametrize("rounds", [3, 5, 12, 40])
+def test_interval_holds_the_true_ratio_about_95_times_in_100(rounds):
+    generator = np.random.default_rng(rounds)
+    ratios = [
+        noisy(generator, 1, rounds).speedup_over(noisy(generator, 2, rounds)) for _ in range(400)
+    ]
+    assert 0.92 < np.mean([ratio.low <= 2 <= ratio.high for ratio in ratios]) < 0.995
+
+
+def test_verdicts():
+    base = Time((1.0, 1.02, 0.98, 1.01, 0.99))
+
+    def scaled(*factors):
+        return Time(tuple(np.multiply(base.samples, factors))).speedup_over(base)
+
+    assert repr(scaled(0.5)) == "2.0× faster"
+    assert repr(scaled(1.25)) == "1.25× slower"
+    assert repr(scaled(0.99)) == "within noise"
+    assert repr(scaled(0.5, 1.6, 0.7, 1.3, 0.8)) == "within noise"
+    assert scaled(0.5, 0.5, 0.5, 0.5, 40).verdict == "faster"  # one stall does not hide a gain
+
+
+def test_one_round_proves_nothing():
+    ratio = Time((1.0,)).speedup_over(Time((9.0,)))
+    assert (ratio.value, ratio.high, ratio.verdict) == (9, math.inf, "within noise")
+
+
+def test_rounds_are_interleaved_and_each_time_goes_to_its_owner(monkeypatch):
+    monkeypatch.setitem(race.__globals__, "_MOST_ROUNDS", 6)
+    monkeypatch.setitem(race.__globals__, "_TURN_SECONDS", 0)
+    turns = []
+
+    def contestant(seconds):
+        return Contestant(list, clock=lambda run, calls: turns.append(seconds) or seconds)
+
+    times = race([contestant(1), contestant(2), contestant(3)], Job(1000))
+    assert [time.samples for time in times] == [(1,) * 6, (2,) * 6, (3,) * 6]
+    rounds = [tuple(turns[start : start + 3]) for start in range(0, 18, 3)]
+    assert all(sorted(order) == [1, 2, 3] for order in rounds) and len(set(rounds)) > 1
+
+
+def test_pauses_whenever_the_thread_pool_changes(monkeypatch):
+    events = []
+    monkeypatch.setitem(race.__globals__, "wait_for_idle_threads", lambda: events.append("pause"))
+    race([Contestant(lambda n=name: events.append(n), name) for name in "ab"], Job(0.02))
+    steps = [name for name, _ in itertools.groupby(events)]
+    assert set(steps[::2]) == {"pause"} and set(steps[1::2]) == {"a", "b"}
+
+
+def test_a_passed_deadline_allows_one_round():
+    (time,) = race([Contestant(list)], Job(1000, deadline=0))
+    assert len(time.samples) == 1
+
+
+@pytest.mark.parametrize(
+    ("seconds", "text"), [(4e-8, "40 ns"), (0.0009996, "1 ms"), (0.01234, "12.3 ms"), (75, "75 s")]
+)
+def test_duration(seconds, text):
+    assert duration(seconds) == text
