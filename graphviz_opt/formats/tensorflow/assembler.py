@@ -100,7 +100,7 @@ class Assembler(Builder):
                 renamed[tensor] = replace(
                     tensor, name=str(Edge(own, slots.get(tensor, tensor.slot)))
                 )
-            waits = () if is_helper else control
+            waits = () if is_helper or node.definition is ops.Input else control
             self._put_back(
                 replace(
                     node,

@@ -14,14 +14,8 @@ from .parsing import Message, parse
 from .recognition import kind_of
 from .records import Edge, Record
 
-_NOT_INITIALIZED = (
-    "it is uninitialized, and values in a checkpoint are not read. Run the node that assigns it"
-    " first, or freeze the graph"
-)
-_IN_CHECKPOINT = (
-    "it is in the SavedModel's checkpoint, which is not read. The graph can be viewed and"
-    " optimized; to run it, freeze the model so that its variables become constants"
-)
+_NOT_INITIALIZED = "it is uninitialized, and checkpoints are not read; run its initializer first"
+_IN_CHECKPOINT = "it is in the checkpoint, which is not read; freeze the model to run it"
 
 
 def load_graphdef(data: bytes, name: str = "graph", outputs: Sequence[str] | None = None) -> Graph:

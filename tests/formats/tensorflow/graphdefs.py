@@ -117,7 +117,8 @@ def check_op(op, inputs, expected, known=("all", "axes", "shapes", "nothing"), *
         graph = graphdef.load(outputs)
         if level == "all":
             assert [out.tensor.spec.shape for out in graph.outputs] == [e.shape for e in expected]
-        for version in (graph, gvo.optimize(graph).graph):
-            results = gvo.compile(version, "eager").run(feeds)
+        optimized_mode = "fused" if level == "all" else "eager"
+        for version, mode in [(graph, "eager"), (gvo.optimize(graph).graph, optimized_mode)]:
+            results = gvo.compile(version, mode).run(feeds)
             for name, wanted in zip(outputs, expected, strict=True):
                 assert_close(results[name], wanted)

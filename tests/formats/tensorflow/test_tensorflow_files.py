@@ -160,6 +160,13 @@ def test_bad_nodes(name, op, inputs, attrs, message):
         g.load()
 
 
+def test_a_permutation_is_checked_although_the_rank_is_unknown():
+    g = GraphDef()
+    g.node("t", "Transpose", g.placeholder("x", None), g.constant("perm", [1, 1]))
+    with pytest.raises(gvo.Error, match="'t'.*repeat an axis"):
+        g.load()
+
+
 def test_an_unknown_output_suggests_the_nearest():
     with pytest.raises(gvo.Error, match="Did you mean 'layer/y'"):
         small_graph().load(["layer/yy"])

@@ -4,6 +4,7 @@ import json
 
 import numpy as np
 import pytest
+from tensorboard.compat.proto.graph_pb2 import GraphDef
 
 import graphviz_opt as gvo
 from graphviz_opt.formats.tensorflow import load_graphdef, load_saved_model, looks_like_graphdef
@@ -15,9 +16,8 @@ COUNTER, HALF_PLUS_TWO = "saved_model_counter", "saved_model_half_plus_two_tf2_c
 
 
 def load(path, outputs=None):
-    data = path.read_bytes()
-    assert looks_like_graphdef(data)
-    return load_graphdef(data, path.stem, outputs)
+    assert looks_like_graphdef(path.read_bytes())
+    return gvo.load(path, outputs)
 
 
 def stored(path, prefix):
@@ -39,6 +39,18 @@ def test_frozen_graphs_give_tensorflows_outputs(shard, mode):
         for name, wanted in expected.items():
             actual = results[name].astype(float)
             np.testing.assert_allclose(actual, wanted, 1e-3, 1e-4, err_msg=path.name, strict=True)
+
+
+def test_a_graph_opens_whichever_of_its_ops_are_unknown():
+    rng = np.random.default_rng(0)
+    for path in sorted(shared_data("tf_graphs").glob("*.pb"))[::5]:
+        message = GraphDef.FromString(path.read_bytes())
+        unknown = [node for node in message.node if rng.random() < 0.25]
+        for node in unknown:
+            node.op = "Custom"
+        graph = load_graphdef(message.SerializeToString())
+        assert all(graph[node.name].op == "Opaque" for node in unknown)
+        verify(gvo.optimize(graph).graph)
 
 
 def test_the_rewrites_are_grapplers():

@@ -124,6 +124,13 @@ def test_a_default_can_be_overridden_after_optimizing():
     assert fetch(program, "y", x=[1, 2], scale=3) == [3, 6]
 
 
+def test_a_placeholder_waits_for_nothing():
+    g = GraphDef()
+    g.node("x", "Placeholder", f"^{g.node('first', 'NoOp')}", dtype=np.float32)
+    g.node("y", "Neg", "x")
+    assert fetch(gvo.compile(gvo.optimize(g.load()).graph, "eager"), "y", x=[1]) == [-1]
+
+
 def with_accumulating_function():
     g = with_variable("VarHandleOp")
     body = [

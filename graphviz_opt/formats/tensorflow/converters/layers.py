@@ -120,7 +120,7 @@ def _batch_norm(
         mean, variance, unbiased = _batch_statistics(call, x.cast(scale.dtype or FLOAT32))
         weight = call.attr("exponential_avg_factor", 1.0)
         updated = [
-            new if weight == 1 else old * (1 - weight) + new * weight
+            new if weight == 1 else old.cast(new.dtype) * (1 - weight) + new * weight
             for old, new in zip(updated, [mean, unbiased], strict=True)
         ]
     epsilon = call.attr("epsilon", 1e-4)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from graphviz_opt import ops
-from graphviz_opt.ir import Error, Value
+from graphviz_opt.ir import Error, Value, dims
 from graphviz_opt.ir.spec import INT64
 
 from . import sizes
@@ -53,6 +53,11 @@ def _range(call: Call, start: Value, limit: Value, delta: Value) -> Value:
     return start + ops.Range(start=0, stop=length, step=1, dtype=dtype) * delta
 
 
+def _transpose(call: Call, x: Value, order: Value) -> Value:
+    perm = sizes.flat(order)
+    return ops.Transpose(x, perm=dims.axes_in(len(perm), perm) if isinstance(perm, tuple) else perm)
+
+
 def _squeeze(call: Call, x: Value) -> Value:
     axes: tuple[int, ...] = call.attr("squeeze_dims", ())
     if x.spec.rank:
@@ -95,7 +100,7 @@ TABLE: dict[str, Converter] = {
     "Range": _range,
     "OneHot": _one_hot,
     "Reshape": lambda call, x, shape: ops.Reshape(x, shape=sizes.flat(shape)),
-    "Transpose": lambda call, x, perm: ops.Transpose(x, perm=sizes.flat(perm)),
+    "Transpose": _transpose,
     "ExpandDims": lambda call, x, axis: ops.ExpandDims(x, axes=sizes.packed([sizes.scalar(axis)])),
     "Squeeze": _squeeze,
     "BroadcastTo": lambda call, x, shape: ops.BroadcastTo(x, shape=sizes.flat(shape)),
