@@ -1,0 +1,81 @@
+"""Compiles each distinct kernel once for each device."""
+
+from collections.abc import Hashable, Iterable
+from typing import Any
+
+from graphviz_opt.ir import Error
+
+from ..cache import BoundedCache
+from . import device
+from .source import module_text
+
+# NumPy rounds a product before adding to it, and keeps subnormal numbers. CuPy's own compiler
+# always flushes them to zero, which is why NVRTC is called directly.
+OPTIONS = ("--std=c++17", "--fmad=false", "--ftz=false")
+
+_CACHE: BoundedCache[Any] = BoundedCache(2048)
+
+
+def compiled(kernels: Iterable[Hashable]) -> dict[Hashable, Any]:
+    """A `cupy.cuda.Function` on the current device for each kernel. It keeps its module loaded."""
+    cuda = device.require().cuda
+    current = cuda.Device()
+    found = {kernel: _CACHE.get((current.id, kernel)) for kernel in kernels}
+    new = {f"kernel{index}": kernel for index, kernel in enumerate(found) if found[kernel] is None}
+    if new:
+        module = cuda.Module()
+        module.load(image(module_text(new), int(current.compute_capability)))
+        for name, kernel in new.items():
+            found[kernel] = _CACHE.keep((current.id, kernel), module.get_function(name))
+    return found
+
+
+def forget_kernels() -> None:
+    """Empty the cache, so that compiling can be timed. Programs that exist keep working."""
+    _CACHE.clear()
+
+
+def image(source: str, capability: int) -> bytes:
+    """Machine code, or PTX for the driver to finish if the GPU is newer than NVRTC."""
+    from cuda.bindings import nvrtc
+
+    known = _checked(nvrtc.nvrtcGetSupportedArchs())
+    if capability in known:
+        return run_nvrtc(source, f"--gpu-architecture=sm_{capability}")[0]
+    if capability < min(known):
+        raise Error(
+            f"This GPU, of compute capability {capability / 10}, is too old for the installed CUDA:"
+            " try `pip install 'graphviz_opt[cuda12]'` in a new environment, or use device='cpu'"
+        )
+    newest = max(number for number in known if number < capability)
+    return run_nvrtc(source, f"--gpu-architecture=compute_{newest}")[1]
+
+
+def run_nvrtc(source: str, *options: str) -> tuple[bytes, bytes, str]:
+    """The machine code, the PTX and the log. It needs no GPU."""
+    from cuda.bindings import nvrtc
+
+    program = _checked(nvrtc.nvrtcCreateProgram(source.encode(), b"kernels.cu", 0, [], []))
+
+    def fetch(what: str) -> bytes:
+        buffer = bytearray(_checked(getattr(nvrtc, f"nvrtcGet{what}Size")(program)))
+        if buffer:
+            _checked(getattr(nvrtc, f"nvrtcGet{what}")(program, buffer))
+        return bytes(buffer)
+
+    try:
+        flags = [option.encode() for option in (*OPTIONS, *options)]
+        (status,) = nvrtc.nvrtcCompileProgram(program, len(flags), flags)
+        log = fetch("ProgramLog").rstrip(b"\0").decode(errors="replace")
+        if status:
+            raise RuntimeError(f"NVRTC failed with {status!r} on a generated kernel:\n{log}")
+        return fetch("CUBIN"), fetch("PTX"), log
+    finally:
+        nvrtc.nvrtcDestroyProgram(program)
+
+
+def _checked(returned: tuple[Any, ...]) -> Any:
+    """cuda-bindings returns a status, and then the result if there is one."""
+    if returned[0]:
+        raise RuntimeError(f"NVRTC failed with {returned[0]!r}")
+    return returned[-1]

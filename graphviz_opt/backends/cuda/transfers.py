@@ -1,0 +1,78 @@
+"""Moves arrays between the host and the GPU."""
+
+import weakref
+from collections.abc import Collection, Sequence
+
+import numpy as np
+
+from graphviz_opt.ir.spec import Array
+
+from ..backend import Runner, is_on_gpu
+from . import device
+
+# By their source, so that every input signature of a model, eager or fused, shares one copy.
+_CONSTANTS: dict[tuple[int, int], Array] = {}
+
+
+def upload(array: Array) -> Array:
+    """A dense copy on the GPU, whose axes lie in memory in the same order. It does not wait."""
+    if is_on_gpu(array):
+        return array
+    cupy, array = device.require(), np.asarray(array)
+    try:
+        if array.ndim == 0:  # as bits, because CuPy would write -0.0 as 0.0
+            return cupy.asarray(array.view(f"u{array.itemsize}")).view(array.dtype)
+        if array.flags.c_contiguous:
+            return cupy.asarray(array)
+        order = sorted(range(array.ndim), key=lambda axis: -abs(array.strides[axis] or np.inf))
+        dense = cupy.asarray(array.transpose(order), order="C")
+        return dense.transpose([order.index(axis) for axis in range(array.ndim)])
+    except MemoryError:
+        raise device.out_of_memory("an array", array.nbytes) from None
+
+
+def download(array: Array) -> Array:
+    """A copy on the host, once the GPU has computed it."""
+    try:
+        return array.get(order="A")
+    except MemoryError:  # a strided array is first made dense on the GPU
+        raise device.out_of_memory("fetching an array", array.nbytes) from None
+
+
+def constant(array: Array) -> Array:
+    """The GPU's copy of an array that never changes. It lasts as long as the array does."""
+    cuda = device.require().cuda
+    key = (id(array), cuda.runtime.getDevice())
+    if key not in _CONSTANTS:
+        copy = upload(array)
+        cuda.get_current_stream().synchronize()  # a later call may be on another stream
+        _CONSTANTS[key] = copy
+        weakref.finalize(array, _CONSTANTS.pop, key, None)
+    return _CONSTANTS[key]
+
+
+def with_transfers(run: Runner, examples: Sequence[Array], written: Collection[int]) -> Runner:
+    """Lets a function of CuPy arrays take NumPy arrays wherever the examples are.
+
+    Its results stay on the GPU if any argument was there.
+    """
+    on_host = [index for index, array in enumerate(examples) if not is_on_gpu(array)]
+    results_stay = len(on_host) < len(examples)
+    if results_stay and not on_host:
+        return run
+
+    def transferring(*arrays: Array) -> Sequence[Array]:
+        copies = list(map(upload, arrays))
+        results = run(*copies)
+        for index in on_host:
+            if index in written:
+                arrays[index][...] = download(copies[index])
+        if results_stay:
+            return results
+        fetched = {id(copy): array for copy, array in zip(copies, arrays, strict=True)}
+        for result in results:
+            if id(result) not in fetched:
+                fetched[id(result)] = download(result)
+        return [fetched[id(result)] for result in results]
+
+    return transferring
