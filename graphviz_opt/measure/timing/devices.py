@@ -57,7 +57,7 @@ class Gpu(Device):
         return self.timing.download(array)
 
     def clock(self, run: Callable[[], object], calls: int) -> float:
-        return float(self.timing.clock(run, calls))
+        return float(self.timing.clock(run, calls)) / calls
 
     def wall_seconds(self, run: Callable[[], object]) -> float:
         return float(self.timing.wall_seconds(run))
@@ -75,12 +75,4 @@ def chosen(device: str) -> list[Device]:
     check_choice("fused", device)
     if device == "cuda":
         return [Gpu()]
-    import importlib.util
-
-    if not importlib.util.find_spec(
-        "graphviz_opt.backends.cuda.timing"
-        if importlib.util.find_spec("graphviz_opt.backends.cuda")
-        else "x_none"
-    ):
-        return [CPU]
     return [CPU] if device == "cpu" or generator("cuda").unavailable() else [CPU, Gpu()]

@@ -37,6 +37,8 @@ class PassGains(Section):
     def headline(self) -> str:
         if len(self.stages) == 1:
             return "No pass changed the graph."
+        if not self.stages[-1].change.is_known:
+            return "The budget allowed too few rounds to tell a gain from noise."
         best = max(self.stages, key=lambda stage: (stage.verdict == "faster", stage.speedup))
         gain = (
             f"The largest gain came from {best.name}: {best.change}."

@@ -11,7 +11,7 @@ from graphviz_opt.ir.spec import Array
 
 from .hardware import cpu_description
 from .job import Job
-from .measurement import Record, Section, Table, counted
+from .measurement import Record, Section, Table, counted, shortened
 from .race import duration, wait_for_idle_threads
 
 _MOST_REPEATS, _MOST_ROWS = 200, 15
@@ -32,7 +32,7 @@ class KernelTime:
         ops = [origin for origin in self.origins if origin.op not in ("Input", "Const")]
         places = dict.fromkeys(origin.place for origin in ops if origin.place)
         where = f" ({listing(places, 2)})" if places else ""
-        return listing(dict.fromkeys(origin.name for origin in ops)) + where
+        return listing(dict.fromkeys(shortened(origin.name, 28) for origin in ops)) + where
 
 
 @dataclass(frozen=True, repr=False)
@@ -60,7 +60,7 @@ class KernelTimes(Section):
     def table(self) -> Table:
         shown, rest = self.kernels[:_MOST_ROWS], self.kernels[_MOST_ROWS:]
         rows = [
-            [k.name, k.op, duration(k.seconds), f"{k.share:.1%}"]
+            [shortened(k.name, 36), k.op, duration(k.seconds), f"{k.share:.1%}"]
             + [byte_size(k.cost.bytes_moved), k.source]
             for k in shown
         ]

@@ -3,7 +3,6 @@
 import csv
 import io
 import json
-import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -96,13 +95,18 @@ def time_fields(time: Time, prefix: str = "") -> Mapping[str, float]:
 
 
 def ratio_fields(ratio: Ratio) -> Record:
-    known = math.isfinite(ratio.high)
     return {
         "speedup": ratio.value,
-        "speedup_low": ratio.low if known else None,
-        "speedup_high": ratio.high if known else None,
+        "speedup_low": ratio.low if ratio.is_known else None,
+        "speedup_high": ratio.high if ratio.is_known else None,
         "verdict": ratio.verdict,
     }
+
+
+def shortened(text: str, most: int) -> str:
+    """Without its middle, since names differ at both ends."""
+    text = "".join(letter if letter.isprintable() else " " for letter in text)
+    return text if len(text) <= most else f"{text[: most // 2]}…{text[most // 2 + 1 - most :]}"
 
 
 def counted(count: int, noun: str) -> str:

@@ -22,9 +22,9 @@ from .runs import Run
 
 @dataclass(frozen=True)
 class Usage:
-    """Bytes beyond the inputs and the graph's constants."""
+    """Bytes beyond the inputs and the graph's constants, packed or not."""
 
-    kept: int  # between calls: planned buffers and packed weights
+    kept: int  # between calls: planned buffers
     per_call: int  # the most that one call holds at once, its results included
     live: tuple[int, ...]  # in tensors that are still needed, at the start and after each kernel
 

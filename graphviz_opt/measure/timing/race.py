@@ -96,6 +96,11 @@ class Ratio:
     high: float
 
     @property
+    def is_known(self) -> bool:
+        """False if there were too few rounds to tell how large the noise is."""
+        return math.isfinite(self.high)
+
+    @property
     def verdict(self) -> str:
         if self.low > 1 and self.value > _SMALLEST_REAL_CHANGE:
             return "faster"
@@ -105,13 +110,15 @@ class Ratio:
 
     @property
     def interval(self) -> str:
-        return f"{self.low:.2f} to {self.high:.2f}" if self.low else "too few rounds"
+        return f"{self.low:.2f} to {self.high:.2f}" if self.is_known else "too few rounds"
 
     def __repr__(self) -> str:
-        if self.verdict == "within noise":
+        if self.is_known and self.verdict == "within noise":
             return self.verdict
         factor = max(self.value, 1 / self.value)
-        return f"{factor:.{2 if factor < 2 else 1 if factor < 100 else 0}f}× {self.verdict}"
+        text = f"{factor:.{2 if factor < 2 else 1 if factor < 100 else 0}f}×"
+        text += " faster" if self.value > 1 else " slower"
+        return text if self.is_known else f"perhaps {text}"
 
 
 def duration(seconds: float) -> str:

@@ -97,8 +97,8 @@ def dimension_to_sweep(graph: Graph, inputs: Mapping[str, Array]) -> Dimension:
         except Error:
             continue
     raise Error(
-        "The sizes are fixed in the graph, so there is none to sweep. Trace it with a named"
-        ' dimension, such as Spec(("batch", 64))'
+        "The inputs have no size that can change and that the work grows with. To choose one,"
+        ' trace with a named dimension, such as Spec(("batch", 64))'
     )
 
 

@@ -24,7 +24,9 @@ class Run:
         whole = Executable(graph, graph.outputs, graph.effects, mode, device.name, True)
         self.prepared_in = time.perf_counter() - start
         self.names = [node.name for node in whole.sources]
-        self.originals = [device.upload(_first_value(node, inputs)) for node in whole.sources]
+        self.originals = [
+            device.upload(_first_value(node, inputs, whole)) for node in whole.sources
+        ]
         self.written = whole.written
         self.arrays = [
             array.copy(order="K") if index in self.written else array
@@ -84,11 +86,11 @@ class Reference:
         return run
 
 
-def _first_value(node: Node, inputs: Mapping[str, Array]) -> Array:
+def _first_value(node: Node, inputs: Mapping[str, Array], whole: Executable) -> Array:
     if node.op == "Input":
         return inputs[node.name]
     spec = node.outputs[0].spec
-    if node.attrs.get("unavailable") or not spec.is_static:
+    if (node.attrs.get("unavailable") and node.id not in whole.initializes) or not spec.is_static:
         raise Error(f"The variable {node.name!r} has no value, so the graph cannot be timed")
     return np.array(
         np.broadcast_to(node.attrs.get("initial", 0), spec.sizes), spec.dtype, order="C"

@@ -7,6 +7,7 @@ from graphviz_opt.ir import Graph
 from graphviz_opt.measure.subject import Subject
 
 from .devices import Device, Gpu
+from .hardware import is_busy
 from .job import Job
 from .measurement import Record, Section, Table, counted, ratio_fields, time_fields
 from .race import Ratio, Time, duration, race
@@ -92,7 +93,8 @@ class Speed(Section):
 
 
 def _against(ratio: Ratio, other: str) -> str:
-    return f"{ratio} {'of' if ratio.verdict == 'within noise' else 'than'} {other}"
+    is_noise = ratio.is_known and ratio.verdict == "within noise"
+    return f"{ratio} {'of' if is_noise else 'than'} {other}"
 
 
 def measure_speed(
@@ -125,6 +127,8 @@ def measure_speed(
         f"Medians of {counted(len(times[0].samples), 'interleaved round')} on {hardware}.",
         "The outputs agree with those of the original graph.",
     ]
+    if is_busy():
+        notes.append("Other programs are competing for this machine, which distorts the times.")
     transfers = None
     if isinstance(gpu := devices[-1], Gpu):
         transfers = _transfer_seconds(gpu, runs[-1], reference)

@@ -41,6 +41,11 @@ class Point:
         return self.fused.speedup_over(self.eager)
 
     @property
+    def why_never(self) -> str:
+        """What stands in the place of a break-even count."""
+        return "no gain" if self.speedup.is_known else "unknown"
+
+    @property
     def break_even_calls(self) -> int | None:
         """None if fused is not measurably faster, so that compiling is never repaid."""
         if self.speedup.verdict != "faster":
@@ -75,7 +80,7 @@ class Sweep(Section):
                 str(point.speedup),
                 point.bound,
                 duration(point.compile_seconds),
-                f"{point.break_even_calls:,}" if point.break_even_calls else "no gain",
+                f"{point.break_even_calls:,}" if point.break_even_calls else point.why_never,
             ]
             for point in self.points
         ]

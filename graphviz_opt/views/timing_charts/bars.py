@@ -94,7 +94,7 @@ def kernels(figure: Figure, result: KernelTimes) -> None:
     shown, rest = result.kernels[:_MOST_KERNELS], result.kernels[_MOST_KERNELS:]
     rows = [
         _Row(
-            f"{shortened(kernel.name, 26)} ({kernel.op})",
+            f"{shortened(kernel.name, 32)} ({kernel.op})",
             Time((kernel.seconds,)),
             FUSED if kernel.op.startswith("Fused") else UNFUSED,
             f"{kernel.share:.0%}",

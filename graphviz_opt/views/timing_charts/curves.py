@@ -39,7 +39,7 @@ def sweep(figure: Figure, result: Sweep) -> None:
             sizes, [t.low for t in own], [t.high for t in own], color=colour, alpha=0.25, lw=0
         )
     for point in result.points:
-        noise = point.speedup.verdict == "within noise"
+        noise = point.speedup.is_known and point.speedup.verdict == "within noise"
         at = point.size, min(point.fused.median, point.eager.median)
         label(
             times,
@@ -68,7 +68,7 @@ def _break_even(axes: Axes, result: Sweep) -> None:
     axes.plot([point.size for point in result.points], counts, "o-", color=UNFUSED, lw=2.2)
     for point in result.points:
         count = point.break_even_calls
-        text = plain_number(float(f"{count:.2g}")) if count else "no gain"
+        text = plain_number(float(f"{count:.2g}")) if count else point.why_never
         label(axes, text, (point.size, count or 1), (0, 12), ha="center", size=11)
     axes.set_ylim(0.6, 4 * most**1.3)
     axes.set_yticks([])

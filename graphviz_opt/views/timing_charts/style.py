@@ -5,6 +5,7 @@ import re
 import threading
 from collections.abc import Callable
 from html import escape
+from typing import Any
 
 import matplotlib
 from matplotlib.axes import Axes
@@ -12,12 +13,14 @@ from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
 
+from graphviz_opt.measure.timing.measurement import shortened as shortened
+
 # Okabe and Ito's colours, which stay apart under colour blindness, on white and on black.
 EAGER, UNFUSED, FUSED, SLOWER, NEUTRAL = "#e69f00", "#56b4e9", "#009e73", "#d55e00", "#9a9a9a"
 INK = "#212122"  # becomes currentColor, so that text follows the page's theme
 WIDTH = 9.0
 
-_SETTINGS = {
+_SETTINGS: dict[Any, Any] = {
     "axes.edgecolor": INK,
     "axes.labelcolor": INK,
     "axes.axisbelow": True,
@@ -81,13 +84,7 @@ def plain_number(value: float) -> str:
 
 
 def label(
-    axes: Axes, text: str, at: tuple[float, float], by: tuple[float, float], **style: object
+    axes: Axes, text: str, at: tuple[float, float], by: tuple[float, float], **style: Any
 ) -> None:
     """Text at a data point, moved `by` some points."""
-    axes.annotate(text, at, by, textcoords="offset points", **{"va": "center", **style})  # type: ignore[arg-type]
-
-
-def shortened(text: str, most: int) -> str:
-    """Without its middle, since names differ at both ends."""
-    text = "".join(letter if letter.isprintable() else " " for letter in text)
-    return text if len(text) <= most else f"{text[: most // 3]}…{text[most // 3 + 1 - most :]}"
+    axes.annotate(text, at, by, textcoords="offset points", **{"va": "center", **style})

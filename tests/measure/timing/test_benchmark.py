@@ -7,6 +7,7 @@ import pytest
 
 import graphviz_opt as gvo
 from graphviz_opt.analysis.cost import Cost
+from graphviz_opt.backends import backend, cuda
 from graphviz_opt.examples.basics import chain
 from graphviz_opt.examples.fast_paths import overhead
 from graphviz_opt.measure import benchmark as lab
@@ -29,6 +30,7 @@ def briefly():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(lab, "_PLAN", {part: (0.01, text) for part, (_, text) in lab._PLAN.items()})
         patch.setitem(sweep._MOST_BYTES, "cpu", 2**19)
+        patch.setitem(sweep._MOST_BYTES, "cuda", 2**19)
         patch.setitem(ceilings._COPIED_BYTES, "cpu", 2**20)
         patch.setitem(ceilings._MATRIX_SIDE, "cpu", 64)
         yield
@@ -224,3 +226,34 @@ def test_overhead_marks_the_change_of_workload():
 def test_a_fast_path_must_keep_the_result():
     with pytest.raises(gvo.Error, match="changes the result"):
         measure_overhead([FastPath("a cheat", "", lambda: X, lambda: Y)], Job(0.01))
+
+
+def test_gpu_bars_come_from_the_gpus_clock(monkeypatch):
+    """A stand-in GPU, which computes on the CPU and says that every call takes 7 ms."""
+    choose = backend.choose
+    monkeypatch.setattr(backend, "choose", lambda mode, _, arrays: choose(mode, "cpu", arrays))
+    monkeypatch.setattr(cuda, "unavailable", lambda: None)
+    monkeypatch.setattr(cuda, "require", lambda: np)
+    monkeypatch.setattr(cuda, "with_transfers", lambda run, *_: run)
+    for name, stand_in in {
+        "description": lambda: "a card",
+        "upload": np.array,
+        "download": np.array,
+        "clock": lambda run, calls: 0.007 * calls,
+        "wall_seconds": lambda run: 0.008,
+    }.items():
+        monkeypatch.setattr(cuda.timing, name, stand_in)
+    speed = benchmark(subject_of(shrink, (X,)), parts="speed").speed
+    assert [bar.device for bar in speed.bars] == ["cpu"] * 3 + ["cuda"] * 3
+    assert [bar.time.median for bar in speed.bars[3:]] == pytest.approx([0.007] * 3)
+    assert speed.transfer_seconds == 0.016 and speed.hardware.endswith("and a card")
+    assert speed.headline.startswith("On the GPU, fused takes 7 ms")
+
+
+@pytest.mark.gpu
+def test_on_a_gpu():
+    if "cuda" not in devices():
+        pytest.skip("no GPU works here")
+    result = benchmark(subject_of("adam"), "cuda", parts=["passes", "kernels"])
+    assert {bar.device for bar in result.speed.bars} == {"cuda"}
+    assert result.speed.transfer_seconds > 0 and list(result.skipped) == ["kernels"]

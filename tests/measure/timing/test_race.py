@@ -39,6 +39,7 @@ def test_verdicts():
 def test_one_round_proves_nothing():
     ratio = Time((1.0,)).speedup_over(Time((9.0,)))
     assert (ratio.value, ratio.high, ratio.verdict) == (9, math.inf, "within noise")
+    assert repr(ratio) == "perhaps 9.0× faster"
 
 
 def test_rounds_are_interleaved_and_each_time_goes_to_its_owner(monkeypatch):
