@@ -61,6 +61,14 @@ def writes(x, repeats):
     return x
 
 
+def accumulation(x, repeats):
+    """One temporary, updated in place again and again."""
+    total = np.zeros_like(x)
+    for _ in range(repeats):
+        total += np.sin(total + x)
+    return total
+
+
 def gradient(x, repeats):
     """A backward pass, which reads values from all along the forward one."""
 
@@ -72,7 +80,10 @@ def gradient(x, repeats):
     return gvo.grad(loss)(x)
 
 
-GRAPHS = {f.__name__: f for f in (chain, identities, fan, duplicates, layers, writes, gradient)}
+GRAPHS = {
+    f.__name__: f
+    for f in (chain, identities, fan, duplicates, layers, writes, accumulation, gradient)
+}
 
 
 def graph_of_size(function, nodes):

@@ -7,7 +7,7 @@ import numpy as np
 
 from graphviz_opt import ops
 from graphviz_opt.ir import Builder, Graph, Op, Spec, Value, dims
-from graphviz_opt.ir.spec import FLOAT16, FLOATS, Array
+from graphviz_opt.ir.spec import FLOATS, Array
 from graphviz_opt.rewrite import Match, Outcome, rule
 
 from .matching import (
@@ -98,11 +98,9 @@ def recognise_log_softmax(node: Match) -> Outcome:
     found = _sum_of_exponentials(logarithm.inputs[0]) if logarithm.op is ops.Log else None
     if found is None or found[0] != shifted or not (x := _less_its_maximum(*found)):
         return None
-    if node.dtype is None or node.dtype == FLOAT16:
-        because = "LogSoftmax sums in float32, where 1 + 0.0001 is not 1 as it is in float16"
-        if refusal := node.needs("rounding", because=because):
-            return refusal
-    return collapse(node, ops.LogSoftmax(x, axis=found[1][0]), "the log-softmax")
+    because = "in float32 this is 0 where LogSoftmax, which keeps small terms, gives -3e-08"
+    result = ops.LogSoftmax(x, axis=found[1][0])
+    return node.needs("rounding", because=because) or collapse(node, result, "the log-softmax")
 
 
 def _mean(value: Value) -> Reduced | None:

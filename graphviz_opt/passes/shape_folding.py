@@ -35,14 +35,12 @@ def fixed_target(old: dims.Shape | None, new: Sequence[Dim | None]) -> dict[str,
 
 def _fixed_reshape(reshape: Node) -> dict[str, Any] | None:
     x, target = (tensor.spec for tensor in reshape.inputs)
-    sizes: Sequence[Dim | None] | None = target.elements
-    if sizes is None or (None in sizes and reshape.attrs.get("copy_zeros")):
+    result, sizes = reshape.outputs[0].spec.shape, target.elements
+    if result is not None and (attrs := fixed_target(x.shape, result)):
+        return attrs
+    if sizes is None or None in sizes or 0 in sizes:
         return None
-    if reshape.attrs.get("copy_zeros") and 0 in sizes:
-        if x.shape is None:
-            return None
-        sizes = [x.shape[axis] if size == 0 else size for axis, size in enumerate(sizes)]
-    return fixed_target(x.shape, sizes)
+    return fixed_target(x.shape, sizes)  # keeps a -1 that the target already has
 
 
 def _sizes_may_be_overwritten(node: Match, sizes: Value) -> bool:
@@ -71,8 +69,10 @@ def fix_reshape_target(node: Match) -> Outcome:
     if not node.node.dynamic:
         return None
     x, target = node.inputs
-    if target.spec.elements is None or _sizes_may_be_overwritten(node, target):
+    if node.shape is None or _sizes_may_be_overwritten(node, target):
         return None
+    if given := next((item for item in _chain(target) if item.op is ops.Input), None):
+        return node.refuse(f"The target of {node.name} depends on the values in {given.name}")
     if (attrs := _fixed_reshape(node.node)) is None:
         return node.refuse(
             f"The sizes {dims.show(node.shape)} of {node.name} cannot be told from those of"

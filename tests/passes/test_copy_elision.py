@@ -104,6 +104,19 @@ def test_a_write_to_a_temporary_goes_unless_a_view_sees_it():
     assert "Assign" in ops_of(same_bits(lambda x: update(x, True), x).graph)
 
 
+def test_a_run_of_writes_goes_in_one_step_up_to_one_that_is_seen():
+    def accumulate(x):
+        total = x * 2
+        for _ in range(4):
+            total += np.sin(total)
+        view = total.T
+        total += 1
+        return view
+
+    result = same_bits(accumulate, normal(2, 3), passes=["copy_elision"])
+    assert len(result.steps) == 1 and ops_of(result.graph).count("Assign") == 1
+
+
 def test_forcing_identity_gives_the_wrong_answer():
     x = np.float32([1, 2])
     graph = gvo.trace(source_is_written, x, x.copy())
