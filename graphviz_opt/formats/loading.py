@@ -66,26 +66,20 @@ def _output_names(outputs: Any) -> list[str] | None:
 
 
 def _load_path(path: Path, outputs: list[str] | None) -> Graph:
-    if os.path.isdir(path):
-        from .tensorflow import load_saved_model
+    from . import tensorflow
 
-        return load_saved_model(path, outputs)
+    if os.path.isdir(path):
+        return tensorflow.load_saved_model(path, outputs)
     data = _read(path)
+    if tensorflow.looks_like_graphdef(data):
+        return tensorflow.load_graphdef(data, path.stem, outputs)
     from .onnx.reading import parse_model, read_model
 
-    # An ONNX model begins with its version number, which a GraphDef never does.
-    if not data.startswith(b"\x08"):
-        from .tensorflow import load_graphdef, looks_like_graphdef
-
-        if looks_like_graphdef(data):
-            return load_graphdef(data, path.name, outputs)
     try:
         model = parse_model(data)
         del data  # or the weights would be in memory three times
         return read_model(model, path, outputs)
     except Error as error:
-        if path.name in ("saved_model.pb", "saved_model.pbtxt"):
-            return _load_path(path.parent, outputs)
         raise Error(f"Cannot load {path}: {error}") from None
 
 

@@ -1,6 +1,7 @@
 """Ops that take parts of tensors and put parts together."""
 
 import itertools
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -203,9 +204,28 @@ ScatterAdd: Op = Op(
 )
 
 
+def _last_of_repeats(
+    xp: Any, target: Array, value: Array, indices: Sequence[Array], axis: int
+) -> Array:
+    """On a GPU any of the writes to one element may win, so they all get the last one's value."""
+    end = axis + len(indices)
+    place: Array = 0
+    for index, size in zip(indices, target.shape[axis:end], strict=True):
+        place = place * size + index % max(size, 1)
+    last = xp.zeros(math.prod(target.shape[axis:end]), "uint64")  # CuPy has no int64 maximum.at
+    xp.maximum.at(last, place.ravel(), xp.arange(place.size, dtype="uint64"))
+    before, after = target.shape[:axis], target.shape[end:]
+    shape = (*before, *place.shape, *after)
+    value = value.reshape(value.shape[max(value.ndim - len(shape), 0) :])
+    whole = xp.broadcast_to(value, shape).reshape(*before, place.size, *after)
+    return xp.take(whole, last[place].astype(INT64), axis)
+
+
 def _put(xp: Any, target: Array, value: Array, *indices: Array, axis: int) -> Array:
     sizes = target.shape[axis:]
     checked = [checked_indices(xp, *pair) for pair in zip(indices, sizes, strict=False)]
+    if xp is not np:
+        value = _last_of_repeats(xp, target, value, checked, axis)
     target[(*[slice(None)] * axis, *checked)] = value
     return target
 

@@ -13,6 +13,24 @@ from .table import Call, Unsupported, integers, known, length_of, reads, require
 
 reads("Concat")(lambda call, *parts, axis: ops.Concat(*parts, axis=axis))
 reads("Gather")(lambda call, x, indices, axis=0: ops.Gather(x, indices, axis=axis))
+reads("GatherElements")(lambda call, x, indices, axis=0: ops.GatherElements(x, indices, axis=axis))
+reads("GatherND")(
+    lambda call, x, indices, batch_dims=0: ops.GatherND(x, indices, batch_axes=batch_dims)
+)
+
+
+@reads("ScatterElements", "Scatter")
+def _scatter_elements(
+    call: Call, *operands: Value, axis: int = 0, reduction: str = "none"
+) -> Value:
+    require(reduction in ("none", "add"))
+    return ops.ScatterElements(*operands, axis=axis, add=reduction == "add")
+
+
+@reads("ScatterND")
+def _scatter_nd(call: Call, *operands: Value, reduction: str = "none") -> Value:
+    require(reduction in ("none", "add"))
+    return ops.ScatterND(*operands, add=reduction == "add")
 
 
 @reads("Slice")

@@ -7,9 +7,10 @@ from graphviz_opt.ir import Error, Value, dims
 from graphviz_opt.ir.spec import BOOL, FLOAT32, FLOATS
 
 from .shapes import flatten
-from .table import Call, dtype_of, rank_of, reads, require
+from .table import Call, dtype_of, integers, rank_of, reads, require
 
 reads("MatMul")(lambda call, a, b: ops.MatMul(a, b))
+reads("Einsum")(lambda call, *operands, equation: ops.Einsum(*operands, equation=equation))
 
 
 @reads("Gemm")
@@ -64,6 +65,54 @@ def _conv(
         raise Error(f"kernel_shape is {kernel_shape}, but the filters are {filters.spec}")
     attrs = _motion(**motion) | ({} if group == 1 else {"groups": group})
     return ops.Conv(x, filters, *filter(None, [bias]), **attrs)
+
+
+@reads("ConvTranspose")
+def _conv_transpose(
+    call: Call,
+    x: Value,
+    filters: Value,
+    bias: Value | None = None,
+    group: int = 1,
+    kernel_shape: Any = (),
+    output_padding: Any = (),
+    **motion: Any,
+) -> Value:
+    attrs = _motion(**motion) | ({"extra": output_padding} if any(output_padding) else {})
+    require(not isinstance(attrs.get("pads"), str))
+    return ops.ConvTranspose(x, filters, *filter(None, [bias]), groups=group, **attrs)
+
+
+@reads("Resize")
+def _resize(
+    call: Call,
+    x: Value,
+    roi: Value | None = None,
+    scales: Value | None = None,
+    sizes: Value | None = None,
+    mode: str = "nearest",
+    coordinate_transformation_mode: str = "half_pixel",
+    nearest_mode: str = "round_prefer_floor",
+    cubic_coeff_a: float = -0.75,
+    extrapolation_value: float = 0,
+    exclude_outside: int = 0,
+    antialias: int = 0,
+    keep_aspect_ratio_policy: str = "stretch",
+) -> Value:
+    grid = coordinate_transformation_mode
+    require(call.opset >= 11 and grid in ops.RESIZE_GRIDS and nearest_mode in ops.RESIZE_ROUNDINGS)
+    require(not exclude_outside and not antialias and keep_aspect_ratio_policy == "stretch")
+    require(mode == "nearest" or (mode in ("linear", "cubic") and x.dtype in FLOATS))
+    attrs: dict[str, Any] = {"mode": mode, "grid": grid}
+    attrs |= {"rounding": nearest_mode} if mode == "nearest" else {}
+    attrs |= {"cubic": cubic_coeff_a} if mode == "cubic" else {}
+    if sizes is not None and sizes.spec.size != 0:
+        return ops.Resize(x, sizes=integers(sizes), **attrs)
+    if scales is None or scales.spec.rank not in (1, None) or scales.dtype not in {FLOAT32, None}:
+        raise Error("it needs sizes, or a float32 vector of scales")
+    # ONNX's own tests and ONNX Runtime place the corners differently if a size is not whole.
+    require(grid != "align_corners" or (scales.is_constant and not (scales.constant % 1).any()))
+    return ops.Resize(x, scales=scales, **attrs)
 
 
 @reads("MaxPool", "AveragePool")

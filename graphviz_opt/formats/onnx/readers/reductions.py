@@ -76,3 +76,9 @@ def _cumulative_sum(
         x = ops.Slice(ops.Pad(x, pads=(1, 0), axes=axes), starts=(0,), stops=(-1,), **along)
     total = ops.CumSum(x, axis=integer(axis))
     return ops.Slice(total, **backwards, axes=axes) if reverse else total
+
+
+@reads("TopK")
+def _top_k(call: Call, x: Value, k: Any, axis: int = -1, largest: int = 1, sorted: int = 1) -> Any:
+    count = integer(k) if isinstance(k, Value) else k
+    return ops.TopK.many(x, k=count, axis=axis, largest=bool(largest))

@@ -26,6 +26,34 @@ def gather(out: Draft, x: Wire, indices: Wire, axis: Any) -> Wire:
     return out.add("Gather", x, as_indices(indices), axis=axis_for(out, axis, x))
 
 
+@writes("GatherElements")
+def _gather_elements(out: Draft, x: Wire, indices: Wire, axis: int) -> Wire:
+    return out.add("GatherElements", x, as_indices(indices), axis=axis)
+
+
+@writes("GatherND")
+def _gather_nd(out: Draft, x: Wire, indices: Wire, batch_axes: int = 0) -> Wire:
+    attrs = {"batch_dims": batch_axes} if batch_axes else {}
+    return out.add("GatherND", x, indices.cast(INT64), **attrs)
+
+
+@writes("ScatterElements")
+def _scatter_elements(
+    out: Draft, x: Wire, indices: Wire, updates: Wire, axis: int, add: bool = False
+) -> Wire:
+    op = "Scatter" if out.opset in (9, 10) else "ScatterElements"
+    return out.add(op, x, as_indices(indices), updates, axis=axis, **_reduction(add))
+
+
+@writes("ScatterND")
+def _scatter_nd(out: Draft, x: Wire, indices: Wire, updates: Wire, add: bool = False) -> Wire:
+    return out.add("ScatterND", x, indices.cast(INT64), updates, **_reduction(add))
+
+
+def _reduction(add: bool) -> dict[str, str]:
+    return {"reduction": "add"} if add else {}
+
+
 @writes("WrapIndex")
 def wrap_index(out: Draft, indices: Wire, size: Any) -> Wire:
     """An index out of range becomes one that no gather accepts, as it must not wrap silently."""

@@ -6,12 +6,21 @@ import numpy as np
 
 from graphviz_opt import ops
 from graphviz_opt.ir import Spec, dims
-from graphviz_opt.ir.spec import FLOAT64, FLOATS
+from graphviz_opt.ir.spec import FLOAT32, FLOAT64, FLOATS
 
 from ..draft import Draft, Wire
 from .reductions import reduction
 from .shapes import transpose
 from .table import Expand, rank_of, writes
+
+_RESIZE_NAMES = {
+    "mode": "mode",
+    "grid": "coordinate_transformation_mode",
+    "rounding": "nearest_mode",
+    "cubic": "cubic_coeff_a",
+}
+
+writes("Einsum")(lambda out, *operands, equation: out.add("Einsum", *operands, equation=equation))
 
 
 def _activated(out: Draft, x: Wire, activation: str, alpha: float) -> Wire:
@@ -82,12 +91,33 @@ def _conv(
     )
 
 
+@writes("ConvTranspose")
+def _conv_transpose(
+    out: Draft, *operands: Wire, groups: int = 1, extra: Any = (), **motion: Any
+) -> Wire:
+    attrs = motion | ({"output_padding": extra} if extra else {})
+    return out.add("ConvTranspose", *operands, group=groups, **attrs)
+
+
+@writes("Resize")
+def _resize(out: Draft, x: Wire, sizes: Any = None, scales: Any = None, **method: Any) -> Wire:
+    out.need(11)
+    attrs = {_RESIZE_NAMES[key]: value for key, value in method.items()}
+    unused = None if out.opset >= 13 else np.zeros(0, FLOAT32)
+    if sizes is not None:
+        return out.add("Resize", x, unused, unused, out.ints(sizes), **attrs)
+    factors = scales if isinstance(scales, Wire) else np.array(scales, FLOAT32)
+    return out.add("Resize", x, unused, factors, **attrs)
+
+
 def _write_pool(ours: str, theirs: str) -> None:
     @writes(ours)
     def write(
         out: Draft, x: Wire, ceil_mode: bool = False, count_pads: bool = False, **motion: Any
     ) -> Wire:
         rounds_up = ceil_mode and not isinstance(motion.get("pads"), str)
+        if rounds_up and x.spec.is_static:  # older opsets count a window that is all padding
+            rounds_up = getattr(ops, ours).infer(x.spec, **motion) != out.node.outputs[0].spec
         flags = {"ceil_mode": rounds_up, "count_include_pad": count_pads}
         return out.add(theirs, x, **_motion(x, **motion), **{k: 1 for k, on in flags.items() if on})
 

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from graphviz_opt.ir import Spec
 from graphviz_opt.ir.spec import BOOL, FLOAT32, INT64
 
 from ..draft import Draft, Wire
@@ -64,3 +65,11 @@ _write_position("ArgMin")
 @writes("CumSum")
 def _cumulative_sum(out: Draft, x: Wire, axis: Any) -> Wire:
     return out.add("CumSum", x, axis.cast(INT64) if isinstance(axis, Wire) else INT64.type(axis))
+
+
+@writes("TopK")
+def _top_k(out: Draft, x: Wire, k: Any, axis: int, largest: bool) -> list[Wire]:
+    out.need(11 if not largest else 10 if isinstance(k, Wire) else 1)
+    attrs = {"axis": axis_for(out, axis, x)} | ({} if largest else {"largest": 0})
+    inputs, attrs = ([x, out.ints(k)], attrs) if out.opset >= 10 else ([x], attrs | {"k": k})
+    return out.step("TopK", inputs, attrs, [Spec(None, x.dtype), Spec(None, INT64)])

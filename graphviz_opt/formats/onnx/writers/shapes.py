@@ -51,6 +51,8 @@ def _range(out: Draft, dtype: DType, **bounds: Any) -> Wire:
 def reshape(out: Draft, x: Wire, shape: Any, copy_zeros: bool = False) -> Wire:
     sizes = out.ints(shape)
     has_zero = sizes.array is not None and 0 in sizes.array
+    if not copy_zeros and sizes.array is None and x.spec.size == 0:
+        out.need(14)
     if copy_zeros or not (has_zero or (sizes.array is None and out.opset >= 14)):
         return out.add("Reshape", x, sizes)
     if out.opset < 14 and x.dtype is not None:

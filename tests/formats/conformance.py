@@ -1,0 +1,49 @@
+"""Runs ONNX's own node tests. The test suite and benchmarks/models.py share it."""
+
+import functools
+import warnings
+
+import numpy as np
+import onnx
+from onnx import numpy_helper
+
+import graphviz_opt as gvo
+from graphviz_opt import formats
+from graphviz_opt.ir.verify import verify
+
+
+@functools.cache
+def cases():
+    from onnx.backend.test.loader import load_model_tests
+
+    with warnings.catch_warnings(action="ignore"):
+        return load_model_tests(kind="node")
+
+
+def as_arrays(values):
+    return [numpy_helper.to_array(v) if isinstance(v, onnx.TensorProto) else v for v in values]
+
+
+def feeds_of(model, values):
+    return dict(zip((item.name for item in model.graph.input), as_arrays(values), strict=False))
+
+
+def compare(case, actual, expected):
+    """At the case's own tolerance, except that float16 may be two roundings away, not one."""
+    for got, wanted in zip(actual, as_arrays(expected), strict=True):
+        rtol = max(case.rtol, 2e-3 if wanted.dtype == np.float16 else 0)
+        np.testing.assert_allclose(got, wanted, rtol=rtol, atol=case.atol, strict=True)
+
+
+def outcome(case, mode):
+    """'passed' or 'refused'. A wrong answer or a crash is raised, as is a model that won't open."""
+    graph = gvo.optimize(formats.load(case.model)).graph
+    verify(graph)
+    program = gvo.compile(graph, mode)
+    for inputs, outputs in case.data_sets:
+        try:
+            results = program.run(feeds_of(case.model, inputs))
+        except gvo.Error:
+            return "refused"
+        compare(case, results.values(), outputs)
+    return "passed"
