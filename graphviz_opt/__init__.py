@@ -3,20 +3,19 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from . import nn, ops
-from .api import compile, grad, jit, value_and_grad
-from .backends.inspection import kernels
-from .frontend import trace
-from .ir import Error, Graph, Spec
-from .passes import optimize
-from .rewrite import rule
-
 if TYPE_CHECKING:
+    from . import examples, nn, ops
+    from .api import compile, grad, jit, value_and_grad
     from .backends.cpu import set_threads
+    from .backends.inspection import kernels
     from .examples.fast_paths import overhead
     from .formats import load
+    from .frontend import trace
+    from .ir import Error, Graph, Spec
     from .measure.check import check
     from .measure.check_rule import check_rule
+    from .passes import optimize
+    from .rewrite import rule
     from .workbench import benchmark, diff, explore, report, save, start
 
 __version__ = "0.1.0"
@@ -30,6 +29,7 @@ __all__ = [
     "check_rule",
     "compile",
     "diff",
+    "examples",
     "explore",
     "grad",
     "jit",
@@ -48,23 +48,31 @@ __all__ = [
     "value_and_grad",
 ]
 
-# Imported on first use, so that a program which only runs `jit` starts quickly.
-_LATER = {
-    "check": "measure.check",
-    "check_rule": "measure.check_rule",
-    "load": "formats",
-    "overhead": "examples.fast_paths",
-    "set_threads": "backends.cpu",
-    **dict.fromkeys(["benchmark", "diff", "explore", "report", "save", "start"], "workbench"),
+# Where each name lives. It is imported on first use, so a program loads only what it needs.
+_HOMES = {
+    "api": ("compile", "grad", "jit", "value_and_grad"),
+    "backends.cpu": ("set_threads",),
+    "backends.inspection": ("kernels",),
+    "examples.fast_paths": ("overhead",),
+    "formats": ("load",),
+    "frontend": ("trace",),
+    "ir": ("Error", "Graph", "Spec"),
+    "measure.check": ("check",),
+    "measure.check_rule": ("check_rule",),
+    "passes": ("optimize",),
+    "rewrite": ("rule",),
+    "workbench": ("benchmark", "diff", "explore", "report", "save", "start"),
 }
 
 
 def __getattr__(name: str) -> Any:
-    if name == "examples":
-        return import_module(".examples", __name__)
-    if name not in _LATER:
+    if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f".{_LATER[name]}", __name__), name)
+    for home, names in _HOMES.items():
+        if name in names:
+            globals()[name] = getattr(import_module(f".{home}", __name__), name)
+            return globals()[name]
+    return import_module(f".{name}", __name__)
 
 
 def __dir__() -> list[str]:

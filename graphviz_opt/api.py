@@ -2,7 +2,7 @@
 
 import functools
 import types
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,12 +10,13 @@ import numpy as np
 from .backends.backend import check_choice
 from .backends.cache import BoundedCache
 from .backends.program import Program
+from .backends.shortcut import NO_SHORTCUT, Shortcut, can_guard, never
 from .frontend import trace
 from .frontend.gradients import differentiate
 from .frontend.recording import current_recording
 from .frontend.tracer import Tracer
 from .frontend.tracing import is_input
-from .ir import Error, Graph
+from .ir import Error, Graph, Spec
 from .passes import optimize
 from .rewrite import levels
 
@@ -32,7 +33,7 @@ def compile(graph: Graph, mode: str = "fused", device: str = "auto") -> Program:
 
 
 class Jitted:
-    """A function that is traced, optimized and compiled once for each signature of its arguments."""
+    """A function that is traced, optimized and compiled once for each signature of a call."""
 
     def __init__(
         self,
@@ -47,52 +48,48 @@ class Jitted:
         levels.permissions(level)
         check_choice(mode, device)
         functools.update_wrapper(self, fn, updated=())
-        self._fn, self._level, self._device, self._mode, self._passes = (
-            fn,
-            level,
-            device,
-            mode,
-            passes,
-        )
-        self._calls: BoundedCache[Callable[..., Any]] = BoundedCache(_MOST_SIGNATURES)
+        self._fn, self._level, self._passes = fn, level, passes
+        self._mode, self._device = mode, device
+        self._by_signature: BoundedCache[Shortcut] = BoundedCache(_MOST_SIGNATURES)
+        self._latest = NO_SHORTCUT
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        if (
-            not kwargs
-        ):  # plain arrays skip the flattening, which would cost more than a small kernel
-            key = tuple(
-                [(a.shape, a.strides, a.dtype) if type(a) is np.ndarray else type(a) for a in args]
-            )
-            if call := self._calls.get(key):
-                return call(*args)
+        applies, run, finish = self._latest
+        if not kwargs and applies(*args):
+            return finish(run(*args))
         leaves: list[Any] = []
-        nested = _describe((args, kwargs), leaves)
-        if any(isinstance(leaf, Tracer) for leaf in leaves):
+        signature = _describe((args, kwargs), leaves)
+        if current_recording.get() and (self._mode == "fused" or _any_traced(leaves)):
             return self._fn(*args, **kwargs)
         try:
-            call = self._calls.get(nested)
+            shortcut = self._by_signature.get(signature)
         except TypeError as error:
             raise Error(
-                f"An argument that is not an array is fixed in the graph, so it must be hashable: {error}"
+                f"An argument that is not an array is fixed, so it must be hashable: {error}"
             ) from None
-        if call is None:
-            call = self._calls.keep(nested, self._prepare(args, kwargs, leaves))
-        if not kwargs and all(type(item) in (np.ndarray, float) for item in args):
-            self._calls.keep(key, call)
-        return call(*leaves)
+        if shortcut is None:
+            graph = optimize(trace(self._fn, *args, **kwargs), self._level, self._passes).graph
+            shortcut = Program(graph, self._mode, self._device).shortcut(leaves)
+            self._by_signature.keep(signature, shortcut)
+        elif not kwargs and can_guard(args):  # worth it only for a repeated call
+            if shortcut.applies is never:
+                shortcut = self._by_signature.keep(signature, shortcut.guarded(args, self._mode))
+            self._latest = shortcut
+        return shortcut.finish(shortcut.run(*leaves))
 
     def __get__(self, instance: Any, owner: Any = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
 
-    def _prepare(self, args: Any, kwargs: Any, leaves: Sequence[Any]) -> Callable[..., Any]:
-        result = optimize(trace(self._fn, *args, **kwargs), self._level, self._passes)
-        return Program(result.graph, self._mode, self._device).bound_to(leaves)
-
     def __repr__(self) -> str:
-        return f"jit({getattr(self._fn, '__name__', self._fn)}, level={self._level!r}, device={self._device!r})"
+        name = getattr(self._fn, "__name__", self._fn)
+        return f"jit({name}, level={self._level!r}, device={self._device!r})"
 
 
-def _describe(value: Any, leaves: list[Any]) -> Hashable:
+def _any_traced(leaves: Sequence[Any]) -> bool:
+    return any(isinstance(leaf, Tracer) for leaf in leaves)
+
+
+def _describe(value: Any, leaves: list[Any]) -> Any:
     """What a compiled program depends on in an argument. Its arrays are added to `leaves`."""
     kind = type(value)
     if kind is not np.ndarray:
@@ -102,12 +99,13 @@ def _describe(value: Any, leaves: list[Any]) -> Hashable:
             return (kind, *[(key, _describe(item, leaves)) for key, item in value.items()])
         if not is_input(value):
             return kind, value
+        if isinstance(value, Spec):
+            raise Error("A Spec can be traced, but a call needs an array")
+        if not hasattr(type(value), "strides"):
+            leaves.append(value)
+            return kind
     leaves.append(value)
-    return (
-        kind
-        if kind is float or isinstance(value, Tracer)
-        else (kind, value.shape, value.strides, value.dtype)
-    )
+    return kind, value.shape, value.strides, value.dtype
 
 
 def jit(fn: Callable[..., Any] | None = None, level: str = "default", device: str = "auto") -> Any:

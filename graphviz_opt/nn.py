@@ -3,7 +3,7 @@
 import functools
 import secrets
 from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import Any
 
 import numpy as np
 
@@ -27,12 +27,10 @@ __all__ = [
     "zero_state",
 ]
 
-Function = TypeVar("Function", bound=Callable[..., Any])
 
-
-def _also_on_arrays(traced: Function) -> Function:
+def _also_on_arrays(traced: Callable[..., Array]) -> Callable[..., Array]:
     """Arrays go through the eager executor, so both kinds of call share one definition."""
-    return cast(Function, functools.wraps(traced)(Jitted(traced, mode="eager", passes=())))
+    return Jitted(traced, mode="eager", passes=())
 
 
 def _floats(*items: Any) -> list[Tracer]:
@@ -148,6 +146,8 @@ def dropout(x: Array, keep_prob: Array, seed: Array = None) -> Array:
     seed as a NumPy integer argument to draw a new mask on each call; without a seed, one is picked
     when the function is traced. A `keep_prob` of 1 returns `x` itself.
     """
+    if type(keep_prob) in (int, float) and keep_prob == 1:
+        return x
     if isinstance(keep_prob, int | float | np.generic | np.ndarray):
         if np.ndim(keep_prob) or not 0 < keep_prob <= 1:  # type: ignore[operator]
             raise Error(f"keep_prob must be one number above 0 and at most 1, not {keep_prob}")

@@ -6,11 +6,14 @@ What they need is imported when they are called, so that `import graphviz_opt` s
 from __future__ import annotations
 
 import os
+import threading
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from . import sources
+from . import examples, formats, sources
+from .formats.files import write_whole
+from .ir import Error, Graph
 from .rewrite import Result, Rule
 
 if TYPE_CHECKING:
@@ -70,6 +73,7 @@ def benchmark(
     device: str = "auto",
     budget: float | None = None,
     progress: Callable[[float, str], object] | None = None,
+    stop: threading.Event | None = None,
     **options: Any,
 ) -> Benchmark:
     """Time eager against fused, and explain the difference, in about `budget` seconds.
@@ -80,7 +84,7 @@ def benchmark(
     from .measure.benchmark import benchmark
 
     subject = sources.subject_of(source, args, **options)
-    return benchmark(subject, device=device, budget=budget, progress=progress, parts=parts)
+    return benchmark(subject, device, budget, progress=progress, stop=stop, parts=parts)
 
 
 def diff(
@@ -94,7 +98,8 @@ def diff(
     from .measure.diff import diff
 
     first, second = (
-        item.graph if isinstance(item, Result) else sources.graph_and_inputs(item)[0] for item in (a, b)
+        item.graph if isinstance(item, Result) else sources.graph_and_inputs(item)[0]
+        for item in (a, b)
     )
     return diff(first, second, inputs, dims, timed)
 
@@ -111,7 +116,9 @@ def save(graph: Graph, path: str | os.PathLike[str], opset: int | None = None) -
     if suffix == ".onnx":
         formats.save_onnx(graph, path, opset)
     elif suffix not in _PICTURES:
-        raise Error(f"Cannot tell what format {path} should be: end it in .onnx, .dot, .svg or .png")
+        raise Error(
+            f"Cannot tell what format {path} should be: end it in .onnx, .dot, .svg or .png"
+        )
     elif opset is not None:
         raise Error(f"An opset applies to ONNX, not to {suffix}")
     else:

@@ -45,7 +45,8 @@ def check_types(inputs: Sequence[Node], arrays: Sequence[Array]) -> None:
             continue
         if len(spec.shape) != array.ndim or any(map(dims.differ, spec.shape, array.shape)):
             raise Error(
-                f"The input {node.name!r} must have shape {dims.show(spec.shape)}, not {array.shape}"
+                f"The input {node.name!r} must have shape {dims.show(spec.shape)},"
+                f" not {array.shape}"
             )
         for dim, size in zip(spec.shape, array.shape, strict=True):
             first, where = bound.setdefault(dim, (size, node.name))
@@ -56,18 +57,29 @@ def check_types(inputs: Sequence[Node], arrays: Sequence[Array]) -> None:
 
 
 def check_writable(inputs: Sequence[Node], arrays: Sequence[Array], written: Sequence[int]) -> None:
-    """Runs on every call, so arrays that own their memory are let through without a look."""
+    """Runs on every call, so arrays with separate allocations get no closer look."""
+    owners = {_allocation(array) for array in arrays}
     for index in written:
-        target = arrays[index]
+        target, name = arrays[index], inputs[index].name
         if type(target) is np.ndarray and not target.flags.writeable:
-            raise Error(f"The program writes to {inputs[index].name!r}, which is read-only")
+            raise Error(f"The program writes to {name!r}, which is read-only")
+        if len(owners) == len(arrays) and None not in owners:
+            continue
         for position, other in enumerate(arrays):
-            maybe = other is target or other.base is not None or target.base is not None
-            if maybe and position != index and _overlap(target, other):
+            if position != index and _overlap(target, other):
                 raise Error(
-                    f"The program writes to {inputs[index].name!r}, which shares memory with"
+                    f"The program writes to {name!r}, which shares memory with"
                     f" {inputs[position].name!r}: pass a copy of one of them"
                 )
+
+
+def _allocation(array: Array) -> int | None:
+    """What identifies the block that an array lies in, if that is quick to tell."""
+    if type(array) is not np.ndarray:
+        memory = array.data.mem
+        return None if type(memory).__name__ == "UnownedMemory" else int(memory.ptr)
+    owner = array if array.base is None else array.base
+    return id(owner) if type(owner) is np.ndarray and owner.flags.owndata else None
 
 
 def _overlap(a: Array, b: Array) -> bool:

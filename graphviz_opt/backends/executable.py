@@ -10,7 +10,7 @@ from graphviz_opt.ir.errors import listing
 from graphviz_opt.ir.spec import Array
 
 from . import arguments, backend, segments
-from .backend import Runner
+from .backend import Runner, is_on_gpu
 from .cache import BoundedCache
 from .specialize import specialize
 
@@ -75,6 +75,9 @@ class Executable:
             run = self._plan(first, arrays)
         else:
             run = self._run_segments
+            if self.device == "cuda" or (self.device == "auto" and any(map(is_on_gpu, arrays))):
+                # Between segments everything stays on the GPU, so that a view remains one.
+                run = backend.generator("cuda").with_transfers(run, arrays, self.written)
         if not self.written:
             return run
         sources, written, check = self.sources, self.written, arguments.check_writable
@@ -87,9 +90,7 @@ class Executable:
 
     def _specialize(self, segment: segments.Segment, arrays: Sequence[Array]) -> Graph:
         pairs = zip(segment.inputs, arrays, strict=True)
-        deciding = {
-            t: a.get() if backend.is_on_gpu(a) else a for t, a in pairs if t in segment.deciding
-        }
+        deciding = {t: a.get() if is_on_gpu(a) else a for t, a in pairs if t in segment.deciding}
         return specialize(segment, list(map(Spec.of, arrays)), deciding, self.mode == "eager")
 
     def _plan(self, segment: segments.Segment, arrays: Sequence[Array]) -> Runner:

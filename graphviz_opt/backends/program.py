@@ -1,5 +1,7 @@
 """A compiled graph, as the user calls it."""
 
+import functools
+import operator
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
@@ -15,6 +17,7 @@ from .arguments import as_array
 from .backend import check_choice, is_on_gpu
 from .cache import BoundedCache
 from .executable import Executable
+from .shortcut import NO_SHORTCUT, Shortcut, can_guard, never
 
 
 class Program:
@@ -30,6 +33,7 @@ class Program:
         self._parts: BoundedCache[Executable] = BoundedCache(16)
         self._variables: dict[int, Array] = {}
         self._results = result_builder(graph)
+        self._shortcut, self._latest = NO_SHORTCUT, NO_SHORTCUT.run
         signature = graph.signature
         self._takes_plain_arrays = signature is None or (
             all(tree == LEAF for tree in signature.arguments.values())
@@ -37,25 +41,29 @@ class Program:
         )
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        applies, run, finish = self._shortcut
+        if not kwargs and applies(*args):
+            return finish(run(*args))
         inputs = self.graph.inputs
-        if kwargs or len(args) != len(inputs) or not self._takes_plain_arrays:
-            args = tuple(self._leaves(args, kwargs))
+        is_plain = not kwargs and len(args) == len(inputs) and self._takes_plain_arrays
+        leaves = args if is_plain else self._leaves(args, kwargs)
         whole = self._whole or self._prepare_whole()
-        arrays = [
-            a if type(a) is np.ndarray else as_array(a, n)
-            for a, n in zip(args, inputs, strict=False)
-        ]
+        arrays = list(map(as_array, leaves, inputs))
         for index in whole.written:
-            if index < len(args) and arrays[index] is not args[index]:
-                _check_is_array(args[index], inputs[index])
-        if len(whole.sources) > len(arrays):
-            arrays += [self._variable(node, whole) for node in whole.sources[len(arrays) :]]
-        return self._results(whole.runner(arrays)(*arrays))
+            if index < len(leaves) and arrays[index] is not leaves[index]:
+                _check_is_array(leaves[index], inputs[index])
+        arrays += [self._variable(node, whole) for node in whole.sources[len(arrays) :]]
+        run = whole.runner(arrays)
+        if is_plain and len(arrays) == len(args):
+            if run is self._latest and can_guard(args):  # worth it only for a repeated call
+                self._shortcut = self.shortcut(args).guarded(args, self.mode)
+            self._latest = run
+        return self._results(run(*arrays))
 
     def run(
         self, feeds: Mapping[str, Any], outputs: Iterable[str] | None = None
     ) -> dict[str, Array]:
-        """Run only what the outputs need. Without `outputs`, that is all of them and every write."""
+        """Run only what the outputs need: by default, all of them and every write."""
         if not isinstance(feeds, Mapping):
             raise Error(f"run takes a dict from input names to arrays, not {type(feeds).__name__}")
         names = (
@@ -78,16 +86,18 @@ class Program:
             output.name: array for output, array in zip(part.graph.outputs, results, strict=True)
         }
 
-    def bound_to(self, examples: Sequence[Any]) -> Callable[..., Any]:
-        """A quicker call for a traced graph's flat inputs, which must be typed like the examples."""
-        inputs, results = self.graph.inputs, self._results
-        whole = self._whole or self._prepare_whole()
-        run = whole.runner(list(map(as_array, examples, inputs)))
-        if all(as_array(item, node) is item for item, node in zip(examples, inputs, strict=True)):
-            return lambda *arrays: results(run(*arrays))
-        if any(map(is_on_gpu, examples)):
-            return lambda *values: results(run(*map(as_array, values, inputs)))
-        return lambda *values: results(run(*map(np.asarray, values)))
+    def shortcut(self, examples: Sequence[Any]) -> Shortcut:
+        """The quickest call for flat inputs typed like these, in a graph without variables."""
+        inputs = self.graph.inputs
+        arrays = list(map(as_array, examples, inputs))
+        on_arrays = run = (self._whole or self._prepare_whole()).runner(arrays)
+        if any(array is not example for array, example in zip(arrays, examples, strict=True)):
+            converters = [_converter(*pair) for pair in zip(examples, arrays, strict=True)]
+
+            def run(*values: Any) -> Sequence[Array]:
+                return on_arrays(*map(operator.call, converters, values))
+
+        return Shortcut(never, run, self._results)
 
     def _prepare_whole(self) -> Executable:
         graph = self.graph
@@ -144,6 +154,13 @@ class Program:
         return f"Program {self.graph.name}({inputs}), {self.mode}, on device {self.device!r}"
 
 
+def _converter(example: Any, array: Array) -> Callable[[Any], Array]:
+    if is_on_gpu(array):
+        return lambda same: same
+    is_number = type(example) is float and array.dtype != np.float64
+    return functools.partial(np.asarray, dtype=array.dtype) if is_number else np.asarray
+
+
 def _fed(node: Node, given: Mapping[str, Any]) -> Array:
     return as_array(given[node.name], node) if node.name in given else node.attrs["default"]
 
@@ -164,7 +181,7 @@ def result_builder(graph: Graph) -> Callable[[Sequence[Array]], Any]:
         return lambda arrays: arrays[0] if len(arrays) == 1 else tuple(arrays)
     tree, scalars = signature.results, signature.scalars
     if tree == LEAF:
-        return (lambda arrays: arrays[0][()]) if scalars[0] else lambda arrays: arrays[0]
+        return (lambda arrays: arrays[0][()]) if scalars[0] else operator.itemgetter(0)
     if tree.kind is tuple and all(child == LEAF for child in tree.children) and not any(scalars):
         return tuple
     return lambda arrays: tree.build(

@@ -32,9 +32,7 @@ def differentiate(
         )
         own = [_parameter(recording, path, leaf) for path, leaf in leaves]
         if not own:
-            raise Error(
-                f"grad needs argument {position} to hold floating-point arrays, not {args[position]!r}"
-            )
+            raise Error(f"grad needs arrays in argument {position}, not {args[position]!r}")
         arguments[position] = tree.build(own)
         trees.append(tree)
         parameters += own

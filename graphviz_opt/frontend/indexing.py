@@ -20,14 +20,19 @@ def _is_array(item: Any) -> bool:
     return isinstance(item, Tracer | np.ndarray)
 
 
+def _as_index_array(items: Any) -> Any:
+    if not np.isscalar(items) and any(isinstance(item, Tracer) for item in items):
+        return np.stack(items)
+    return np.array(items, None if np.size(items) else INT64)
+
+
 def _entries(x: Tracer, index: Any) -> list[Any]:
     """The index as a list of slices, integers, None, integer arrays and at most one `...`."""
     entries: list[Any] = []
     masks = []
     for item in index if isinstance(index, tuple) else (index,):
         if isinstance(item, list | tuple | range | bool | np.bool_):
-            traced = not np.isscalar(item) and any(isinstance(part, Tracer) for part in item)  # type: ignore[union-attr]
-            item = np.stack(item) if traced else np.array(item, None if np.size(item) else INT64)  # type: ignore[call-overload]
+            item = _as_index_array(item)
         if _is_array(item) and item.dtype.kind == "b":
             if isinstance(item, Tracer) or item.ndim == 0:
                 raise untraceable(

@@ -1,6 +1,7 @@
 """NumPy's products on tracers, each written as matrix multiplications."""
 
 import math
+import operator
 import string
 from typing import Any
 
@@ -22,7 +23,7 @@ handles(np.inner)(lambda a, b: tensordot(a, b, (-1, -1)) if np.ndim(a) and np.nd
 @handles(np.dot)
 def dot(a: Any, b: Any) -> Any:
     if np.ndim(a) == 0 or np.ndim(b) == 0:
-        return np.multiply(*(lift(recording_of(a, b), item) for item in (a, b)))
+        return operator.mul(*(lift(recording_of(a, b), item) for item in (a, b)))
     return np.matmul(a, b) if np.ndim(b) <= 2 else tensordot(a, b, (-1, -2))
 
 

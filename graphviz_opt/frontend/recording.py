@@ -75,7 +75,7 @@ class Recording:
         memory = tracer.memory
         if tracer.row_of is not None and tracer.row_of[0].writes != tracer.row_of[1]:
             raise untraceable(
-                "this row was picked by a traced index before its array was written to. Use .copy()."
+                "a traced index picked this row before its array was written to. Use .copy()."
             )
         if tracer.writes_seen != memory.writes:
             tracer.writes_seen = memory.writes

@@ -85,8 +85,8 @@ def reshape(a: Tracer, shape: Any, order: str = "C") -> Any:
     regroups = [size for size in a.dims if size != 1] != [size for size in result.dims if size != 1]
     if regroups and (a.memory.layout_unsure or (a.recording.depth and a.parent is not None)):
         a.memory.unwritable = (
-            "whether a reshape of this array is a view or a copy depends on its layout in memory, so"
-            " a write to it cannot be traced. Reshape a .copy() of it."
+            "whether a reshape of this array is a view or a copy depends on its layout in memory,"
+            " so a write to it cannot be traced. Reshape a .copy() of it."
         )
     return result
 
@@ -173,7 +173,7 @@ def split(ary: Tracer, indices_or_sections: Any, axis: int = 0) -> Any:
         if cuts <= 0:
             raise untraceable("the number of sections must be above 0")
         return record_many(ops.Split, ary, axis=axis, count=int(cuts))
-    edges = list(itertools.pairwise([0, *map(int, cuts), ary.dims[axis]]))
+    edges: list[Any] = list(itertools.pairwise([0, *map(int, cuts), ary.dims[axis]]))
     if isinstance(ary.dims[axis], int) and all(0 <= start <= stop for start, stop in edges):
         sizes = tuple(stop - start for start, stop in edges)
         return record_many(ops.Split, ary, axis=axis, count=len(sizes), sizes=sizes)

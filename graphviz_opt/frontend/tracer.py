@@ -18,14 +18,15 @@ from .recording import Memory, Recording
 # What each NumPy function, and each of the few methods with no function, does to tracers.
 HANDLERS: dict[Any, Callable[..., Any]] = {}
 
-_METHODS = (
-    "all any argmax argmin clip cumsum dot max mean min prod ravel repeat round squeeze std sum"
-    " swapaxes take var"
-).split()
+_METHODS = {
+    "all", "any", "argmax", "argmin", "clip", "cumsum", "dot", "max", "mean", "min", "prod",
+    "ravel", "repeat", "round", "squeeze", "std", "sum", "swapaxes", "take", "var",
+}  # fmt: skip
 _OPERATORS = {
-    "add": np.add, "sub": np.subtract, "mul": np.multiply, "truediv": np.divide, "mod": np.remainder,
-    "floordiv": np.floor_divide, "pow": np.power, "matmul": np.matmul, "and": np.bitwise_and,
-    "or": np.bitwise_or, "xor": np.bitwise_xor, "lshift": np.left_shift, "rshift": np.right_shift,
+    "add": np.add, "sub": np.subtract, "mul": np.multiply, "truediv": np.divide,
+    "floordiv": np.floor_divide, "mod": np.remainder, "pow": np.power, "matmul": np.matmul,
+    "and": np.bitwise_and, "or": np.bitwise_or, "xor": np.bitwise_xor, "lshift": np.left_shift,
+    "rshift": np.right_shift,
 }  # fmt: skip
 _ONE_WAY_OPERATORS = {
     "lt": np.less, "le": np.less_equal, "gt": np.greater, "ge": np.greater_equal, "eq": np.equal,

@@ -89,7 +89,7 @@ def _input(recording: Recording, name: str, example: Any) -> Tracer:
         raise Error(f"The argument {name!r} is a {type(example).__name__}: pass a plain array")
     if isinstance(example, Tracer):
         example = example.value.spec
-    weak = type(example) is float
+    weak = isinstance(example, float) and not isinstance(example, np.generic)
     try:
         spec = (
             example

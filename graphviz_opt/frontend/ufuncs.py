@@ -25,7 +25,7 @@ _LOGICAL = {
 }
 _ON_BOOL = {ops.Add: ops.Or, ops.Mul: ops.And}
 _UNCHANGED_IF_WHOLE = (ops.Floor, ops.Ceil, ops.Trunc)
-_REDUCTIONS = {
+_REDUCTIONS: dict[Any, Any] = {
     np.add: np.sum, np.multiply: np.prod, np.maximum: np.max, np.minimum: np.min,
     np.logical_and: np.all, np.logical_or: np.any,
 }  # fmt: skip
@@ -121,7 +121,7 @@ def _call(ufunc: np.ufunc, inputs: Sequence[Any], dtype: Any, casting: Any) -> A
     ):
         return answer
     kinds = tuple(map(promotion_type, inputs))
-    fixed = (
+    fixed: dict[str, Any] = (
         {}
         if dtype is None
         else {"signature": (*[None] * ufunc.nin, *[np.dtype(dtype)] * ufunc.nout)}
@@ -165,9 +165,7 @@ def _mixed_comparison(ufunc: np.ufunc, inputs: Sequence[Any]) -> Any:
         if kind == np.uint64 and not isinstance(other_kind, type) and other_kind.kind == "i":
             if_negative = ufunc(*[1, -1][:: -1 if index else 1])
             unsigned = (
-                np.astype(other, np.uint64)
-                if isinstance(other, Tracer)
-                else np.asarray(other).astype(kind)
+                other.astype(kind) if isinstance(other, Tracer) else np.asarray(other).astype(kind)
             )
             return np.where(
                 np.less(other, 0), if_negative, ufunc(*[item, unsigned][:: -1 if index else 1])

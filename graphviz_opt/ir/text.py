@@ -40,7 +40,7 @@ def node_text(node: Node, graph: Graph) -> str:
 
 def attribute_texts(node: Node) -> dict[str, str]:
     """The attributes worth showing to a reader. Those that start with `_` are a format's own."""
-    hidden = ("body", "spec")
+    hidden = ("body", "spec", "unavailable")
     return {
         key: _attribute_text(value)
         for key, value in node.attrs.items()

@@ -196,9 +196,9 @@ class Group:
         self.members[node.id] = node
         self.reduction = self.reduction or _reduction(node)
         shape = _shape(node.outputs[0])
-        if self.reduction is None and not as_producer:
-            if node.definition.is_view or _once_per_row(self.domain, shape):
-                self.domain = shape
+        moves_on = node.definition.is_view or _once_per_row(self.domain, shape)
+        if self.reduction is None and moves_on and not as_producer:
+            self.domain = shape
         for tensor in node.outputs:
             for reader in self.editor.readers(tensor):
                 if reader not in self._seen:

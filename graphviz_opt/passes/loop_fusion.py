@@ -1,4 +1,4 @@
-"""Joins elementwise ops, views and row reductions into one loop, so intermediates stay in registers."""
+"""Joins elementwise ops, views and row reductions into one loop that stores no intermediate."""
 
 import numpy as np
 
@@ -52,7 +52,7 @@ def _body(
     """The group as a graph of its own, and what it reads. Scalar constants move inside."""
     builder = Builder()
     inner: dict[Tensor, Value] = {}
-    outside = []
+    outside: list[Tensor] = []
     for tensor in inputs:
         source = node.builder.editor.peek(tensor.node)
         is_scalar = source.definition is ops.Const and source.attrs["value"].size == 1

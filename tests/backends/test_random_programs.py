@@ -73,8 +73,15 @@ def laid_out(array, layout):
 @given(st.randoms(use_true_random=True))
 def test_random_programs(random):
     shape = [random.choice(SIZES) for _ in range(random.randint(1, 3))]
-    shapes = [shape, shape, [random.choice([1, size]) for size in shape][random.randint(0, len(shape) - 1) :]]
-    generator, dtype = np.random.default_rng(random.getrandbits(32)), random.choice(["f4", "f8", "i4"])
+    shapes = [
+        shape,
+        shape,
+        [random.choice([1, size]) for size in shape][random.randint(0, len(shape) - 1) :],
+    ]
+    generator, dtype = (
+        np.random.default_rng(random.getrandbits(32)),
+        random.choice(["f4", "f8", "i4"]),
+    )
     values = [generator.integers(-3, 4, item).astype(dtype) for item in shapes]
     layouts = [random.choice(["plain", "plain", "transposed", "strided"]) for _ in shapes]
 
@@ -92,11 +99,19 @@ def test_random_programs(random):
     for _ in range(random.randint(3, 16)):
         count = 3 + len(steps)
         first = random.choice([count - 1, random.randrange(count)])
-        steps.append((random.choice(STATEMENTS), first, random.randrange(count), random.randrange(3), random.random() < 0.5))
+        steps.append(
+            (
+                random.choice(STATEMENTS),
+                first,
+                random.randrange(count),
+                random.randrange(3),
+                random.random() < 0.5,
+            )
+        )
         try:
             pool = program(*arguments())
             usable = all(0 < x.size < 400_000 and np.abs(x).sum() < 2**17 for x in pool[3:])
-        except (ValueError, IndexError, TypeError, MemoryError):
+        except (ValueError, IndexError, TypeError, AttributeError, MemoryError):
             usable = False
         if not usable:
             steps.pop()
@@ -117,5 +132,9 @@ def test_random_programs(random):
     verify(optimized)
     for mode in ("eager", "fused"):
         own = arguments()
-        for actual, wanted in zip([*gvo.compile(optimized, mode)(*own), *own], expected, strict=True):
-            np.testing.assert_array_equal(actual, wanted, strict=True, err_msg=f"{mode} {steps}\n{optimized}")
+        for actual, wanted in zip(
+            [*gvo.compile(optimized, mode)(*own), *own], expected, strict=True
+        ):
+            np.testing.assert_array_equal(
+                actual, wanted, strict=True, err_msg=f"{mode} {steps}\n{optimized}"
+            )

@@ -32,7 +32,13 @@ def check_gradient(loss, parameters):
     gradients = gvo.grad(loss)(parameters)
     directions = [normal(*p.shape, dtype="float64", seed=7) for p in parameters]
     for index, (gradient, direction) in enumerate(zip(gradients, directions, strict=True)):
-        moved = [[p + step * direction * (i == index) if i == index else p.copy() for i, p in enumerate(parameters)] for step in (1e-6, -1e-6)]
+        moved = [
+            [
+                p + step * direction * (i == index) if i == index else p.copy()
+                for i, p in enumerate(parameters)
+            ]
+            for step in (1e-6, -1e-6)
+        ]
         slope = (loss(moved[0]) - loss(moved[1])) / 2e-6
         assert gradient.shape == direction.shape
         assert (gradient * direction).sum() == pytest.approx(slope, rel=1e-5, abs=1e-7)
@@ -54,17 +60,43 @@ def in_place(x, y):
     [
         (lambda x, y: (x + y, x * y, x / y, x - y), [(3, 1, 4), (2, 1)]),
         (lambda x, y: np.where(x > 0, x, y) * np.maximum(x, y), [(3, 4), ()]),
-        (lambda x: (x.sum(0), x.mean((0, 2), keepdims=True), x.max(1), x.min(), x.prod(2)), [(2, 3, 4)]),
-        (lambda x: (x.var(0), x.std(), x.cumsum(1), np.linalg.norm(x), x**3, 2**x, x.clip(-1, 1)), [(3, 4)]),
-        (lambda x: (x[1:, ::-2], x[0], x[ROWS], x[ROWS, ROWS], x[:, ROWS], x[None, 1, 2]), [(3, 4)]),
-        (lambda x: (x.T.reshape(2, 6), *np.split(x, 2, 1)[:1], np.tile(x, 2), np.pad(x, 1)), [(3, 4)]),
-        (lambda x, y: (np.concatenate([x, y]), np.stack([x[0], y[1]]), np.roll(x, 1)), [(3, 4), (2, 4)]),
+        (
+            lambda x: (x.sum(0), x.mean((0, 2), keepdims=True), x.max(1), x.min(), x.prod(2)),
+            [(2, 3, 4)],
+        ),
+        (
+            lambda x: (
+                x.var(0),
+                x.std(),
+                x.cumsum(1),
+                np.linalg.norm(x),
+                x**3,
+                2**x,
+                x.clip(-1, 1),
+            ),
+            [(3, 4)],
+        ),
+        (
+            lambda x: (x[1:, ::-2], x[0], x[ROWS], x[ROWS, ROWS], x[:, ROWS], x[None, 1, 2]),
+            [(3, 4)],
+        ),
+        (
+            lambda x: (x.T.reshape(2, 6), *np.split(x, 2, 1)[:1], np.tile(x, 2), np.pad(x, 1)),
+            [(3, 4)],
+        ),
+        (
+            lambda x, y: (np.concatenate([x, y]), np.stack([x[0], y[1]]), np.roll(x, 1)),
+            [(3, 4), (2, 4)],
+        ),
         (lambda x, y: x @ y, [(2, 3, 4), (4, 5)]),
         (lambda x, y: x @ y, [(3, 4), (2, 4, 5)]),
         (lambda x, y: x @ y, [(2, 1, 3, 4), (3, 4, 2)]),
         (lambda x, y: (x @ y, y @ x.mT, y @ y), [(2, 3, 4), (4,)]),
         (lambda x, y: np.einsum("abc,cd->da", x, y), [(2, 3, 4), (4, 5)]),
-        (lambda x: (nn.softmax(x), nn.softmax(x, 0), nn.gelu(x), nn.sigmoid(x), nn.erf(x)), [(3, 4)]),
+        (
+            lambda x: (nn.softmax(x), nn.softmax(x, 0), nn.gelu(x), nn.sigmoid(x), nn.erf(x)),
+            [(3, 4)],
+        ),
         (lambda x, g, b: nn.layer_norm(x, g, b), [(3, 4), (4,), (4,)]),
         (lambda x: nn.dropout(x, 0.6, seed=3), [(5, 4)]),
         (lambda x, y: x * 2, [(3,), (2,)]),
@@ -75,7 +107,9 @@ def test_against_finite_differences(function, shapes):
     check_gradient(weighted(function), arrays(*shapes))
 
 
-@pytest.mark.parametrize(("transpose_a", "transpose_b"), list(itertools.product([False, True], repeat=2)))
+@pytest.mark.parametrize(
+    ("transpose_a", "transpose_b"), list(itertools.product([False, True], repeat=2))
+)
 def test_fused_matmul(transpose_a, transpose_b):
     biases = [(), (5,), (1, 5), (3, 1), (3, 5), (2, 1, 5), (2, 3, 5), (1, 1)]
 

@@ -163,7 +163,9 @@ def chained_updates(x, y, d):
     ],
 )
 def test_in_place_writes(function):
-    check_against_numpy(function, *(ARGUMENTS[name] for name in inspect.signature(function).parameters))
+    check_against_numpy(
+        function, *(ARGUMENTS[name] for name in inspect.signature(function).parameters)
+    )
 
 
 @pytest.mark.parametrize("mode", MODES)
@@ -180,7 +182,9 @@ def test_symbolic_sizes(mode):
     for batch, length in [(1, 2), (3, 5)]:
         arguments = normal(batch, length, 3), normal(3, 4)
         for actual, expected in zip(program(*arguments), function(*arguments), strict=True):
-            assert_close(actual, expected.astype(actual.dtype), scale=1e8 if actual.itemsize == 8 else 1)
+            assert_close(
+                actual, expected.astype(actual.dtype), scale=1e8 if actual.itemsize == 8 else 1
+            )
             assert actual.dtype == expected.dtype
 
 

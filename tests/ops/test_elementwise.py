@@ -15,7 +15,9 @@ from graphviz_opt.ir.spec import DTYPES
 from graphviz_opt.ops.define import is_elementwise
 from tests.support import assert_close, assert_same_bits
 
-ELEMENTWISE = [op for op in Op.registry.values() if is_elementwise(op) and op not in ("Cast", "Where")]
+ELEMENTWISE = [
+    op for op in Op.registry.values() if is_elementwise(op) and op not in ("Cast", "Where")
+]
 ATTRIBUTES = {"alpha": 0.1, "beta": 0.5, "approximate": True}
 APPROXIMATE = {"transcendental", "activations"}
 ALL_DTYPES = sorted(DTYPES, key=str)
@@ -29,7 +31,22 @@ def special_values(dtype):
         small = np.array([0, 1, 2, 3, 7, 8, 31, 64, -1, -2, -7]).astype(dtype)
         return np.concatenate([small, np.array([limits.min, limits.max], dtype)])
     info = np.finfo(dtype)
-    sizes = [0, info.smallest_subnormal, info.tiny, 1e-3, 0.5, 1, 1.5, 2, 2.5, 3, 9.7, 100, info.max, np.inf]
+    sizes = [
+        0,
+        info.smallest_subnormal,
+        info.tiny,
+        1e-3,
+        0.5,
+        1,
+        1.5,
+        2,
+        2.5,
+        3,
+        9.7,
+        100,
+        info.max,
+        np.inf,
+    ]
     return np.array([*sizes, *(-np.array(sizes, dtype)), np.nan], dtype)
 
 
@@ -55,7 +72,9 @@ def accepted(op):
 def is_exact(op):
     from graphviz_opt.ops import arithmetic, logic
 
-    return op in COMPARISONS or any(op is item for module in (arithmetic, logic) for item in vars(module).values())
+    return op in COMPARISONS or any(
+        op is item for module in (arithmetic, logic) for item in vars(module).values()
+    )
 
 
 @pytest.mark.parametrize("op", ELEMENTWISE, ids=str)
@@ -83,7 +102,10 @@ def test_gradient_matches_finite_differences(op):
     generator = np.random.default_rng(0)
     low = 1.1 if op is ops.Acosh else 0.1
     arrays = [generator.uniform(low, low + 0.8, shape) for shape in [(3, 4), (4,)][:count]]
-    if op not in (ops.Acosh, ops.Pow) and np.isfinite(_quietly(op, [-a for a in arrays], attrs)).all():
+    if (
+        op not in (ops.Acosh, ops.Pow)
+        and np.isfinite(_quietly(op, [-a for a in arrays], attrs)).all()
+    ):
         arrays[0] *= generator.choice([-1, 1], (3, 4))
     gradients = gvo.grad(lambda arrays: record(op, *arrays, **attrs).sum())(arrays)
     for array, gradient in zip(arrays, gradients, strict=True):
@@ -120,5 +142,7 @@ def test_casts(source):
 
 def test_float64_rounds_to_float16_once():
     halfway = 1 + 2.0**-11
-    values = np.array([halfway + step * 2.0**-40 for step, _ in itertools.product((-1, 0, 1), range(3))])
+    values = np.array(
+        [halfway + step * 2.0**-40 for step, _ in itertools.product((-1, 0, 1), range(3))]
+    )
     assert_same_bits(gvo.jit(lambda x: x.astype("float16"))(values), values.astype("float16"))

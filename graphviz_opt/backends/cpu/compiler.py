@@ -52,6 +52,11 @@ def module_text(kernels: dict[str, Hashable]) -> str:
     return "\n\n".join([*definitions, "\n".join(declarations)]).strip() + "\n"
 
 
+def forget_kernels() -> None:
+    """Empty the cache, so that compiling can be timed. Programs keep the code that they use."""
+    _CACHE.clear()
+
+
 def compiled(kernels: Iterable[Hashable]) -> dict[Hashable, Native]:
     found = {kernel: _CACHE.get(kernel) for kernel in kernels}
     ready = {kernel: native for kernel, native in found.items() if native is not None}

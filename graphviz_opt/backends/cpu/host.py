@@ -1,36 +1,36 @@
 """This processor, and compiling LLVM IR for it."""
 
 import functools
-import threading
+import weakref
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import llvmlite.binding as llvm
 
-_COMPILING = threading.Lock()
+from graphviz_opt.ir import Error
 
 
-@dataclass(frozen=True)
+@dataclass
 class Host:
     name: str
-    features: str
+    features: frozenset[str]  # each with a + or a - before it
 
     def has(self, feature: str) -> bool:
-        return f"+{feature}" in self.features.split(",")
+        return f"+{feature}" in self.features
 
-    @functools.cached_property
+    @property
     def vector_bytes(self) -> int:
         return 64 if self.has("avx512f") else 32 if self.has("avx") else 16
 
-    @functools.cached_property
+    @property
     def registers(self) -> int:
         return 16 if self.has("sse2") and not self.has("avx512f") else 32
 
-    @functools.cached_property
+    @property
     def scales_by_powers_of_two(self) -> bool:
         """Whether `llvm.ldexp` on vectors is one instruction rather than a call for each lane."""
-        return self.has("avx512f") and llvm.llvm_version_info >= (22,)
+        return self.has("avx512f") and bool(llvm.llvm_version_info >= (22,))
 
 
 @functools.cache
@@ -41,26 +41,37 @@ def host() -> Host:
         features = llvm.get_host_cpu_features().flatten()
     except RuntimeError:
         features = ""
-    return Host(llvm.get_host_cpu_name(), features)
+    return Host(llvm.get_host_cpu_name(), frozenset(features.split(",")))
+
+
+class _Code:
+    """Keeps machine code alive."""
+
+    def __init__(self, engine: Any, context: Any) -> None:
+        # Left to itself, the garbage collector may free the context first, which crashes LLVM.
+        weakref.finalize(self, lambda: (engine.close(), context.close())).atexit = False
 
 
 @dataclass(frozen=True)
 class Native:
-    """A compiled function. Its code is freed when nothing refers to its engine any more."""
+    """A compiled function. Its address is valid for as long as `code` is referred to."""
 
     address: int
-    engine: Any
+    code: _Code
 
 
 def compile_functions(source: str, names: Sequence[str]) -> list[Native]:
     """LLVM's IR optimizer is skipped: the IR is already in vectors, and compile time counts."""
     machine = host()
-    with _COMPILING:
-        module = llvm.parse_assembly(source, llvm.create_context())
-        module.verify()
-        target = llvm.Target.from_triple(llvm.get_process_triple())
-        engine = llvm.create_mcjit_compiler(
-            module, target.create_target_machine(machine.name, machine.features, opt=2, jit=True)
-        )
-        engine.finalize_object()
-        return [Native(engine.get_function_address(name), engine) for name in names]
+    if machine.has("sse2") and not machine.has("f16c") and " x half>" in source:
+        raise Error("This processor cannot convert float16 (it lacks F16C): use mode='eager'")
+    context = llvm.create_context()
+    module = llvm.parse_assembly(source, context)
+    target = llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(
+        machine.name, ",".join(sorted(machine.features, reverse=True)), opt=2, jit=True
+    )
+    engine = llvm.create_mcjit_compiler(module, target)
+    code = _Code(engine, context)
+    module.verify()
+    engine.finalize_object()
+    return [Native(engine.get_function_address(name), code) for name in names]

@@ -140,7 +140,8 @@ class _RowPrinter:
         self, stage: Stage, later: Sequence[Stage], varying: Sequence[int], tile: Tile
     ) -> dict[int, int]:
         """Slow values that a later stage needs again, as softmax's exp, go through scratch."""
-        kernel, saving = self.kernel, {}
+        kernel = self.kernel
+        saving: dict[int, int] = {}
         slow = [
             number for number in varying if instruction_cost(kernel.instructions[number].op) > 1
         ]

@@ -73,7 +73,7 @@ if hasattr(os, "register_at_fork"):
 
 
 def view(array: Array, start: int, layout: Layout) -> Array:
-    """The layout as an array, where its buffer starts `start` bytes after `array`'s first element."""
+    """The layout as an array. Its buffer starts `start` bytes after `array`'s first element."""
     dtype = layout.buffer.dtype
     if 0 in layout.shape:
         return np.empty(layout.shape, dtype)

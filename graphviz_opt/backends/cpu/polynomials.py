@@ -28,7 +28,7 @@ def economized(term: Callable[[int], float], low: float, high: float, degree: in
     head = [term(power) for power in range(degree + 1)]
     tail = Polynomial([0.0] * len(head) + [term(degree + 1 + extra) for extra in range(12)])
     folded = Chebyshev.interpolate(tail, degree, [low, high]).convert(kind=Polynomial)
-    return tuple((Polynomial(head) + folded).coef.tolist())
+    return tuple(map(float, (Polynomial(head) + folded).coef))
 
 
 @functools.cache
@@ -42,7 +42,7 @@ def log_erfcx(low: float, high: float, degree: int) -> Coefficients:
     points = np.cos(np.linspace(0, math.pi, 1000))
     fitted = Chebyshev.fit(points, list(map(value, points)), degree, domain=[-1, 1])
     residual = Chebyshev.fit(points, [value(u) - fitted(u) for u in points], degree, domain=[-1, 1])
-    return tuple((fitted + residual).convert(kind=Polynomial).coef.tolist())
+    return tuple(map(float, (fitted + residual).convert(kind=Polynomial).coef))
 
 
 def expm1_term(power: int) -> float:

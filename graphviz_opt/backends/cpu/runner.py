@@ -159,7 +159,7 @@ class _Binding:
         return [self.library(run) if isinstance(run, Call) else self.native(run) for run in runs]
 
     def runner(self) -> Runner:
-        """Straight-line source, because a loop over the steps would cost more than a small kernel."""
+        """Straight-line source, since a loop over the steps costs more than a small kernel."""
         plan = self.plan
         names: dict[str, Any] = {"empty": np.empty, "recycled": memory.recycled, "binding": self}
         arrays = [f"array{position}" for position in range(len(self.positions) + 1)]

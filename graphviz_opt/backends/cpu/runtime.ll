@@ -17,7 +17,8 @@ declare void @Py_IncRef(ptr)
 declare i32 @PyThread_acquire_lock(ptr, i32)
 declare void @PyThread_release_lock(ptr)
 declare i64 @llvm.smin.i64(i64, i64)
-$declarations
+declare void @llvm.x86.sse2.pause()
+declare i32 @$give_way()
 
 define internal i64 @word(ptr %base, i64 %index) {
   %address = getelementptr i64, ptr %base, i64 %index
@@ -166,7 +167,7 @@ spin:
   %patient = icmp ult i64 %longer, $spins
   br i1 %patient, label %wait, label %yield
 yield:
-  call i32 @$yield()
+  call i32 @$give_way()
   br label %wait
 exit:
   ret void

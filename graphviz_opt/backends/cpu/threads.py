@@ -4,34 +4,24 @@ import ctypes
 import functools
 import math
 import os
-import string
 import threading
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-import llvmlite.binding as llvm
 import numpy as np
 
 from graphviz_opt.ir import Error
 
 from . import memory
-from .function import ARRAY_DATA
-from .host import compile_functions, host
+from .builtin import Builtin, compile_file, keep_for_ever, python_api
+from .host import host
 from .schedule import SCRATCH_BYTES
 
 THREADS_VARIABLE = "GRAPHVIZ_OPT_THREADS"
 _MOST_THREADS = 256
 _SPINS = 4000  # about 0.2 ms, which bridges the Python between two calls
 _WORKERS, _FIRST_WORKER, _WORKER_WORDS = 25, 32, 16  # see runtime.ll
-_METH_FASTCALL = 0x80
-_PYTHON_FUNCTIONS = (
-    "PyEval_SaveThread",
-    "PyEval_RestoreThread",
-    "Py_IncRef",
-    "PyThread_acquire_lock",
-    "PyThread_release_lock",
-)
 
 _chosen: int | None = None
 _lock = threading.RLock()
@@ -75,48 +65,22 @@ def _quota(groups: Path = Path("/sys/fs/cgroup")) -> int | None:
     return None
 
 
-class _MethodDefinition(ctypes.Structure):
-    _fields_ = (
-        ("name", ctypes.c_char_p),
-        ("function", ctypes.c_void_p),
-        ("flags", ctypes.c_int),
-        ("doc", ctypes.c_char_p),
-    )
-
-
-def _python(name: str, returns: Any, *arguments: Any) -> Any:
-    return ctypes.PYFUNCTYPE(returns, *arguments)((name, ctypes.pythonapi))
-
-
 class _Runtime:
     def __init__(self) -> None:
         is_x86 = host().has("sse2")
-        for name in _PYTHON_FUNCTIONS:
-            llvm.add_symbol(
-                name, ctypes.cast(getattr(ctypes.pythonapi, name), ctypes.c_void_p).value
-            )
-        yield_function = "SwitchToThread" if os.name == "nt" else "sched_yield"
-        source = string.Template(
-            Path(__file__).with_name("runtime.ll").read_text()
-        ).safe_substitute(
-            {
-                "array_data": ARRAY_DATA,
-                "spins": _SPINS if is_x86 else 20 * _SPINS,
-                "pause": "call void @llvm.x86.sse2.pause()" if is_x86 else "",
-                "yield": yield_function,
-                "declarations": f"declare i32 @{yield_function}()"
-                + "\ndeclare void @llvm.x86.sse2.pause()" * is_x86,
-            }
+        self.work, run_table = compile_file(
+            "runtime.ll",
+            ["work", "run_table"],
+            spins=_SPINS if is_x86 else 20 * _SPINS,
+            pause="call void @llvm.x86.sse2.pause()" if is_x86 else "",
+            give_way="SwitchToThread" if os.name == "nt" else "sched_yield",
         )
-        self.work, run_table = compile_functions(source, ["work", "run_table"])
-        self.entry = _MethodDefinition(b"run_kernels", run_table.address, _METH_FASTCALL, None)
-        self.pool = memory.aligned(
-            [_FIRST_WORKER + _WORKER_WORDS * _MOST_THREADS], np.dtype("int64")
-        )
+        self.run_table = Builtin("run_kernels", run_table)
+        words = _FIRST_WORKER + _WORKER_WORDS * _MOST_THREADS
+        self.pool = memory.aligned([words], np.dtype("int64"))
         self.scratch: list[Any] = []
         self.reset()
-        # Sleeping workers are inside this code until the process ends, so it is never freed.
-        _python("Py_IncRef", None, ctypes.py_object)(self)
+        keep_for_ever(self)  # workers may still be spinning while Python shuts down
 
     def reset(self) -> None:
         """Start with no workers. A forked child must, since threads are not inherited."""
@@ -134,12 +98,12 @@ class _Runtime:
 
     def _start_worker(self) -> bool:
         pointer = ctypes.c_void_p
-        lock = _python("PyThread_allocate_lock", pointer)()
-        _python("PyThread_acquire_lock", ctypes.c_int, pointer, ctypes.c_int)(lock, 1)
+        lock = python_api("PyThread_allocate_lock", pointer)()
+        python_api("PyThread_acquire_lock", ctypes.c_int, pointer, ctypes.c_int)(lock, 1)
         scratch = memory.aligned([SCRATCH_BYTES], np.dtype("uint8"))
         worker = self.pool[_FIRST_WORKER + _WORKER_WORDS * len(self.scratch) :]
         worker[:4] = 0, lock, scratch.ctypes.data, self.pool.ctypes.data
-        start = _python("PyThread_start_new_thread", ctypes.c_long, pointer, pointer)
+        start = python_api("PyThread_start_new_thread", ctypes.c_long, pointer, pointer)
         if start(self.work.address, worker.ctypes.data) == -1:
             return False
         self.scratch.append(scratch)
@@ -161,13 +125,7 @@ def native_call(launches: Sequence[Sequence[int]], is_long: bool) -> Callable[..
         runtime.pool.ctypes.data,
         *(w for item in launches for w in item),
     ]
-    make = _python(
-        "PyCFunction_NewEx", ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p
-    )
-    call: Callable[..., object] = make(
-        ctypes.addressof(runtime.entry), np.array(words, np.int64), None
-    )
-    return call
+    return runtime.run_table.bound_to(words)
 
 
 def _after_fork() -> None:

@@ -154,7 +154,7 @@ class Vector(Arithmetic):
 
 def where(condition: Vector, if_true: Any, if_false: Any) -> Vector:
     model = if_true if isinstance(if_true, Vector) else if_false
-    return model.made(f"select {condition}, {model.like(if_true)}, {model.like(if_false)}")  # type: ignore[no-any-return]
+    return model.made(f"select {condition}, {model.like(if_true)}, {model.like(if_false)}")
 
 
 def primitive(op: str, x: Vector, *others: Vector) -> Vector:

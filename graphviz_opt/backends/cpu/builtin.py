@@ -1,0 +1,66 @@
+"""Native functions as Python built-ins, which cost a tenth of what a ctypes call does."""
+
+import ctypes
+import string
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import llvmlite.binding as llvm
+import numpy as np
+
+from .function import ARRAY_DATA
+from .host import Native, compile_functions
+
+_METH_FASTCALL = 0x80
+_PYTHON_FUNCTIONS = (
+    "PyBool_FromLong",
+    "PyEval_RestoreThread",
+    "PyEval_SaveThread",
+    "PyThread_acquire_lock",
+    "PyThread_release_lock",
+    "Py_IncRef",
+)
+
+
+class _MethodDefinition(ctypes.Structure):
+    _fields_ = (
+        ("name", ctypes.c_char_p),
+        ("function", ctypes.c_void_p),
+        ("flags", ctypes.c_int),
+        ("doc", ctypes.c_char_p),
+    )
+
+
+def python_api(name: str, returns: Any, *arguments: Any) -> Any:
+    return ctypes.PYFUNCTYPE(returns, *arguments)((name, ctypes.pythonapi))
+
+
+def keep_for_ever(item: object) -> None:
+    python_api("Py_IncRef", None, ctypes.py_object)(item)
+
+
+def compile_file(name: str, functions: Sequence[str], **fields: object) -> list[Native]:
+    """Compile a .ll file of this package. Threads sleep inside its code, so it is never freed."""
+    for symbol in _PYTHON_FUNCTIONS:
+        address = ctypes.cast(getattr(ctypes.pythonapi, symbol), ctypes.c_void_p).value
+        llvm.add_symbol(symbol, address)
+    template = string.Template(Path(__file__).with_name(name).read_text())
+    natives = compile_functions(template.safe_substitute(fields, array_data=ARRAY_DATA), functions)
+    keep_for_ever(natives)
+    return natives
+
+
+class Builtin:
+    """A native `PyObject *f(table, arguments, count)`, where the table is an array of int64."""
+
+    def __init__(self, name: str, native: Native) -> None:
+        self._definition = _MethodDefinition(name.encode(), native.address, _METH_FASTCALL, None)
+        pointer, item = ctypes.c_void_p, ctypes.py_object
+        self._make = python_api("PyCFunction_NewEx", item, pointer, item, pointer)
+        keep_for_ever(self._definition)
+
+    def bound_to(self, table: Sequence[int]) -> Callable[..., Any]:
+        address = ctypes.addressof(self._definition)
+        function: Callable[..., Any] = self._make(address, np.array(table, np.int64), None)
+        return function
