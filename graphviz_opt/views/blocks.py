@@ -10,7 +10,7 @@ from .labels import short_name
 from .timeline import Timeline
 
 MOST_UNDIVIDED = 48  # ops in a graph that is drawn whole
-_MOST_BOXES, _LEAST_OPS, _MOST_PARTS = 24, 5, 6
+_MOST_BOXES, _MOST_BESIDE_BLOCKS, _LEAST_OPS, _MOST_PARTS = 24, 16, 5, 6
 _MOST_PORTS = 6  # inputs, or outputs, that stay outside every block
 
 
@@ -92,45 +92,46 @@ class Blocks:
                 pending.append((child, part))
 
     def _parts(self, group: _Group) -> list[_Group]:
+        """What an open block shows. A part with too few ops for a block stands for those ops."""
         alone = [_Group("", [key], group.depth) for key in group.ops]
         if len(alone) <= _MOST_BOXES:
             return alone
-        parts = self._by_scope(group) or alone
-        if len(parts) > _MOST_BOXES and parts is not alone:
-            runs = groupby(parts, key=lambda part: not part.name)
-            parts = [
-                part
-                for is_loose, run in runs
-                for part in ([self._joined([*run], group.depth)] if is_loose else run)
-            ]
-        if sum(1 if len(p.ops) >= _LEAST_OPS else len(p.ops) for p in parts) <= _MOST_BOXES:
+        parts = self._by_scope(group)
+        if any(part.name for part in parts):
+            runs = [(is_loose, [*run]) for is_loose, run in groupby(parts, lambda p: not p.name)]
+            parts = []
+            for is_loose, run in runs:
+                parts += [self._joined(run, group.depth)] if is_loose else run
+        boxes = sum(1 if len(part.ops) >= _LEAST_OPS else len(part.ops) for part in parts)
+        if boxes <= _MOST_BESIDE_BLOCKS:
             return parts
-        size = math.ceil(len(parts) / min(_MOST_PARTS, math.ceil(len(alone) / _MOST_BOXES)))
+        count = min(_MOST_PARTS, math.ceil(len(alone) / _MOST_BOXES))
+        size = math.ceil(len(parts) / count)
         return [self._joined(parts[i : i + size], group.depth) for i in range(0, len(parts), size)]
 
     def _by_scope(self, group: _Group) -> list[_Group]:
-        """The named scopes within a group and its loose ops, or nothing if no scope divides it."""
-        depth, deepest = group.depth, max(len(self._scopes[key]) for key in group.ops)
-        while depth < deepest:
-            depth += 1
+        """The named scopes within a group, and its loose ops, in execution order."""
+        parts, pending = [], [_Group("", group.ops, group.depth)]
+        for outer in pending:
             scopes: dict[tuple[str, ...], list[int]] = {}
-            for key in group.ops:
-                scopes.setdefault(self._scopes[key][:depth], []).append(key)
-            named = {s: ops for s, ops in scopes.items() if len(s) == depth}
-            largest = max(map(len, named.values()))
-            if largest < _LEAST_OPS:
-                break
-            if largest > 0.9 * len(group.ops) and depth < deepest or largest == len(group.ops):
-                continue  # a scope around nearly everything would be one more click for nothing
-            parts = []
-            for key in group.ops:
-                scope = self._scopes[key][:depth]
-                if len(named.get(scope, ())) < _LEAST_OPS:
-                    parts.append(_Group("", [key], depth))
-                elif named[scope][0] == key:
-                    parts.append(_Group("/".join(scope[group.depth :][-2:]), named[scope], depth))
-            return parts
-        return []
+            for key in outer.ops:
+                scopes.setdefault(self._scopes[key][outer.depth : outer.depth + 1], []).append(key)
+            for scope, ops in scopes.items():
+                name = "/".join([*outer.name.split("/")[-1:], *scope]).strip("/")
+                inner = _Group(name, ops, outer.depth + 1)
+                if not scope or len(ops) < _LEAST_OPS:
+                    parts += [_Group("", [key], inner.depth) for key in ops]
+                elif len(ops) == len(group.ops) or self._is_wrapper(inner, len(group.ops)):
+                    pending.append(inner)
+                else:
+                    parts.append(inner)
+        position = {key: index for index, key in enumerate(group.ops)}
+        return sorted(parts, key=lambda part: position[part.ops[0]])
+
+    def _is_wrapper(self, scope: _Group, total: int) -> bool:
+        """A scope that holds most of a block, and has scopes of its own, is a click for nothing."""
+        nested = sum(len(self._scopes[key]) > scope.depth for key in scope.ops)
+        return nested > 0.7 * total
 
     def _joined(self, parts: list[_Group], depth: int) -> _Group:
         if len(parts) == 1:

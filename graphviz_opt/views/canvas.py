@@ -22,7 +22,7 @@ class Canvas(anywidget.AnyWidget):
     _esm = assets.script("widget.js")
     _css = assets.styles()
     exhibit = traitlets.Unicode().tag(sync=True)  # JSON: traitlets would walk a large dict slowly
-    findings = traitlets.Dict[str, Any]().tag(sync=True)
+    findings: Any = traitlets.Dict().tag(sync=True)
     still = traitlets.Unicode().tag(sync=True)  # the class of the picture that it replaces
 
     def __init__(

@@ -41,6 +41,8 @@ def text_width(text: str) -> int:
 def face_of(version: Version, constant_inputs: Sequence[tuple[int, Version]] = ()) -> Face:
     """`constant_inputs` are the weights and numbers that sit inside the box, by position."""
     node, name = version.node, short_name(version.name)
+    if node is None or node.op == "Input":
+        name = short_name(version.name, 24)
     if node is None:
         return Face(name, "" if name == "output" else "output", (), "port")
     if version.is_constant:
@@ -53,7 +55,8 @@ def face_of(version: Version, constant_inputs: Sequence[tuple[int, Version]] = (
         rows[_MOST_ROWS - 1 :] = [f"and {len(rows) - _MOST_ROWS + 1} more"]
     backward = any(origin.backward for origin in node.origin)
     title = _clipped(version.op)
-    return Face(title, name, tuple(map(_clipped, rows)), node.definition.family, backward)
+    note = "" if name == title else name
+    return Face(title, note, tuple(map(_clipped, rows)), node.definition.family, backward)
 
 
 def constant_text(node: Node) -> str:
@@ -68,17 +71,25 @@ def shape_text(spec: Spec) -> str:
         shape = "?"
     else:
         labels = [dims.label(dim) for dim in spec.shape]
-        short = [label.split("_")[0][:8] or label[:8] for label in labels]
+        short = [_abbreviated(label) for label in labels]
         shape = "×".join(short if len(set(short)) == len(set(labels)) else labels) or "scalar"
     return _clipped(shape if spec.dtype in (FLOAT32, None) else f"{spec.dtype} {shape}")
 
 
-def short_name(name: str, most: int = 18) -> str:
+def short_name(name: str, most: int = 15) -> str:
     """The end of a scoped name, which is what tells it from its neighbours."""
     name = "".join(letter if letter.isprintable() else " " for letter in name[-200:])
     parts = name.strip("/").split("/")
     text = next((t for t in ("/".join(parts[-2:]), parts[-1]) if len(t) <= most), parts[-1])
     return text if len(text) <= most else f"…{text[1 - most :]}"
+
+
+def _abbreviated(dimension: str) -> str:
+    """`batch_size` is `batch`, and `sequence_length` is `seq`."""
+    word = dimension.split("_")[0]
+    if not (dimension.isidentifier() and word.isalpha()):
+        return dimension
+    return word if len(word) <= 6 else word[:3]
 
 
 def _clipped(text: str) -> str:

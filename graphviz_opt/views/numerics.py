@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from graphviz_opt.measure.check_rule import RuleCheck
     from graphviz_opt.measure.numerics.counterexample import Counterexample
 
+_CHART = "flex:1 1 380px;max-width:560px"
 _CELL = "padding:2px 12px;border-bottom:1px solid #8884;text-align:"
 
 
@@ -26,13 +27,18 @@ def check_html(check: Check, linked: bool = False) -> str:
         parts.append(f"<p>{lead} {escape(step.reason)}</p>")
     parts += [*_paragraphs(check.problems), _counterexample(check.counterexample)]
     parts += _paragraphs(f"Warning: {warning}" for warning in check.warnings)
-    parts += [error_chart(check), _table(check), ulp_histogram(check)]
+    charts = (f'<div style="{_CHART}">{draw(check)}</div>' for draw in (error_chart, ulp_histogram))
+    parts += [
+        f'<div style="display:flex;flex-wrap:wrap;gap:16px">{"".join(charts)}</div>',
+        _table(check),
+    ]
     parts.append(f'<p style="opacity:.75;font-size:90%">{escape(" ".join(check.notes))}</p>')
     return f"<div>{''.join(parts)}</div>"
 
 
 def rule_check_html(check: RuleCheck) -> str:
     parts = [_verdict(check.ok, check.summary), _counterexample(check.counterexample)]
+    parts += _paragraphs([check.advice] if check.advice else [])
     parts += _paragraphs(f"Warning: {warning}" for warning in check.warnings)
     return f"<div>{''.join(parts)}</div>"
 
@@ -54,11 +60,10 @@ def _table(check: Check) -> str:
     """The largest error after each pass that did something."""
     rows = [_row("th", "after", "absolute", "relative", "ULP", "against float64", "")]
     rows.append(_row("td", "original", "", "", "", f"{check.stages[0].error_before:.2g}", ""))
-    for stage, earlier in zip(check.stages, (0, *(s.steps for s in check.stages)), strict=False):
-        if stage.steps > earlier or stage is check.stages[-1]:
-            errors = stage.absolute, stage.relative, stage.ulps, stage.error_after
-            figures = (f"{error:.3g}" for error in errors)
-            rows.append(_row("td", stage.name, *figures, "✓" if stage.ok else "✗ not ok"))
+    for stage in check.active_stages:
+        errors = stage.absolute, stage.relative, stage.ulps, stage.error_after
+        figures = (f"{error:.3g}" for error in errors)
+        rows.append(_row("td", stage.name, *figures, "✓" if stage.ok else "✗ not ok"))
     return f'<table style="border-collapse:collapse;margin:10px 0">{"".join(rows)}</table>'
 
 

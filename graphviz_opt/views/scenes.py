@@ -165,6 +165,13 @@ class Scenes:
                     span = max(edge.born, first), min(edge.died, last), self._label(edge)
                     if span not in spans[-8:]:
                         spans.append(span)
+        labelled: set[tuple[int, str]] = set()
+        for link in links.values():  # a tensor that fans out to many blocks is labelled once
+            if boxes[link.target].is_block:
+                own = {(link.source, label) for _, _, label in link.spans}
+                if own <= labelled:
+                    link.spans = [(born, died, "") for born, died, _ in link.spans]
+                labelled |= own
         return Scene(boxes, list(links.values()), block)
 
     def _label(self, edge: Edge) -> str:

@@ -1,15 +1,16 @@
 // The words above the pictures: where we are, and why it happened.
 
-import { counted, html, link, number } from "./dom.js";
+import { counted, html, link, number, withShortNames } from "./dom.js";
 
 export function caption(app) {
   const { history, view } = app;
   const { step, refusal, pass } = view;
   const parts = step ? ofStep(app, step) : refusal ? ofRefusal(app, refusal) : pass ? ofPass(app, pass) : ofSpan(app);
   const doc = history.rules?.[(step ?? refusal)?.rule]?.split("\n\n")[0].replace(/\s*->\s*/g, " → ");
+  const reason = withShortNames(parts.reason);
   return [
     html("div.gvo-kicker", {}, parts.kicker),
-    html(parts.reason.length > 170 ? "p.gvo-reason.long" : "p.gvo-reason", {}, parts.reason),
+    html(reason.length > 170 ? "p.gvo-reason.long" : "p.gvo-reason", { title: parts.reason }, reason),
     html("p.gvo-aside", {}, parts.aside, doc && html("span", {}, doc)),
   ];
 }

@@ -46,6 +46,11 @@ export function percent(share) {
   return share < 0.005 ? "<1%" : `${Math.round(100 * share)}%`;
 }
 
+// A sentence drowns in names such as /encoder/layer.0/attention/self/Div, so their ends stand in.
+export function withShortNames(sentence) {
+  return sentence.replace(/(?<![\w./])\/?(?:[A-Za-z][\w.]*\/){2,}(?=[\w.]+\/\w)/g, "…/");
+}
+
 export function clamp(value, low, high) {
   return Math.max(low, Math.min(high, value));
 }

@@ -49,7 +49,7 @@ function drawLink({ route, label, spans, isControl }, time, other) {
   const [dx, dy] = [0.42 * (tipY - y), 0.42 * (x - tipX)];
   const curve = route.length > 4 ? `C${route.slice(2, -2)}` : `L${tipX},${tipY}`;
   const classes = ["gvo-edge", isControl && "control", !labelsAt(other).length && "changed"];
-  const text = labels.length > 1 ? `${labels.length} tensors` : labels[0];
+  const text = labels.length > 1 ? "various" : labels[0];
   return svg(
     "g",
     { class: classes.filter(Boolean).join(" ") },
@@ -87,8 +87,8 @@ function drawBox(box, time, look) {
       "aria-label": mark ? `${said}, ${MARKS[mark].text}` : said,
     },
     svg("title", {}, said),
-    face.cutAbove && svg("path", { class: "stub", d: `M${width / 2},0v-14` }),
-    face.cutBelow && svg("path", { class: "stub", d: `M${width / 2},${height}v14` }),
+    face.cutAbove && svg("path", { class: "stub", d: `M${width - 16},0v-14` }),
+    face.cutBelow && svg("path", { class: "stub", d: `M${width - 16},${height}v14` }),
     box.isBlock && svg("rect", { class: "under", x: 3, y: 3, width, height, rx }),
     svg("rect", { class: "body", width, height, rx }),
     mark === "fused" &&

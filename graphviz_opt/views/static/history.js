@@ -112,10 +112,12 @@ export class History {
   whereActed(steps, stretches) {
     const isOp = ({ id, versions, inputs }) => id >= 0 && !versions[0].born && inputs.length;
     this.positions ??= new Map(this.nodes.filter(isOp).map(({ id }, index) => [id, index]));
+    const byBlock = new Map([...this.positions].map(([id, at]) => [this.byId.get(id).block, at]));
     const counts = Array(stretches).fill(0);
-    for (const id of steps.flatMap((step) => step.nodes)) {
-      const position = this.positions.get(id);
-      if (position != null) counts[Math.floor((stretches * position) / this.positions.size)] += 1;
+    for (const { nodes } of steps) {
+      const known = nodes.map((id) => this.positions.get(id)).filter((at) => at != null);
+      const positions = known.length ? known : [byBlock.get(this.byId.get(nodes[0])?.block) ?? 0];
+      for (const position of positions) counts[Math.floor((stretches * position) / this.positions.size)] += 1;
     }
     return counts;
   }

@@ -1,9 +1,10 @@
 // The list of passes. The current one is open, with its steps and refusals grouped by rule.
 
-import { counted, fill, grouped, html, number, svg } from "./dom.js";
+import { counted, fill, grouped, html, number, svg, withShortNames } from "./dom.js";
 
 const MOST_UNGROUPED = 6;
 const MOST_LISTED = 60;
+const LONGEST_NAME = 28;
 const STRETCHES = 48;
 
 export class Pipeline {
@@ -80,7 +81,8 @@ export class Pipeline {
   item(kind, item, isCurrent, isGrouped = false) {
     const { history } = this.app;
     const name = item.nodes.length ? history.nearest(item.nodes[0], 0).name : "";
-    const label = isGrouped ? name.split("/").slice(-2).join("/") : item.rule;
+    const ending = name.length > LONGEST_NAME ? `…${name.slice(1 - LONGEST_NAME)}` : name;
+    const label = isGrouped ? ending : item.rule;
     return this.row(
       isGrouped ? `${kind}.grouped` : kind,
       { [kind]: item.number },
@@ -88,7 +90,7 @@ export class Pipeline {
       html("span.index", {}, kind === "step" ? String(item.number) : "!"),
       html("span.name", { title: item.reason }, label),
       kind === "step" && this.isBad(item) && html("span.gvo-bad", {}, "✗"),
-      !isGrouped && html("span.reason", {}, item.reason),
+      !isGrouped && html("span.reason", {}, withShortNames(item.reason)),
     );
   }
 

@@ -1,0 +1,133 @@
+"""Chromium with the network blocked, a private JupyterLab, and ways to read the explorer's page."""
+
+import json
+import os
+import secrets
+import shutil
+import subprocess
+import sys
+import time
+from contextlib import contextmanager
+from pathlib import Path
+
+import nbformat
+
+_FLAGS = (
+    "--disable-gpu --disable-quic --no-first-run --disable-background-networking"
+    " --disable-component-update --disable-sync"
+)
+PROJECTOR = {"width": 1280, "height": 720}
+
+
+def chromium_path():
+    return shutil.which("chromium") or shutil.which("chromium-browser")
+
+
+@contextmanager
+def chromium():
+    from playwright.sync_api import sync_playwright
+
+    is_root = hasattr(os, "geteuid") and os.geteuid() == 0
+    flags = _FLAGS.split() + ["--no-sandbox"] * is_root
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=chromium_path(), args=flags)
+        try:
+            yield browser
+        finally:
+            browser.close()
+
+
+@contextmanager
+def offline_page(browser, allowed="file:", **options):
+    """A page that loads only from `allowed`. It records script errors and what was blocked."""
+    context = browser.new_context(**{"viewport": PROJECTOR, **options})
+    page = context.new_page()
+    page.set_default_timeout(60_000)
+    page.errors, page.blocked = [], []
+    page.on("pageerror", lambda error: page.errors.append(error.stack or error.message))
+
+    def block(route):
+        page.blocked.append(route.request.url)
+        route.abort()
+
+    context.route(lambda url: not url.startswith((allowed, "blob:", "data:")), block)
+    try:
+        yield page
+    finally:
+        context.close()
+
+
+@contextmanager
+def jupyterlab(folder: Path):
+    """Yields the address and the token of a server for `folder`."""
+    private = folder / ".jupyter"
+    names = ["JUPYTER_CONFIG_DIR", "JUPYTER_DATA_DIR", "JUPYTER_RUNTIME_DIR", "IPYTHONDIR"]
+    token = secrets.token_hex(16)
+    settings = private / "JUPYTER_CONFIG_DIR/lab/user-settings/@jupyterlab/apputils-extension"
+    settings.mkdir(parents=True, exist_ok=True)
+    (settings / "notification.jupyterlab-settings").write_text('{"fetchNews": "false"}')
+    options = [
+        "--no-browser",
+        "--allow-root",
+        "--ip=127.0.0.1",
+        f"--IdentityProvider.token={token}",
+        "--LabApp.expose_app_in_browser=True",
+        "--LabApp.extension_manager=readonly",
+        "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate",
+    ]
+    with (private / "log").open("w") as log:
+        server = subprocess.Popen(
+            [sys.executable, "-m", "jupyterlab", *options],
+            cwd=folder,
+            env=os.environ | {name: str(private / name) for name in names},
+            stdout=log,
+            stderr=log,
+        )
+    try:
+        about = private / "JUPYTER_RUNTIME_DIR" / f"jpserver-{server.pid}.json"
+        deadline = time.monotonic() + 120
+        while "is running at" not in (private / "log").read_text() or not about.exists():
+            assert server.poll() is None and time.monotonic() < deadline, (
+                private / "log"
+            ).read_text()
+            time.sleep(0.2)
+        yield f"http://127.0.0.1:{json.loads(about.read_text())['port']}", token
+    finally:
+        server.terminate()
+        try:
+            server.wait(20)
+        except subprocess.TimeoutExpired:
+            server.kill()
+
+
+def run_notebook(page, folder, address, token, cells, name="test.ipynb"):
+    kernel = {"name": "python3", "display_name": "Python 3", "language": "python"}
+    cells = [nbformat.v4.new_code_cell(cell) for cell in cells]
+    notebook = nbformat.v4.new_notebook(cells=cells, metadata={"kernelspec": kernel})
+    nbformat.write(notebook, folder / name)
+    page.goto(f"{address}/lab/tree/{name}?token={token}&reset")
+    page.wait_for_function(
+        "window.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kernel?.status === 'idle'"
+    )
+    command(page, "application:toggle-left-area")
+    page.evaluate("void jupyterapp.commands.execute('notebook:run-all-cells')")
+
+
+def command(page, name, **arguments):
+    page.evaluate("([name, a]) => void jupyterapp.commands.execute(name, a)", [name, arguments])
+
+
+def shown(explorer, fragment):
+    """Waits until the pictures of a route are drawn."""
+    explorer.and_(explorer.page.locator(f'[data-shown="{fragment}"]')).wait_for()
+
+
+def boxes(explorer, side):
+    """Each drawn node's label, such as "div: Mul, rewritten in place", and its place in its pane."""
+    return explorer.locator(f".gvo-pane.{side} .gvo-canvas").evaluate(
+        """canvas => Object.fromEntries([...canvas.querySelectorAll(".gvo-box")].map(box => {
+            const [own, pane] = [box.querySelector(".body"), canvas].map(e => e.getBoundingClientRect());
+            const place = [own.x - pane.x, own.y - pane.y, own.width].map(Math.round);
+            return [box.getAttribute("aria-label"), place];
+        }))"""
+    )
