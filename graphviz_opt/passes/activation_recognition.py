@@ -85,7 +85,7 @@ def _masked(node: Match) -> Value | None:
     return None
 
 
-@rule(ops.Where, ops.Mul, pass_name=_PASS, example=lambda x: np.where(x > 0, x, 0))
+@rule(ops.Where, ops.Mul, pass_name=_PASS, example=lambda x: np.where(x <= 0, 0, x))
 def recognise_relu(node: Match) -> Outcome:
     """where(x > 0, x, 0)  ->  Relu(x), and x * (x > 0)  ->  Relu(x)"""
     changes = {}
@@ -98,11 +98,13 @@ def recognise_relu(node: Match) -> Outcome:
             changes["finite"] = "0 at NaN"
         if comparison in ("GreaterEqual", "Less") or is_negative(zero.fill):
             changes["signed_zeros"] = "-0.0 at -0.0"
+        elif node.dtype is None or node.dtype == FLOAT16:  # whose maximum(-0.0, 0) is -0.0 in NumPy
+            changes["signed_zeros"] = "+0.0 at -0.0"
     else:
         return None
     if x is None or x.dtype == np.dtype(bool):
         return None
-    because = f"it gives {' and '.join(changes.values())}, which Relu does not"
+    because = f"it gives {' and '.join(changes.values())}, and Relu may not"
     return floats_need(node, *changes, because=because) or collapse(node, ops.Relu(x), "the relu")
 
 

@@ -100,6 +100,7 @@ def small_power(node: Match) -> Outcome:
         return None
     if exponent.shape != () and not keeps_shape(node, x):
         return None
+    refusal: Outcome
     if power in (0.5, -0.5):
         because = (
             "pow(-inf, 0.5) is inf and pow(-0.0, 0.5) is +0.0, but their roots are NaN and -0.0"
@@ -154,7 +155,7 @@ def log_of_one_plus(node: Match) -> Outcome:
     """log(1 + x)  ->  log1p(x)"""
     (total,) = node.inputs
     x = beside(total, ops.Add, 1)
-    return x and _near_zero(node, x, total, ops.Log1p(x), "log(1 + x)")
+    return None if x is None else _near_zero(node, x, total, ops.Log1p(x), "log(1 + x)")
 
 
 @rule(ops.Sub, pass_name="arithmetic", example=lambda x: np.exp(x) - 1)

@@ -1,17 +1,22 @@
 """Computes once, now, whatever does not depend on the inputs."""
 
 from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from graphviz_opt import ops
-from graphviz_opt.ir import Builder, Error, Graph, Node, Spec, constants, dims
+from graphviz_opt.ir import Builder, Dim, Error, Graph, Node, Spec, constants, dims
 from graphviz_opt.ir.errors import byte_size, listing
 from graphviz_opt.ir.inference import infer
 from graphviz_opt.ir.interpret import evaluate
 from graphviz_opt.ir.spec import Array
 from graphviz_opt.ops.define import is_elementwise
 from graphviz_opt.rewrite import Match, Outcome, rule
+from graphviz_opt.rewrite.rule import Rewrite
+
+from .matching import again
 
 # A result may be this large, or as large as its operands: folding should not bloat a model.
 LARGEST_RESULT = 1_000_000
@@ -33,8 +38,7 @@ def fold_constants(node: Match) -> Outcome:
         return None
     arrays = [value.constant for value in node.inputs]
     try:
-        operands = [infer(ops.Const, (), {"value": array})[0] for array in arrays]
-        specs = infer(op, operands, record.attrs, record.dynamic)
+        specs = _inferred_afresh(node)
         results = _uniform_results(record, arrays, specs)
         if results is None and (objection := _too_large(node, arrays, specs)):
             return node.refuse(objection)
@@ -44,11 +48,25 @@ def fold_constants(node: Match) -> Outcome:
         return node.refuse(f"{node.name} cannot be computed: {error}")
     folded = [node.builder.constant(result) for result in results]
     shown = constants.describe(folded[0].constant) if len(folded) == 1 else None
-    return node.rewrite(
+    rewrite = node.rewrite(
         folded,
         f"{node.name} reads only constants ({listing(dict.fromkeys(node.inputs))}), so it is"
         f" computed now{f': {shown}' if shown else ''}",
     )
+    return rewrite if node.spec.is_static else _with_its_own_types(node, rewrite)
+
+
+def _with_its_own_types(node: Match, rewrite: Rewrite) -> Rewrite:
+    """A node that is rewritten in place keeps its recorded types. One that is absorbed does not."""
+    return replace(rewrite, absorbed=(node.tensor.node,))
+
+
+def _inferred_afresh(node: Match) -> tuple[Spec, ...]:
+    operands = [
+        infer(ops.Const, (), value.attrs)[0] if value.is_constant else value.spec
+        for value in node.inputs
+    ]
+    return infer(node.op, operands, node.attrs, node.node.dynamic)
 
 
 def _too_large(node: Match, arrays: Sequence[Array], specs: Sequence[Spec]) -> str | None:
@@ -138,3 +156,54 @@ def bind_attributes(node: Match) -> Outcome:
     return node.rewrite(
         bound, f"The {listing(fixed)} of {node.name} can be fixed now, as a constant"
     )
+
+
+def _is_vague(size: Dim | None) -> bool:
+    """Whether a size is, or is made from, one that nothing is known about."""
+    parts = [size]
+    for part in parts:
+        parts += part.parts if isinstance(part, dims.Derived) else ()
+    return any(part is None or isinstance(part, dims.Unknown) for part in parts)
+
+
+def _sharper(old: Sequence[Any] | None, new: Sequence[Any] | None) -> tuple[Any, ...] | None:
+    """The old sizes with the new ones in place of the vague, or None if that adds nothing."""
+    if old is None or new is None or len(old) != len(new):
+        return tuple(new) if old is None and new is not None else None
+    best = tuple(
+        b if _is_vague(a) and not _is_vague(b) else a for a, b in zip(old, new, strict=True)
+    )
+    return None if best == tuple(old) else best
+
+
+def _sum_over_computed_axes() -> Graph:
+    builder = Builder()
+    x = builder.input("x", Spec((3, 4)))
+    axes = ops.Abs(builder.constant(np.array([-1])))
+    return builder.finish({"y": ops.Exp(ops.Sum(x, axes=axes))})
+
+
+@rule(pass_name="constant_folding", example=_sum_over_computed_axes)
+def sharpen_type(node: Match) -> Outcome:
+    """A node of type float32[?, ?]  ->  the same node, of the type that folding has revealed."""
+    record, old = node.node, node.spec
+    sizes = [*(old.shape or ()), *(old.elements or [None] * old.can_track_elements)]
+    if old.shape is not None and not any(map(_is_vague, sizes)):
+        return None
+    if not record.inputs or not node.op.pure or node.builder.editor.writers:
+        return None
+    try:
+        new, *others = _inferred_afresh(node)
+    except Error:
+        return None  # running the graph reports this
+    shape, elements = _sharper(old.shape, new.shape), _sharper(old.elements, new.elements)
+    if shape is None and (elements is None or all(map(_is_vague, elements))):
+        return None
+    known = Spec(old.shape if shape is None else shape, old.dtype, elements or old.elements)
+    specs = [known, *others]
+    if any(item.spec.contradicts(spec) for item, spec in zip(record.outputs, specs, strict=True)):
+        return None
+    same = again(node, specs)
+    news = f"has the type {known}" if shape is not None else "holds sizes that are known"
+    reason = f"Now that more is known of what it reads, {node.name} {news}"
+    return _with_its_own_types(node, node.rewrite(same, reason))

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from graphviz_opt import ops
-from graphviz_opt.ir import Node, Op, Value
+from graphviz_opt.ir import Node, Op, Spec, Value
 from graphviz_opt.ir.errors import listing
 from graphviz_opt.ir.scalar import COMPARISONS
 from graphviz_opt.ir.spec import FLOATS, Array
@@ -145,8 +145,21 @@ def is_negative(number: Array) -> bool:
     return bool(np.signbit(number))
 
 
-def rebuilt(value: Value, operands: Sequence[Value], **changes: Any) -> Value:
-    """A node like this one, on other operands, with the same run-time attributes."""
+def _attributes(value: Value) -> dict[str, Any]:
+    """The fixed attributes, and the values of those that arrive at run time."""
     node = value.node
-    dynamic = dict(zip(node.dynamic, value.inputs[len(node.operands) :], strict=True))
-    return value.op(*operands, **{**node.attrs, **dynamic, **changes})
+    return {
+        **node.attrs,
+        **dict(zip(node.dynamic, value.inputs[len(node.operands) :], strict=True)),
+    }
+
+
+def rebuilt(value: Value, operands: Sequence[Value], **changes: Any) -> Value:
+    """A node like this one, on other operands."""
+    return value.op(*operands, **{**_attributes(value), **changes})
+
+
+def again(value: Value, specs: Sequence[Spec]) -> tuple[Value, ...]:
+    """The outputs of a node that does the same as this one, with these types."""
+    operands = value.inputs[: len(value.node.operands)]
+    return value.builder.emit(value.op, operands, _attributes(value), specs=specs)

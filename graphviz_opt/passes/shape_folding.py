@@ -106,7 +106,7 @@ def _ends_a_chain(node: Match) -> bool:
     ops.ExpandDims,
     ops.Squeeze,
     pass_name="shape_folding",
-    example=lambda x=_BATCH: np.broadcast_to(x[:, :1], (x.shape[0], 1)),
+    example=lambda x=_BATCH: np.broadcast_to(x[:, :1], (x.shape[0], x.shape[0])),
 )
 def read_sizes_directly(node: Match) -> Outcome:
     """Concat(Shape(x)[0], Shape(x)[1])  ->  Shape(x), or one Gather from it."""

@@ -6,8 +6,17 @@ import pytest
 import graphviz_opt as gvo
 from graphviz_opt import nn, ops
 from graphviz_opt.passes import PASSES
-from tests.passes.trials import build, optimized, producer, refusal_of, rules_of, same_bits, special
-from tests.support import normal, ops_of
+from tests.passes.trials import (
+    build,
+    optimized,
+    producer,
+    refusal_of,
+    rules_of,
+    run,
+    same_bits,
+    special,
+)
+from tests.support import assert_close, normal, ops_of
 
 
 def test_constants_fold_with_numpys_bits():
@@ -31,6 +40,20 @@ def test_a_huge_fill_is_not_summed():
 def test_a_constant_that_cannot_be_computed_is_refused():
     graph = build(lambda x: ops.Gather(x.lift([1, 2]), np.array([5]), axis=0), x=normal(1))
     assert "out of range" in refusal_of(optimized(graph), "fold_constants").reason
+
+
+def test_what_folding_reveals_of_a_type_reaches_later_passes():
+    def body(x, w, bias):
+        axes = ops.Abs(x.lift(np.array([-1])))
+        return ops.MatMul(ops.Exp(ops.Sum(x, axes=axes)), w) + bias
+
+    feeds = {"x": normal(2, 3, 4), "w": normal(4, 5), "bias": normal(2, 5)}
+    result = optimized(build(body, **feeds))
+    assert not result.original["exp"].outputs[0].spec.is_static
+    assert result.graph.tensor("exp").spec.shape == (2, 4)
+    assert ops_of(result.graph) == ["Sum", "Exp", "FusedMatMul"]
+    expected = np.exp(feeds["x"].sum(1)) @ feeds["w"] + feeds["bias"]
+    assert_close(run(result.graph, **feeds)["out"], expected)
 
 
 def test_random_ops_are_neither_folded_nor_merged():

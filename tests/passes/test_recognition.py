@@ -160,6 +160,7 @@ def test_a_part_that_is_wanted_stops_recognition():
 def test_each_relu_needs_what_it_changes(function, needed):
     strict = same_bits(function, special())
     assert [refusal.missing for refusal in strict.refusals] == [needed] * bool(needed)
+    same_bits(function, special("float16"))
     assert ops_of(agrees(function, normal(9), allow=needed).graph) == ["Relu"]
     assert ops_of(same_bits(function, special("int32")).graph) == ["Relu"]
 
