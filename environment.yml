@@ -1,0 +1,21 @@
+# conda env create -f environment.yml && conda activate graphviz_opt
+# For an NVIDIA GPU, use environment-gpu.yml, which adds CuPy.
+name: graphviz_opt
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - python>=3.11
+  - anywidget>=0.9
+  - graphviz
+  - ipywidgets>=8.1
+  - jupyterlab>=4.2
+  - llvmlite>=0.45
+  - matplotlib-base>=3.8
+  - numpy>=2.1
+  - onnx>=1.17
+  - python-graphviz>=0.20
+  - scipy>=1.13
+  - pip
+  - pip:
+      - -e .
