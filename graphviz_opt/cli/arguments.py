@@ -1,0 +1,145 @@
+"""Turns a command's options into a graph and its inputs, and finds mistakes before long work."""
+
+import os
+import tempfile
+from argparse import Namespace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Any
+
+from graphviz_opt import formats, sources
+from graphviz_opt.examples import EXAMPLES
+from graphviz_opt.ir import Error, Graph
+from graphviz_opt.ir.errors import unknown_name
+from graphviz_opt.measure.inputs import complete_inputs
+from graphviz_opt.measure.numerics.given import by_name
+from graphviz_opt.measure.numerics.running import variables_as_inputs
+from graphviz_opt.measure.subject import Subject
+from graphviz_opt.passes import PASSES, optimize
+from graphviz_opt.rewrite import Result, levels
+
+from .arrays import read_arrays
+
+
+@dataclass(frozen=True)
+class Rewrites:
+    level: str
+    passes: Sequence[str] | None
+    allow: Sequence[str]
+
+    @staticmethod
+    def of(options: Namespace) -> "Rewrites":
+        passes = [] if options.passes == ["none"] else options.passes
+        levels.permissions(options.level, options.allow or ())
+        for name in passes or ():
+            if name not in PASSES:
+                raise unknown_name("pass", name, PASSES)
+        return Rewrites(options.level, passes, options.allow or ())
+
+    def applied_to(self, graph: Graph) -> Result:
+        return optimize(graph, self.level, self.passes, self.allow)
+
+
+@dataclass(frozen=True)
+class Model:
+    """A graph, with the arrays and the sizes that were given for its inputs."""
+
+    graph: Graph
+    given: dict[str, Any]
+    sizes: dict[str, int]
+
+    @staticmethod
+    def of(name: str, options: Namespace, feeds_variables: bool = False) -> "Model":
+        sizes = _agreeing(options.dim)
+        arrays = {} if options.inputs is None else read_arrays(options.inputs)
+        graph, given = open_model(name, options.outputs)
+        fed = variables_as_inputs(graph) if feeds_variables else graph
+        given |= by_name(fed, arrays)
+        if arrays or sizes:
+            complete_inputs(_without_unfed_inputs(fed, given, sizes), given, sizes)
+        return Model(graph, given, sizes)
+
+    def optimized(self, rewrites: Rewrites) -> Subject:
+        return Subject(rewrites.applied_to(self.graph), self.given, self.sizes)
+
+
+def _agreeing(pairs: Sequence[tuple[str, int]]) -> dict[str, int]:
+    sizes: dict[str, int] = {}
+    for name, size in pairs:
+        if sizes.setdefault(name, size) != size:
+            raise Error(f"--dim gives {name} two sizes, {sizes[name]} and {size}")
+    return sizes
+
+
+def _without_unfed_inputs(graph: Graph, given: dict[str, Any], sizes: dict[str, int]) -> Graph:
+    """Checking the given arrays must not fail on another input, which may never be needed."""
+    if sizes or not given.keys() <= {node.name for node in graph.inputs}:
+        return graph
+    return Graph(tuple(node for node in graph.inputs if node.name in given), ())
+
+
+def open_model(name: str, outputs: Sequence[str] | None) -> tuple[Graph, dict[str, Any]]:
+    """A file's graph, or an example's with its arguments. A file wins if both have the name."""
+    if not name:
+        raise Error("MODEL is empty: give a file, a folder or the name of an example")
+    if os.path.exists(name):
+        return formats.load(name, outputs), {}
+    if name not in EXAMPLES:
+        is_bare = name.isidentifier()
+        for nearest in get_close_matches(name, EXAMPLES, 1) if is_bare else ():
+            raise Error(f"Cannot load {name}: the file does not exist. Did you mean {nearest!r}?")
+        return formats.load(name, outputs), {}  # which says why it cannot
+    if outputs is not None:
+        raise Error(f"--outputs applies to model files, and {name} is a built-in example")
+    return sources.graph_and_inputs(name)
+
+
+def check_output(options: Namespace, *models: str, suffixes: Sequence[str] = ()) -> None:
+    """Refuse an output that cannot be written, or that would replace something being read."""
+    path: str | None = options.output
+    if path is None:
+        return
+    if not path:
+        raise Error("The output has no name")
+    if os.path.isdir(path) or path.endswith(("/", os.sep)):
+        raise Error(f"Cannot write {path}: it is a folder, and a file's name is needed")
+    if os.path.exists(path):
+        for source in _files_read(models, getattr(options, "inputs", None)):
+            if os.path.exists(source) and os.path.samefile(path, source):
+                raise Error(f"Cannot write {path}: that would overwrite the source {source}")
+        if not os.path.isfile(path):
+            raise Error(f"Cannot write {path}: it is not a regular file")
+        if not os.access(path, os.W_OK):
+            raise Error(f"Cannot write {path}: it is read-only")
+    if suffixes and Path(path).suffix.lower() not in suffixes:
+        raise Error(f"Cannot tell what format {path} should be: end it in {' or '.join(suffixes)}")
+    _check_folder(path)
+
+
+def _files_read(models: Sequence[str], inputs: str | None) -> Iterator[Path | str]:
+    yield from filter(None, (*models, inputs))
+    for model in filter(os.path.exists, models):
+        if os.path.isdir(model):
+            yield from Path(model).glob("saved_model.pb*")
+            yield from Path(model).glob("variables/*")
+        else:
+            from .onnx_files import weight_files
+
+            yield from weight_files(model)
+
+
+def _check_folder(path: str) -> None:
+    """Only trying tells whether a folder can be written to."""
+    target = Path(os.path.realpath(path))
+    try:
+        if not target.parent.is_dir():
+            raise Error(f"Cannot write {path}: there is no folder {target.parent}")
+        tempfile.TemporaryFile(dir=target.parent).close()
+        target.stat()  # finds a name that is too long
+    except FileNotFoundError:
+        if not os.access(target.parent, os.W_OK):
+            raise Error(f"Cannot write {path}: its folder is read-only") from None
+    except OSError as error:
+        raise Error(f"Cannot write {path}: {error.strerror}") from None
