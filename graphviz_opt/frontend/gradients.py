@@ -69,6 +69,7 @@ def _parameter(recording: Recording, path: str, leaf: Any) -> Tracer:
     if tracer.dtype.kind != "f":
         raise Error(f"grad needs floating-point values, and {path} is {tracer.dtype}")
     value = ops.Identity(recording.read(tracer))
+    recording.scaffolding[value.tensor.node] = None
     weak = tracer.weak or type(leaf) is float
     return Tracer(
         recording, value, tracer, scalar=tracer.scalar, weak=weak, permuted=tracer.permuted
@@ -94,7 +95,9 @@ def _loss(recording: Recording, fn: Callable[..., Any], returned: Any, has_aux: 
 def _own_array(recording: Recording, gradient: Value, parameter: Tracer) -> Tracer:
     """A gradient may be a view of anything, and the caller may write to it or to that."""
     recording.locate()
-    return Tracer(recording, ops.Snapshot(gradient), scalar=parameter.scalar)
+    own = Tracer(recording, ops.Snapshot(gradient), scalar=parameter.scalar)
+    recording.scaffolding[own.value.tensor.node] = own.memory
+    return own
 
 
 def _settle(recording: Recording, tracer: Tracer) -> None:

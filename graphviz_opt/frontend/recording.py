@@ -40,6 +40,8 @@ class Recording:
         self.is_open = True
         self.depth = 0
         self.unsaved_rows: dict[Memory, Error] = {}
+        # Nodes that only grad needed. A copy stays if its memory is written to.
+        self.scaffolding: dict[int, Memory | None] = {}
         self._captured: dict[int, tuple[Array, Value]] = {}
 
     def locate(self) -> None:

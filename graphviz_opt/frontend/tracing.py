@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from graphviz_opt.ir import Error, Graph, Output, Spec
+from graphviz_opt.ir import Editor, Error, Graph, Output, Patch, Spec
 from graphviz_opt.ir.spec import FLOAT64
 from graphviz_opt.ir.tree import Signature, flatten
 
@@ -57,13 +57,24 @@ def trace(fn: Callable[..., Any], *args: Any, **kwargs: Any) -> Graph:
         recording.is_open = False
         current_recording.reset(token)
     writes = (tracer.memory.last_write for tracer in inputs)
-    return Graph.of(
+    graph = Graph.of(
         recording.builder.nodes.values(),
         outputs,
         effects=tuple(write for write in writes if write is not None),
         name=name,
         signature=Signature(parameters, trees, results, scalars),
     )
+    return _without_scaffolding(graph, recording) if recording.scaffolding else graph
+
+
+def _without_scaffolding(graph: Graph, recording: Recording) -> Graph:
+    editor = Editor(graph)
+    for node_id, memory in recording.scaffolding.items():
+        if node_id in editor and (memory is None or not memory.writes):
+            node = editor.node(node_id)
+            forwarded, readers = {node.outputs[0]: node.inputs[0]}, editor.readers(node.outputs[0])
+            editor.apply(Patch(removed=(node,), forwarded=forwarded, rewired=tuple(readers)))
+    return editor.graph()
 
 
 def _parameters(fn: Callable[..., Any]) -> inspect.Signature:

@@ -41,7 +41,7 @@ class Editor:
         self.names = {output.name for output in graph.outputs}
         self.name_suffixes: dict[str, int] = {}
         self.next_id = graph.first_unused_id
-        self.alias_version = 0  # changes whenever what shares memory may have changed
+        self.patches: list[Patch] = []  # lets an analysis catch up instead of starting again
         for node in graph.nodes:
             self._insert(node)
 
@@ -83,8 +83,7 @@ class Editor:
     def apply(self, patch: Patch) -> None:
         old = [*patch.removed, *(before for before, _ in patch.changed)]
         new = [*patch.added, *(after for _, after in patch.changed)]
-        if patch.forwarded or any(node.definition.aliases for node in (*old, *new)):
-            self.alias_version += 1
+        self.patches.append(patch)
         for node in old:
             self._delete(self.node(node.id))
         for node in new:
@@ -128,13 +127,11 @@ class Editor:
             self._followers[earlier][node.id] = None
         if node.definition.writes(node):
             self.writers[node.id] = None
-            self.alias_version += 1
 
     def _delete(self, node: Node) -> None:
         del self._nodes[node.id]
         if node.id in self.writers:
             del self.writers[node.id]
-            self.alias_version += 1
         for tensor in node.inputs:
             self._readers[tensor].pop(node.id, None)
         for earlier in node.control:

@@ -222,3 +222,13 @@ def write_by_index(x):
 def test_errors(function, argument, cause):
     with pytest.raises(gvo.Error, match=cause):
         gvo.grad(function)(argument)
+
+
+def test_a_gradient_may_be_written_to_inside_a_trace():
+    def function(x, y):
+        first, second = gvo.grad(lambda x, y: ((x + y) ** 2).sum(), (0, 1))(x, y)
+        first *= 0
+        return first, second
+
+    first, second = gvo.jit(function)(np.ones(2), np.ones(2))
+    assert (first.tolist(), second.tolist()) == ([0, 0], [4, 4])

@@ -27,11 +27,6 @@ class Host:
     def registers(self) -> int:
         return 16 if self.has("sse2") and not self.has("avx512f") else 32
 
-    @property
-    def scales_by_powers_of_two(self) -> bool:
-        """Whether `llvm.ldexp` on vectors is one instruction rather than a call for each lane."""
-        return self.has("avx512f") and bool(llvm.llvm_version_info >= (22,))
-
 
 @functools.cache
 def host() -> Host:

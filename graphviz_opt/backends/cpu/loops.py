@@ -131,7 +131,7 @@ class _RowPrinter:
         return Vector.full(self.function, start, dtype, tile.rows * tile.columns)
 
     def _accumulated(self, number: int, total: Vector, value: Vector, tile: Tile) -> Vector:
-        combined = primitive(self.kernel.instructions[number].payload.combiner, total, value)
+        combined = primitive(self.kernel.instructions[number].payload.combiner, value, total)
         if tile.columns_used == tile.columns:
             return combined
         return where(tile.in_use(self.function), combined, total)

@@ -11,7 +11,6 @@ import numpy as np
 from graphviz_opt.ir.spec import FLOAT16, FLOAT32, FLOAT64
 
 from . import polynomials
-from .host import host
 from .polynomials import economized, horner
 from .vector import Vector, primitive, suffix, where
 
@@ -48,28 +47,19 @@ def _pieces(constant: Fraction, bits: int, count: int) -> list[float]:
 
 
 def _nearest_multiple(x: Vector, unit: Fraction, bits: int, count: int) -> tuple[Vector, Vector]:
-    """The integer n and the remainder r in x = n * unit + r."""
+    """n and r in x = n * unit + r. Only the low bits of the integer n are right."""
     # Adding this leaves no bits for a fraction, so the sum's low bits are the nearest integer.
-    shifter = x.like(1.5 * 2.0 ** _FORMATS[x.dtype].mantissa)
+    shifter = 1.5 * 2.0 ** _FORMATS[x.dtype].mantissa
     shifted = x.mul_add(float(1 / unit), shifter)
-    whole, integer = shifted - shifter, _FORMATS[x.dtype].integer
+    whole = shifted - shifter
     for piece in _pieces(unit, bits, count):
         x = whole.mul_add(-piece, x)
-    return shifted.bits_as(integer) - shifter.bits_as(integer), x
+    return shifted.bits_as(_FORMATS[x.dtype].integer), x
 
 
-def _power_of_two(n: Vector, like: Vector) -> Vector:
-    form = _FORMATS[like.dtype]
-    return ((n + form.bias) << form.mantissa).bits_as(like.dtype)
-
-
-def _times_power_of_two(x: Vector, n: Vector) -> Vector:
-    if host().scales_by_powers_of_two and x.dtype == FLOAT32 and x.lanes % 16 == 0:
-        name = f"llvm.ldexp.{suffix('float', x.lanes)}.{suffix('i32', x.lanes)}"
-        text = x.function.call(x.type, name, (x.type, x.text), (n.type, n.text))
-        return Vector(x.function, text, x.dtype, x.lanes)
-    half = n >> 1  # in two steps, because 2**n alone may overflow or be subnormal
-    return x * _power_of_two(half, x) * _power_of_two(n - half, x)
+def _power_of_two(n: Vector, times: Vector) -> Vector:
+    """2**n times another power of two, by adding to its exponent."""
+    return ((n << _FORMATS[times.dtype].mantissa) + times.bits_as(n.dtype)).bits_as(times.dtype)
 
 
 def _exp_parts(x: Vector) -> tuple[Vector, Vector]:
@@ -89,19 +79,27 @@ def exp(x: Vector) -> Vector:
     # Lanes that underflow to 0 take no part, since arithmetic on subnormals is very slow.
     vanishes = x < -(form.bias + form.mantissa) * math.log(2)
     n, p = _exp_parts(where(vanishes, 0, _at_most(x, (form.bias + 2) * math.log(2))))
-    return where(vanishes, 0, _times_power_of_two(p + 1, n))
+    # 2**n alone may overflow or be subnormal, so part of it is applied last.
+    is_negative = x.bits_as(form.integer) < 0
+    scale = _power_of_two(n, where(is_negative, x.like(2.0**64), 0.25))
+    last = where(is_negative, x.like(2.0**-64), 4)
+    return where(vanishes, 0, scale.mul_add(p, scale) * last)
 
 
 def expm1(x: Vector) -> Vector:
     limited = _at_most(where(x < -40, -40, x), (_FORMATS[x.dtype].bias + 1.2) * math.log(2))
     n, p = _exp_parts(limited)
-    half_scale = _power_of_two(n - 1, x)
-    return where(x.equals(0), x, where(n.equals(0), p, half_scale.mul_add(p, half_scale - 0.5) * 2))
+    half_scale = _power_of_two(n, x.like(0.5))
+    return where(
+        x.equals(0),
+        x,
+        where(half_scale.equals(0.5), p, half_scale.mul_add(p, half_scale - 0.5) * 2),
+    )
 
 
 def tanh(x: Vector) -> Vector:
     n, p = _exp_parts(_at_most(abs(x), 20) * 2)
-    scale = _power_of_two(n, x)
+    scale = _power_of_two(n, x.like(1))
     grown = scale.mul_add(p, scale - 1)  # expm1(2|x|), which does not cancel near 0
     return primitive("CopySign", grown / (grown + 2), x)
 
@@ -137,7 +135,8 @@ def erf(x: Vector) -> Vector:
     small = size * horner(square, economized(polynomials.erf_term, 0, 1, near))
     scaled = size.mul_add(2 / (top - 1), -(top + 1) / (top - 1))
     n, p = _exp_parts(horner(scaled, polynomials.log_erfcx(1, top, far)) - square)
-    large = 1 - _power_of_two(n, x).mul_add(p, _power_of_two(n, x))
+    scale = _power_of_two(n, x.like(1))
+    large = 1 - scale.mul_add(p, scale)
     return primitive("CopySign", where(size >= 1, large, small), x)
 
 
