@@ -47,6 +47,11 @@ class Match(Term):
 
     builder: Scratch
 
+    @property
+    def name(self) -> str:
+        """The node's name, which in a model file may differ from that of its output."""
+        return self.builder.editor.peek(self.tensor.node).name
+
     def refuse(self, reason: str) -> Refused:
         """The pattern is there, but the rewrite would be wrong or useless."""
         return Refused(reason)

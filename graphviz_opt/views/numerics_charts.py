@@ -70,7 +70,8 @@ def _column(axes: Axes, words: list[str], colours: list[str]) -> None:
 
 def ulp_histogram(check: Check) -> str:
     """How far the elements of the results moved: by the rewrites, and by the kernels."""
-    series = {"rewrites": stage for stage in check.stages[-2:-1]} | {"kernels": check.stages[-1]}
+    *passes, kernels = check.stages
+    series = {"rewrites": passes[-1], "kernels": kernels} if passes else {"kernels": kernels}
     counts = [stage.histogram for stage in series.values()]
     bins = max([5, *(i + 1 for own in counts for i, count in enumerate(own) if count)])
 

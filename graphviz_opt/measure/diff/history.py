@@ -4,11 +4,12 @@ It goes through the paired nodes in order. Where a node differs from its partner
 the partner needs, and removes what that leaves unread, much as a rule's commit does.
 """
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from graphviz_opt import ops
+from graphviz_opt.analysis.aliasing import buffers
 from graphviz_opt.ir import Editor, Graph, Node, Patch, Tensor
 from graphviz_opt.ir.errors import listing
 from graphviz_opt.ir.node import Order, order_at, order_before, order_of_source
@@ -47,13 +48,24 @@ class Retelling:
         self.graph = replace(
             self.editor.graph(), effects=tuple(self._placed[key].id for key in b.effects)
         )
-        if not self.steps and self._writes_differ(a):
-            self._record("changed", [], [], Patch(), "The in-place writes come in another order")
+        if moved := self._read_at_another_time():
+            text = f"{moved.name} comes on the other side of an in-place write"
+            self._record("changed", [self._placed[moved.id]], [moved], Patch(), text)
 
-    def _writes_differ(self, a: Graph) -> bool:
-        order = [self._placed[node.id].order for node in self.b.nodes if node.inputs]
-        moved = bool(self.editor.writers) and order != sorted(order)
-        return moved or set(a.effects) != set(self.graph.effects)
+    def _read_at_another_time(self) -> Node | None:
+        """The paired nodes keep the first graph's order, which a write may make matter."""
+        memory = buffers(self.b.nodes)
+        writers: defaultdict[Tensor, list[Node]] = defaultdict(list)
+        for node in self.b.nodes:
+            for tensor in node.written:
+                writers[memory[tensor]].append(node)
+        for node in self.b.nodes:
+            for tensor in () if node.definition.is_view else node.inputs:
+                for writer in writers[memory[tensor]]:
+                    here, there = (self._placed[item.id].order for item in (node, writer))
+                    if (here < there) != (node.order < writer.order):
+                        return node
+        return None
 
     def _value(self, constant: Node) -> Hashable:
         return self.keys.of(constant.attrs["value"])
@@ -103,6 +115,7 @@ class Retelling:
 
     def _replace(self, old: Node, new: Node, added: Mapping[int, Node]) -> None:
         editor, successor = self.editor, self._placed[new.id]
+        self._paired.add(successor.id)
         removed = [*self._left_unread([old], [successor, *added.values()]), old]
         users = [key for tensor in old.outputs for key in editor.readers(tensor)]
         patch = Patch(
@@ -197,7 +210,7 @@ class Retelling:
     ) -> None:
         text = f"{text or f'{_named(before)} became {_named(after)}'}."
         names = tuple(node.name for node in before), tuple(node.name for node in after)
-        subject = (names[0] or names[1] or ("the writes",))[-1]
+        subject = (names[0] or names[1])[-1]
         self.editor.apply(patch)
         self.steps.append(Step(len(self.steps), kind, PASS_NAME, subject, text, patch))
         self.changes.append(Change(*names, text))

@@ -86,9 +86,9 @@ class Matcher:
                 self._pair(sources[node.name], node)
         for old, new in zip(a.outputs, b.outputs, strict=True):
             self._pair(a.by_id[old.tensor.node], b.by_id[new.tensor.node])
-        self._forwards(by_name=False)
-        self._backwards()
-        self._forwards(by_name=True)
+        for by_name in (False, True):
+            self._forwards(by_name)
+            self._backwards()
 
     def _pair(self, old: Node, new: Node) -> None:
         self.partner[new.id] = old.id

@@ -8,6 +8,7 @@ from functools import cached_property
 
 import numpy as np
 
+from graphviz_opt.analysis.liveness import needed
 from graphviz_opt.ir import Error, Graph
 from graphviz_opt.ir.spec import FLOATS, Array
 
@@ -49,11 +50,20 @@ class Baseline:
         return runner(inputs)
 
     def trial(self, probe: Probe) -> Trial | None:
-        """None if the baseline itself rejects these inputs."""
+        """None if the baseline rejects these inputs, or its standard rules them out."""
+        arrays = probe.inputs.values()
+        if "finite" in self.standard.excused and not all(np.isfinite(a).all() for a in arrays):
+            return None
         try:
             return Trial(self, probe)
         except CANNOT_RUN:
             return None
+
+    def sums_products(self, output: str) -> bool:
+        """Whether a matrix product or a convolution leads to this output, or to a write."""
+        wanted = [item for item in self.graph.outputs if item.name == output]
+        nodes = needed(self.graph, wanted, () if wanted else self.graph.effects).nodes
+        return any(node.definition.family in ("linalg", "spatial") for node in nodes)
 
     @cached_property
     def wide(self) -> Runner:
@@ -128,21 +138,27 @@ class Trial:
 
         standard, old, new = self.baseline.standard, before.ravel(), after.ravel()
         suspects = _not_excused(changed_positions(old, new), old, new, standard.excused)
-        if suspects.size and standard.same_bits:
+        if not suspects.size:
+            return
+        if standard.same_bits:
             yield finding(suspects, None)
+            return
+        # Away from ordinary inputs only a gross error counts: they are often ill-conditioned.
+        strict = self.probe.kind == "ordinary" and "reassociate" not in standard.excused
+        tolerance = Tolerance(old, new, flat(self.reference), strict)
+        suspects = suspects[~tolerance.is_rounding(suspects)]
+        zeros = (old[suspects] == 0) & (new[suspects] == 0)
+        if zeros.any() and self.baseline.sums_products(name):
+            yield finding(suspects[zeros], "a sum of products does not define the sign of a zero")
+            suspects = suspects[~zeros]
+        if suspects.size and (excuse := self._extreme_excuse()):
+            yield finding(suspects, excuse)
         elif suspects.size:
-            # Away from ordinary inputs only a gross error counts: they are often ill-conditioned.
-            strict = self.probe.kind == "ordinary" and "reassociate" not in standard.excused
-            tolerance = Tolerance(old, new, flat(self.reference), strict)
-            suspects = suspects[~tolerance.is_rounding(suspects)]
-            if suspects.size and (excuse := self._extreme_excuse()):
-                yield finding(suspects, excuse)
-            elif suspects.size:
-                unstable = tolerance.is_unstable(suspects, [flat(item) for item in self.nudged])
-                if not unstable.all():
-                    yield finding(suspects[~unstable], None)
-                elif (notable := suspects[tolerance.is_notable(suspects)]).size:
-                    yield finding(notable, "a nudge of the inputs changes it as much")
+            unstable = tolerance.is_unstable(suspects, [flat(item) for item in self.nudged])
+            if not unstable.all():
+                yield finding(suspects[~unstable], None)
+            elif (notable := suspects[tolerance.is_notable(suspects)]).size:
+                yield finding(notable, "a nudge of the inputs changes it as much")
 
 
 def element(name: str, index: Sequence[int]) -> str:

@@ -42,7 +42,8 @@ class Tolerance:
             self.reference[at].astype(self.after.dtype),
         )
         if not self.is_float:
-            return new == true
+            # An index or a mask has no small errors, so its wrong elements are counted instead.
+            return (new == true) | (len(at) <= np.count_nonzero(self.before != self.reference))
         usual = _high(self.scaled(self.before, self.reference, self.sample))
         least = max(usual, self.eps if self.strict else self.eps**0.5)
         allowed = ERROR_MULTIPLE * np.maximum(self.scaled(self.before, self.reference, at), least)
@@ -107,10 +108,11 @@ def _nudge(inputs: Arrays, seed: int, sign: int, far: bool) -> Arrays:
     moved = dict(inputs)
     for name, array in inputs.items():
         if array.dtype in FLOATS:
-            ulps = (8 if array.dtype == FLOAT16 else 64) if far else 1
-            steps = (generator.integers(0, 2, array.shape, np.int8) * 2 - 1) * (sign * ulps)
+            # A ULP is between 0.5 and 1 eps of a number, so 0.74 eps rounds to exactly one.
+            share = np.finfo(array.dtype).eps * ((8 if array.dtype == FLOAT16 else 64) if far else 0.74)
+            signs = (generator.integers(0, 2, array.shape, np.int8) * 2 - 1) * sign
             moved[name] = array.copy(order="K")
             with np.errstate(all="ignore"):
-                near = array + steps * np.spacing(array)
+                near = array + array * (signs * share)
             np.copyto(moved[name], near, where=np.isfinite(near) & (array != 0))
     return moved
