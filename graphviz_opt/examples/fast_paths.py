@@ -94,9 +94,9 @@ def cached_zero_state() -> FastPath:
 
 
 def dropout_shortcut() -> FastPath:
-    x, keep_prob, seed = normal(16), np.float32(1), np.uint64(0)
+    x, keep_prob, seed = normal(16), np.ones((), "float32"), np.zeros((), "uint64")
     graph = trace(lambda *operands: record(ops.Dropout, *operands), x, keep_prob, seed)
-    general = Program(graph, "eager", "cpu").bound_to([x, keep_prob, seed])
+    general = Program(graph, "eager", "cpu")
     return FastPath(
         "the dropout shortcut",
         "with keep_prob=1, a mask that keeps everything is drawn and applied",

@@ -102,8 +102,8 @@ def benchmark(
     """
     wanted = _wanted(parts)
     usual = sum(_PLAN[part][0] for part in wanted)
+    targets = chosen(device)  # which may load CuPy, so the clock starts after it
     job = Job.start(budget, usual, progress, stop)
-    targets = chosen(device)
     job.report(0, "Running the original graph")
     lab = _Lab(subject, targets)
     found: dict[str, Any] = {}

@@ -20,12 +20,13 @@ from .runs import Run
 # Enough to overflow the caches and to keep every core busy.
 _COPIED_BYTES = {"cpu": 2**27, "cuda": 2**30}
 _MATRIX_SIDE = {"cpu": 1024, "cuda": 8192}
+_SMALL_SIDE = 384
 
 
 @dataclass(frozen=True)
 class Ceilings:
     bytes_per_second: float  # read plus written, in a large copy
-    flops_per_second: float  # in a large float32 matmul
+    flops_per_second: float  # in a float32 matmul
 
     @property
     def ridge(self) -> float:
@@ -56,11 +57,15 @@ def measure_ceilings(device: Device, job: Job) -> Ceilings:
             Contestant(copy, "copy", clock=device.clock),
             Contestant(lambda: xp.matmul(matrix, other, out=product), "BLAS", clock=device.clock),
         ]
-        if device is CPU:  # where the generated matmul may be the faster one
-            graph = trace(lambda a, b: a @ b, matrix, other)
-            contestants.append(Run(graph, {"a": matrix, "b": other}, "fused", CPU).contestant)
+        sides = [side]
+        if device is CPU:  # where a generated matmul that fits in the caches may be faster
+            small = np.ones((_SMALL_SIDE, _SMALL_SIDE), "float32")
+            graph = trace(lambda a: a @ a, small)
+            contestants.append(Run(graph, {"a": small}, "fused", CPU).contestant)
+            sides.append(_SMALL_SIDE)
         copying, *multiplying = (min(time.samples) for time in race(contestants, job))
-    return Ceilings(2 * size / copying, 2 * side**3 / min(multiplying))
+    rates = [2 * n**3 / seconds for n, seconds in zip(sides, multiplying, strict=True)]
+    return Ceilings(2 * size / copying, max(rates))
 
 
 @contextmanager

@@ -27,12 +27,21 @@ class KernelTime:
     origins: tuple[Origin, ...]
 
     @property
+    def _computing(self) -> list[Origin]:
+        return [origin for origin in self.origins if origin.op not in ("Input", "Const")]
+
+    @property
+    def places(self) -> list[str]:
+        """The source lines, such as "model.py:12"."""
+        return list(dict.fromkeys(origin.place for origin in self._computing if origin.place))
+
+    @property
     def source(self) -> str:
         """The original ops and where they were written."""
-        ops = [origin for origin in self.origins if origin.op not in ("Input", "Const")]
-        places = dict.fromkeys(origin.place for origin in ops if origin.place)
-        where = f" ({listing(places, 2)})" if places else ""
-        return listing(dict.fromkeys(shortened(origin.name, 28) for origin in ops)) + where
+        where = f" ({listing(self.places, 2)})" if self.places else ""
+        return (
+            listing(dict.fromkeys(shortened(origin.name, 28) for origin in self._computing)) + where
+        )
 
 
 @dataclass(frozen=True, repr=False)

@@ -6,7 +6,9 @@ from functools import partial
 
 import numpy as np
 
+from graphviz_opt.backends.backend import generator
 from graphviz_opt.backends.executable import Executable
+from graphviz_opt.frontend import trace
 from graphviz_opt.ir import Error, Graph, Node
 from graphviz_opt.ir.spec import Array
 
@@ -84,6 +86,13 @@ class Reference:
                     " gvo.check finds the step that is to blame."
                 )
         return run
+
+
+def forget_kernels(device: Device) -> None:
+    """So that the next compile is timed with no kernel cached, but with the compiler loaded."""
+    x = np.ones(3, "float32")
+    Run(trace(lambda x: x * x, x), {"x": x}, "fused", device)
+    generator(device.name).forget_kernels()
 
 
 def _first_value(node: Node, inputs: Mapping[str, Array], whole: Executable) -> Array:

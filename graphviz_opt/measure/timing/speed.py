@@ -11,9 +11,11 @@ from .hardware import is_busy
 from .job import Job
 from .measurement import Record, Section, Table, counted, ratio_fields, time_fields
 from .race import Ratio, Time, duration, race
-from .runs import Reference, Run
+from .runs import Reference, Run, forget_kernels
 
 LABELS = {"eager": "eager", "unfused": "compiled, no fusion", "fused": "compiled and fused"}
+# Recognising a softmax or a GELU joins several ops into one kernel, just as fusing them does.
+_FUSING = ("_fusion", "_recognition")
 
 
 @dataclass(frozen=True)
@@ -110,6 +112,8 @@ def measure_speed(
     for device in devices:
         for label, graph, mode in variants:
             job.report(0, f"Preparing: {LABELS[label]}")
+            if mode == "fused":
+                forget_kernels(device)
             runs.append(reference.variant(graph, mode, device, f"the {label} program"))
     times = race([run.contestant for run in runs], job)
     bars = [
@@ -139,8 +143,8 @@ def measure_speed(
 def without_fusion(subject: Subject) -> Graph:
     """The graph after every pass but those that fuse."""
     runs = subject.result.passes
-    fusing = [run for run in runs if run.name.endswith("_fusion")]
-    others = [run for run in runs if not run.name.endswith("_fusion")]
+    fusing = [run for run in runs if run.name.endswith(_FUSING)]
+    others = [run for run in runs if not run.name.endswith(_FUSING)]
     first = min((run.start for run in fusing if run.stop > run.start), default=None)
     if first is None:
         return subject.result.graph

@@ -19,7 +19,7 @@ from .job import Job, OutOfTime
 from .measurement import Record, Section, Table, ratio_fields, time_fields
 from .race import Ratio, Time, duration, race
 from .resize import Dimension
-from .runs import Reference
+from .runs import Reference, forget_kernels
 
 _MOST_POINTS = 10
 _MOST_BYTES = {"cpu": 2**30, "cuda": 2**32}  # moved by one eager call
@@ -164,6 +164,7 @@ def _point(
     optimizing = time.perf_counter() - start
     reference = Reference(original, inputs)
     eager = reference.variant(original, "eager", device, f"the eager program at size {size}")
+    forget_kernels(device)
     fused = reference.variant(optimized, "fused", device, f"the fused program at size {size}")
     slow, fast = race([eager.contestant, fused.contestant], job)
     compiling = fused.compile_seconds(fast.median) - eager.compile_seconds(slow.median)

@@ -48,7 +48,7 @@ def _bars(axes: Axes, rows: Sequence[_Row], caption: str) -> None:
         label(axes, text, (row.time.high, place), (7, 0))
     axes.set_yticks(range(len(rows)), [row.name for row in rows])
     axes.set_ylim(len(rows) - 0.45, -0.55)
-    axes.set_xlim(0, 1.4 * max(row.time.high for row in rows))
+    axes.set_xlim(0, 1.5 * max(row.time.high for row in rows))
     axes.set_xlabel(caption)
     axes.tick_params(axis="y", length=0)
     axes.locator_params(axis="x", nbins=6)
@@ -97,7 +97,7 @@ def kernels(figure: Figure, result: KernelTimes) -> None:
             f"{shortened(kernel.name, 32)} ({kernel.op})",
             Time((kernel.seconds,)),
             FUSED if kernel.op.startswith("Fused") else UNFUSED,
-            f"{kernel.share:.0%}",
+            f"{kernel.share:.0%}" + "".join(f" ({shortened(p, 22)})" for p in kernel.places[:1]),
         )
         for kernel in shown
     ]

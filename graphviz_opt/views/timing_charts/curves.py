@@ -25,6 +25,8 @@ from .style import (
     shortened,
 )
 
+_NEGLIGIBLE = 1e-4  # of the largest kernel's flops: a scalar op would stretch the axes for nothing
+
 
 def sweep(figure: Figure, result: Sweep) -> None:
     figure.set_size_inches(WIDTH, 5.6)
@@ -101,11 +103,12 @@ def roofline(figure: Figure, result: Roofline) -> None:
     bandwidth = result.ceilings.bytes_per_second / 1e9
     peak, ridge = result.ceilings.flops_per_second / 1e9, result.ceilings.ridge
     longest = max((kernel.seconds for kernel in (*result.before, *result.after)), default=1)
+    most_flops = max((kernel.cost.flops for kernel in result.before), default=0)
     across, up = [ridge / 20, ridge * 8], [peak]
     for (name, kernels), colour, marker in zip(
         result.sides.items(), (UNFUSED, FUSED), "so", strict=True
     ):
-        working = [kernel for kernel in kernels if kernel.cost.flops]
+        working = [kernel for kernel in kernels if kernel.cost.flops > _NEGLIGIBLE * most_flops]
         x = [intensity(kernel.cost) for kernel in working]
         y = [kernel.cost.flops / kernel.seconds / 1e9 for kernel in working]
         areas = [24 + 300 * kernel.seconds / longest for kernel in working]

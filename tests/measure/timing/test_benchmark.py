@@ -8,6 +8,7 @@ import pytest
 import graphviz_opt as gvo
 from graphviz_opt.analysis.cost import Cost
 from graphviz_opt.backends import backend, cuda
+from graphviz_opt.backends.cpu import compiler
 from graphviz_opt.examples.basics import chain
 from graphviz_opt.examples.fast_paths import overhead
 from graphviz_opt.measure import benchmark as lab
@@ -118,6 +119,7 @@ def test_the_middle_bar_has_every_pass_but_fusion():
     for passes in (None, ["loop_fusion", "matmul_fusion", "neutral_elements", "reciprocal"]):
         ops = ops_of(without_fusion(subject_of("tour", passes=passes)))
         assert not {"Fused", "FusedMatMul"} & set(ops)
+    assert ops_of(without_fusion(subject_of("softmax"))) == ["Max", "Sub", "Exp", "Sum", "Div"]
     assert "Div" not in ops_of(without_fusion(subject_of("tour")))
 
 
@@ -143,6 +145,21 @@ def test_every_timed_call_starts_from_the_same_values(mode):
 
     race([Contestant(watched, reset=run.contestant.reset)], Job(0.01))
     assert len(seen) > 1 and set(seen) == {1}
+
+
+def test_compile_times_do_not_come_from_the_cache(monkeypatch):
+    subject, modules = subject_of(chain, (X, Y)), []
+    compile_functions = compiler.compile_functions
+
+    def counting(*arguments):
+        modules.append(arguments)
+        return compile_functions(*arguments)
+
+    gvo.compile(subject.result.graph)(X, Y)
+    monkeypatch.setattr(compiler, "compile_functions", counting)
+    benchmark(subject, "cpu", parts="speed")
+    (kernel,) = gvo.kernels(subject.result.graph)
+    assert modules[-1][0] == kernel.source.replace(kernel.name, "kernel0")
 
 
 def test_a_wrong_result_is_not_timed():
