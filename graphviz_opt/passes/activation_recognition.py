@@ -56,6 +56,21 @@ def recognise_sigmoid(node: Match) -> Outcome:
     return collapse(node, ops.Sigmoid(x), "the sigmoid")
 
 
+@rule(ops.Mul, ops.Div, ops.Add, pass_name=_PASS, example=lambda x: 0.5 * (1 + np.tanh(x / 2)))
+def recognise_tanh_sigmoid(node: Match) -> Outcome:
+    """(1 + tanh(x / 2)) / 2  ->  Sigmoid(x)"""
+    for gate in nearby(node):
+        if gate.op is not ops.Tanh or polynomial(node, [gate]) != {(0,): 0.5, (1,): 0.5}:
+            continue
+        (half,) = gate.inputs
+        for x in nearby(half):
+            if polynomial(half, [x]) == {(1,): 0.5} and keeps_shape(node, x):
+                because = "at -20 this gives 0 in float32, where Sigmoid gives 2.1e-09"
+                refusal = node.needs("rounding", because=because)
+                return refusal or collapse(node, ops.Sigmoid(x), "the sigmoid")
+    return None
+
+
 def _sign_test(test: Value) -> tuple[Value, str] | None:
     """x and the comparison's name, for `x > 0`, `0 < x` and the like."""
     if test.op not in _MIRRORED:

@@ -94,7 +94,7 @@ def merge_scales_and_shifts(node: Match) -> Outcome:
             folding.check_single_scale(step.scale, moves_past_a_sum=merged.shift is not None)
         merged = _then(folding, merged, step)
     result = _emit(folding, merged)
-    names = listing(value.name for value in values)
+    names = listing(value.node.name for value in values)
     reason = f"{names} only scale and shift {merged.x.name}, so their constants are combined now"
     return folding.refusal or rounding_is_magnified(node) or node.rewrite(result, reason)
 

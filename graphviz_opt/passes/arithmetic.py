@@ -108,7 +108,7 @@ def small_power(node: Match) -> Outcome:
         if refusal := node.needs("rounding", "finite", "signed_zeros", because=because):
             return refusal
     elif power not in (1, 2):
-        because = "pow rounds differently, as 2.7**3 is 19.683 and 2.7*2.7*2.7 19.683002"
+        because = "pow rounds its own way, as 2.7**3 is 19.683 but 2.7*2.7*2.7 is 19.683002"
         if refusal := floats_need(node, "rounding", because=because):
             return refusal
         if node.dtype in FLOATS and (refusal := rounding_is_magnified(node)):

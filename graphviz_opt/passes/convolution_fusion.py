@@ -45,7 +45,7 @@ def fuse_convolution_activation(node: Match) -> Outcome:
     if use := node.other_use(conv):
         return node.refuse(f"{use}, so the fusion ends there")
     reason = (
-        f"Only {node.name} reads {conv.name}, so the convolution can apply {attrs['activation']}"
-        " before it is stored"
+        f"Only {node.name} reads the convolution {conv.name}, which can apply"
+        f" {attrs['activation']} before it is stored"
     )
     return node.rewrite(rebuilt(conv, conv.inputs, **attrs), reason)

@@ -1,10 +1,17 @@
 """Wrong on purpose: drops every copy, to show what Snapshot is for. It never runs by default."""
 
 from graphviz_opt import ops
+from graphviz_opt.ir.spec import Array
 from graphviz_opt.rewrite import Match, Outcome, rule
 
 
-@rule(ops.Snapshot, pass_name="force_identity", example=lambda x: x.copy() + 1)
+def _copy_then_overwrite(x: Array) -> Array:
+    y = x.copy()
+    x += 1
+    return y
+
+
+@rule(ops.Snapshot, pass_name="force_identity", example=_copy_then_overwrite)
 def force_identity(node: Match) -> Outcome:
     """Snapshot(x)  ->  Identity(x), without looking for writes."""
     (x,) = node.inputs

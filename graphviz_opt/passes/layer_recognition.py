@@ -98,7 +98,7 @@ def recognise_log_softmax(node: Match) -> Outcome:
     found = _sum_of_exponentials(logarithm.inputs[0]) if logarithm.op is ops.Log else None
     if found is None or found[0] != shifted or not (x := _less_its_maximum(*found)):
         return None
-    because = "in float32 this is 0 where LogSoftmax, which keeps small terms, gives -3e-08"
+    because = "for the float32 row [0, -17] this starts with 0, and LogSoftmax with -4.1e-08"
     result = ops.LogSoftmax(x, axis=found[1][0])
     return node.needs("rounding", because=because) or collapse(node, result, "the log-softmax")
 

@@ -79,7 +79,7 @@ def collapse(node: Match, single: Value, what: str) -> Outcome:
     x = single.inputs[0]
     if use := needed_elsewhere(node, inside):
         return node.refuse(f"{node.name} is {what} of {x.name}, but {use}, so its parts must stay")
-    names = listing(value.name for value in sorted(inside, key=lambda value: value.node.order))
+    names = listing(value.node.name for value in sorted(inside, key=lambda value: value.node.order))
     return node.rewrite(
         single, f"{names} compute {what} of {x.name}, so they become one {single.op}"
     )

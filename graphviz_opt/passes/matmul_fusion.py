@@ -50,9 +50,7 @@ def fuse_bias(node: Match) -> Outcome:
             refusal = node.refuse(f"{use}, so the fusion ends there")
         else:
             fused = ops.FusedMatMul(*product.inputs, bias, **product.attrs)
-            reason = (
-                f"{node.name} adds {bias} to {product.name}, so the product can add it as a bias"
-            )
+            reason = f"{node.name} adds {bias} to the product {product.name}, so it is a bias"
             return node.rewrite(fused, reason)
     return refusal
 
@@ -66,7 +64,7 @@ def fuse_activation(node: Match) -> Outcome:
     if use := node.other_use(product):
         return node.refuse(f"{use}, so the fusion ends there")
     reason = (
-        f"Only {node.name} reads {product.name}, so the product can apply {attrs['activation']}"
+        f"Only {node.name} reads the product {product.name}, which can apply {attrs['activation']}"
         " before it is stored"
     )
     return node.rewrite(ops.FusedMatMul(*product.inputs, **{**product.attrs, **attrs}), reason)

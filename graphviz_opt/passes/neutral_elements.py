@@ -61,7 +61,9 @@ def _forward(node: Match, value: Value, why: str, *unread: Value) -> Outcome:
 
 def _filled(node: Match, absorbing: Value, other: Value, number: int) -> Outcome:
     """Replace the node by a tensor that is all zeros or all ones."""
-    why = f"{_formula(node)} is {np.array(number, node.dtype)} whatever {other.name} holds"
+    result = bool(number) if node.dtype == BOOL else number
+    caveat = ", if NaN and the sign of zero are ignored" if node.dtype in FLOATS else ""
+    why = f"{_formula(node)} is {result} whatever {other.name} holds{caveat}"
     if node.spec.is_static:
         filled = np.broadcast_to(np.array(number, node.dtype), node.spec.sizes)
         return node.rewrite(node.builder.constant(filled), why, node.inputs)
@@ -97,11 +99,13 @@ def add_zero(node: Match) -> Outcome:
     if not operands or (node.op is ops.Sub and not holds(node.inputs[1], 0)):
         return None
     x, zero = operands
+    why = f"{_formula(node)} is {x.name}"
     if is_negative(zero.fill) != (node.op is ops.Add):
+        why += ", apart from the sign of a zero" if node.dtype in FLOATS else ""
         because = f"where {x.name} is -0.0, {_formula(node)} is +0.0"
         if refusal := floats_need(node, "signed_zeros", because=because):
             return refusal
-    return _forward(node, x, f"{_formula(node)} is {x.name}", zero)
+    return _forward(node, x, why, zero)
 
 
 @rule(ops.Sub, pass_name="neutral_elements", example=lambda x: 0 - x)

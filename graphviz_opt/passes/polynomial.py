@@ -63,6 +63,8 @@ def _apply(value: Value, operands: Sequence[Polynomial]) -> Polynomial | None:
     if op is ops.Neg:
         return {powers: -coefficient for powers, coefficient in first.items()}
     if op in (ops.Add, ops.Sub):
+        if first.keys() & last.keys():
+            return None  # like terms might cancel, or absorb one another, where the nodes do not
         sign = 1 if op is ops.Add else -1
         return {key: first.get(key, 0) + sign * last.get(key, 0) for key in first | last}
     if any(map(any, last)):

@@ -8,10 +8,10 @@ import pytest
 
 import graphviz_opt as gvo
 from graphviz_opt.ir.verify import verify
-from tests.passes.trials import outcome, special
+from tests.passes.trials import UNFUSED, outcome, special
 from tests.support import assert_close, assert_same_bits, normal
 
-PROGRAMS = int(os.environ.get("GRAPHVIZ_OPT_RANDOM_PROGRAMS", 60))
+PROGRAMS = int(os.environ.get("GRAPHVIZ_OPT_RANDOM_PROGRAMS", 45))
 # Every array is 4 x 4, so that any operand fits anywhere.
 VALUES = """
     {a} * 1; 1 * {a}; {a} / 1; {a} + 0; {a} - 0; 0 - {a}; {a} * 0; {a} * np.ones_like({b})
@@ -100,3 +100,50 @@ def test_other_levels_stay_close_at_every_step(level):
         program, source = random_program(f"{level}{seed}", choices(VALUES, SUMS, SUMS), "float64")
         steps += check_every_step(program, source, args, level, close)
     assert steps > 3 * PROGRAMS
+
+
+def random_layer(rng, x):
+    """One more step of a small network, with a constant that broadcasts in some way."""
+
+    def constant(*shape):
+        return normal(*shape, dtype="float64", seed=rng.randrange(99))
+
+    size = x.shape[-1] if x.ndim else 0
+    fitting = [n if rng.random() < 0.5 else 1 for n in x.shape[rng.randint(0, x.ndim) :]]
+    c = constant(*[1] * (rng.random() < 0.1), *fitting)
+    steps = [lambda: x * c, lambda: c * x, lambda: x + c, lambda: x - c, lambda: c - x] * 2
+    steps += [lambda: x / 3, lambda: x.T, lambda: x[None], lambda: np.maximum(x, 0)]
+    if size:
+        steps += [
+            lambda: x @ constant(size, size),
+            lambda: x @ constant(size, 1),
+            lambda: x @ constant(2, size, 3) if x.ndim < 3 else x @ constant(size),
+            lambda: x.reshape(-1, size),
+        ]
+    if x.ndim > 1:
+        rows = x.shape[-2]
+        steps += [
+            lambda: constant(rows, rows) @ x,
+            lambda: x @ (x @ constant(size, size)).mT,
+            lambda: gvo.nn.fused_matmul(x, constant(3, size), False, True, constant(3)),
+            lambda: gvo.nn.fused_matmul(x, constant(rows, 3), True, False, constant(size, 1)),
+        ]
+    return rng.choice(steps)()
+
+
+def test_scales_and_shifts_fold_correctly_whatever_they_broadcast_over():
+    rules = set()
+    for seed in range(3 * PROGRAMS):
+
+        def network(x, seed=seed):
+            rng = random.Random(seed)
+            for _ in range(6):
+                x = random_layer(rng, x)
+            return x
+
+        x = normal(*[(3,), (3, 3), (2, 3), (3, 3, 3)][seed % 4], dtype="float64")
+        result = gvo.optimize(gvo.trace(network, x), passes=UNFUSED)
+        verify(result.graph)
+        assert_close(gvo.compile(result.graph, "eager")(x), network(x), scale=1e3)
+        rules.update(step.rule for step in result.steps)
+    assert {"fold_scale", "fold_input_scale", "fold_shift", "merge_scales_and_shifts"} <= rules

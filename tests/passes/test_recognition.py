@@ -59,6 +59,7 @@ FORMS = [
     (lambda x: 0.5 * x * (1 + np.tanh(ROOT * (x + 0.044715 * x**3))), "Gelu"),
     (lambda x: x * (1 + np.tanh(ROOT * (x + 0.044715 * x * x * x))) / 2, "Gelu"),
     (lambda x: 1 / (np.exp(-x) + 1), "Sigmoid"),
+    (lambda x: 0.5 + 0.5 * np.tanh(x / 2), "Sigmoid"),
     (lambda x: np.where(x < 0, 0.01 * x, x), "LeakyRelu"),
 ]
 
