@@ -1,6 +1,5 @@
 """Turns a graph into an ONNX model, with its large weights kept apart as arrays."""
 
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -14,6 +13,7 @@ from graphviz_opt.ir.spec import Array
 from . import restoring
 from .draft import Draft, Step, Wire
 from .header import recorded_header
+from .names import Names
 from .schemas import NEWEST_OPSET, OLDEST_OPSET
 from .structure import opsets_of
 from .tensors import is_foreign, spec_of, type_of
@@ -28,20 +28,6 @@ class Assembly:
 
     model: ModelProto
     weights: Mapping[str, Array]
-
-
-class _Names:
-    def __init__(self) -> None:
-        self.taken: set[str] = set()
-        self._repeats: Counter[str] = Counter()
-
-    def fresh(self, stem: str) -> str:
-        name = stem
-        while name in self.taken:
-            self._repeats[stem] += 1
-            name = f"{stem}_{self._repeats[stem]}"
-        self.taken.add(name)
-        return name
 
 
 def assemble(graph: Graph, opset: int | None) -> Assembly:
@@ -148,8 +134,7 @@ def _declared(name: str, spec: Spec, originals: Sequence[ValueInfoProto]) -> Val
 class _Assembler:
     def __init__(self, header: ModelProto, opset: int, names: dict[Wire, str]) -> None:
         self.header, self.opset, self.names = header, opset, names
-        self.tensor_names, self.node_names = _Names(), _Names()
-        self.tensor_names.taken.update(names.values())
+        self.tensor_names, self.node_names = Names(names.values()), Names()
         self.ends = set(names.values())
         self.weights: dict[str, Array] = {}
         self.types = {item.name: item.type for item in header.graph.input}

@@ -1,21 +1,18 @@
-"""The ops that mean the same in ONNX as here, for both reading and writing."""
+"""Hands out names that nothing else has."""
 
-from graphviz_opt import ops
-from graphviz_opt.ir import Op
+from collections import Counter
+from collections.abc import Iterable
 
-_SAME_NAME = (
-    "Abs Acos Acosh Add Asin Asinh Atan Atanh Ceil Cos Cosh Equal Erf Exp Expm1 Floor Greater IsNaN"
-    " Less Log Log1p Mul Neg Reciprocal Relu Round Sigmoid Sign Sin Sinh Softplus Sqrt Sub Tan Tanh"
-    " Where"
-)
-_RENAMED = {"GreaterOrEqual": "GreaterEqual", "LessOrEqual": "LessEqual"}
 
-ELEMENTWISE: dict[str, Op] = {
-    theirs: getattr(ops, ours)
-    for theirs, ours in ({name: name for name in _SAME_NAME.split()} | _RENAMED).items()
-}
-# ONNX has these for bool, and with "Bitwise" in front for integers.
-LOGICAL: dict[str, Op] = {name: getattr(ops, name) for name in ("And", "Or", "Xor", "Not")}
-REDUCTIONS: dict[str, Op] = {
-    f"Reduce{name}": getattr(ops, name) for name in ("Sum", "Mean", "Prod", "Max", "Min")
-}
+class Names:
+    def __init__(self, taken: Iterable[str] = ()) -> None:
+        self.taken = set(taken)
+        self._repeats: Counter[str] = Counter()
+
+    def fresh(self, stem: str) -> str:
+        name = stem
+        while name in self.taken:
+            self._repeats[stem] += 1
+            name = f"{stem}_{self._repeats[stem]}"
+        self.taken.add(name)
+        return name

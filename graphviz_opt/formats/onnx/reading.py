@@ -1,14 +1,14 @@
 """Turns an ONNX model into a graph."""
 
 import re
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import onnx
 from google.protobuf.message import DecodeError
-from onnx import GraphProto, ModelProto, NodeProto, TensorProto, inliner, version_converter
+from onnx import ModelProto, NodeProto, TensorProto, version_converter
 
 from graphviz_opt import ops
 from graphviz_opt.formats.limits import MOST_NESTING, check_nesting, check_tensor_size
@@ -17,10 +17,12 @@ from graphviz_opt.ir.errors import unknown_name
 from graphviz_opt.ir.spec import Array
 
 from . import readers
-from .header import as_metadata, header_of
+from .functions import inlined
+from .header import as_metadata
+from .names import Names
 from .opaque import OpaqueReader
 from .schemas import OLDEST_OPSET, ONNX_ERRORS, first_line
-from .structure import captures, check_size, in_order, name_of, nested, opsets_of
+from .structure import bodies, captures, check_size, in_order, name_of, nested, opsets_of
 from .tensors import DTYPE_OF, array_of, dense_array_of, is_foreign, spec_of
 
 
@@ -45,13 +47,15 @@ def read_model(model: ModelProto, path: Path | None, outputs: Sequence[str] | No
     if not model.opset_import:
         raise Error("it declares no opset, so it is truncated or older than ONNX 1.0")
     check_size(model)
-    _check_names(model.graph)
+    _check_names(model)
     try:
         if opsets_of(model).get("", OLDEST_OPSET) < OLDEST_OPSET:
             model = version_converter.convert_version(model, OLDEST_OPSET)
-        program = _inlined(model) if model.functions else model
     except ONNX_ERRORS as error:
-        raise Error(f"its opset or its functions are not supported: {first_line(error)}") from None
+        raise Error(
+            f"it cannot be brought up to opset {OLDEST_OPSET}: {first_line(error)}"
+        ) from None
+    program = inlined(model) if model.functions else model
     declared = [output.name for output in model.graph.output]
     reader = _Reader(program, path, outputs or declared)
     reader.read_sources(model)
@@ -67,55 +71,27 @@ def read_model(model: ModelProto, path: Path | None, outputs: Sequence[str] | No
     return reader.builder.finish(results, name=name, metadata=as_metadata(program, path))
 
 
-def _check_names(graph: GraphProto) -> None:
+def _check_names(model: ModelProto) -> None:
     """Protobuf hands over text that is not valid UTF-8 as bytes."""
-    names = [item.name for item in (*graph.input, *graph.output, *graph.initializer)] + [graph.name]  # type: ignore[attr-defined]
-    for node in nested(graph.node):
-        names += [node.name, *node.input, *node.output, *(item.name for item in node.attribute)]
-    if not all(isinstance(name, str) for name in names):
+    graph, functions = model.graph, model.functions
+    named: list[Any] = [graph, *graph.input, *graph.output, *graph.initializer]
+    names = [entry.domain for owner in (model, *functions) for entry in owner.opset_import]
+    names += [name for function in functions for name in (*function.input, *function.output)]
+    for node in nested([*graph.node, *(node for function in functions for node in function.node)]):
+        names += [*node.input, *node.output]
+        named += [node, *node.attribute, *(out for body in bodies(node) for out in body.output)]
+    if not all(isinstance(name, str) for name in (*names, *(item.name for item in named))):
         raise Error("the file is damaged: a name in it is not text")
-
-
-def _inlined(model: ModelProto) -> ModelProto:
-    """The nodes with local functions inlined. The weights stay behind, so as not to be copied."""
-    bare = header_of(model)
-    bare.graph.node.extend(model.graph.node)
-    bare.graph.value_info.extend(model.graph.value_info)
-    weights = {t.name: t for t in model.graph.initializer}
-    for name in weights.keys() - {item.name for item in model.graph.input}:
-        bare.graph.input.add(name=name)
-    inlined = inliner.inline_local_functions(bare)
-    del inlined.graph.input[len(model.graph.input) :]
-    opsets = opsets_of(inlined)
-    for entry in (entry for function in model.functions for entry in function.opset_import):
-        if entry.domain not in opsets:
-            opsets[entry.domain] = entry.version
-            inlined.opset_import.append(entry)
-    return inlined
 
 
 class _Builder(Builder):
     """Leaves the naming of nodes until it is known which one stands for the file's node."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.claimed: set[str] = set()
-        self._repeats: Counter[str] = Counter()
 
     def is_taken(self, name: str) -> bool:
         return False
 
     def unique_name(self, stem: str) -> str:
         return stem
-
-    def claim(self, stem: str, is_own: bool) -> str:
-        """A name that no node has. Only the file's own node may have one that the file uses."""
-        name = stem
-        while name in self.claimed or (name in self.reserved and not (is_own and name == stem)):
-            self._repeats[stem] += 1
-            name = f"{stem}_{self._repeats[stem]}"
-        self.claimed.add(name)
-        return name
 
 
 class _Reader:
@@ -125,9 +101,11 @@ class _Reader:
         self.values: dict[str, Value] = {}
         self.opaque = OpaqueReader(self.builder, model, path)
         self.read = set(outputs)
+        self.names = Names()
         for node in model.graph.node:
             self.read.update(node.input, captures(node))
-            self.builder.reserved.update(node.output, [node.name])
+            self.names.taken.update(node.output, [node.name])
+        self.unclaimed = set(self.names.taken)  # kept for the nodes that the file gives them to
 
     def read_sources(self, model: ModelProto) -> None:
         graph = model.graph
@@ -148,7 +126,8 @@ class _Reader:
                 self.values[name] = self.opaque.weight(weight)
             else:
                 self.values[name] = self.builder.constant(weight, name)
-        self.builder.claimed.update(self.values)
+        self.names.taken.update(self.values)
+        self.unclaimed.difference_update(self.values)
 
     def _read_input(self, item: onnx.ValueInfoProto, default: Array | None) -> None:
         if item.name in self.values or not item.name:
@@ -193,7 +172,8 @@ class _Reader:
         for key in range(first, builder.next_id):
             if made := builder.nodes.get(key):
                 stem = name_of(node) if key == main else f"{name_of(node)}/{made.op.lower()}"
-                name = builder.claim(stem, is_own=key == main)
+                name = stem if key == main and stem in self.unclaimed else self.names.fresh(stem)
+                self.unclaimed.discard(name)
                 for tensor in made.outputs:
                     own = f"{name}:{tensor.slot}" if tensor.slot else name
                     _check_size(renamed.setdefault(tensor, replace(tensor, name=own)))

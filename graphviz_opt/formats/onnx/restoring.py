@@ -1,13 +1,13 @@
 """Writes opaque nodes back as they were read, under the names and in the opset of the new file."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 
 from onnx import FunctionProto, ModelProto, NodeProto, TypeProto, helper, version_converter
 
 from graphviz_opt.ir import Error
 
-from .schemas import ONNX_ERRORS, first_line, schema_of
-from .structure import captures, domain_of, name_of, nested, opsets_of, scopes
+from .schemas import ONNX_ERRORS, first_line, is_revised
+from .structure import captures, name_of, nested, opsets_of, scopes
 
 
 def inner_names(node: NodeProto) -> set[str]:
@@ -31,13 +31,6 @@ def _rename_captured(node: NodeProto, renamed: dict[str, str]) -> None:
             output.name = output.name if output.name in local else renamed[output.name]
 
 
-def _is_revised(nodes: Iterable[NodeProto], old: int, new: int) -> bool:
-    """Whether a standard op among the nodes is not the same in the two opsets."""
-    standard = {node.op_type for node in nested(nodes) if not domain_of(node.domain)}
-    pairs = ((schema_of(op, old), schema_of(op, new)) for op in standard)
-    return any(not (a and b and a.since_version == b.since_version) for a, b in pairs)
-
-
 def in_opset(
     node: NodeProto,
     header: ModelProto,
@@ -47,7 +40,7 @@ def in_opset(
 ) -> list[NodeProto]:
     """The node, or what ONNX's version converter puts in its place. `header` is its source's."""
     old = opsets_of(header).get("", opset)
-    if old == opset or not _is_revised([node], old, opset):
+    if old == opset or not is_revised([node], {"": old}, {"": opset}):
         return [node]
     read = dict.fromkeys([*filter(None, node.input), *captures(node)])
     made = list(filter(None, node.output))

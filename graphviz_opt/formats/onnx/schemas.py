@@ -1,8 +1,11 @@
 """What the ONNX library knows about its own ops."""
 
+from collections.abc import Iterable, Mapping
 from functools import cache
 
-from onnx import checker, defs, shape_inference, version_converter
+from onnx import NodeProto, checker, defs, shape_inference, version_converter
+
+from .structure import domain_of, nested
 
 OLDEST_OPSET = 7
 NEWEST_OPSET = 29  # a later revision of an op may mean something else, so it is opaque
@@ -31,6 +34,16 @@ def schema_of(op: str, opset: int, domain: str = "") -> defs.OpSchema | None:
         )
     except ONNX_ERRORS:
         return None
+
+
+def is_revised(nodes: Iterable[NodeProto], old: Mapping[str, int], new: Mapping[str, int]) -> bool:
+    """Whether an op among the nodes may not be the same under two sets of opsets."""
+    for domain, op in {(domain_of(node.domain), node.op_type) for node in nested(nodes)}:
+        if domain in old and old[domain] != new[domain]:
+            before, after = (schema_of(op, opsets[domain], domain) for opsets in (old, new))
+            if not (before and after and before.since_version == after.since_version):
+                return True
+    return False
 
 
 def first_line(error: Exception) -> str:

@@ -3,7 +3,7 @@
 import heapq
 from collections.abc import Collection, Iterable, Iterator, Sequence
 
-from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, TensorProto
+from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto, TensorProto
 
 from graphviz_opt.formats.limits import check_nesting, check_node_count
 from graphviz_opt.ir import Error
@@ -14,7 +14,7 @@ def domain_of(name: str) -> str:
     return "" if name == "ai.onnx" else name
 
 
-def opsets_of(model: ModelProto) -> dict[str, int]:
+def opsets_of(model: ModelProto | FunctionProto) -> dict[str, int]:
     return {domain_of(entry.domain): entry.version for entry in model.opset_import}
 
 

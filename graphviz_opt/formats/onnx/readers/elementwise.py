@@ -10,7 +10,7 @@ from graphviz_opt import ops
 from graphviz_opt.ir import Error, Op, Value
 from graphviz_opt.ir.spec import BOOL, FLOATS, INTEGERS
 
-from ..names import ELEMENTWISE, LOGICAL
+from ..equivalents import ELEMENTWISE, LOGICAL
 from ..tensors import DTYPE_OF
 from .table import Call, dtype_of, reads, require, scalar
 

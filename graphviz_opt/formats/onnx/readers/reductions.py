@@ -7,7 +7,7 @@ from graphviz_opt import ops
 from graphviz_opt.ir import Op, Value, dims
 from graphviz_opt.ir.spec import FLOAT64, INT64, INTEGERS
 
-from ..names import REDUCTIONS
+from ..equivalents import REDUCTIONS
 from .table import Call, dtype_of, integer, integers, length_of, rank_of, reads
 
 

@@ -9,7 +9,7 @@ from graphviz_opt.ir import Op, Spec
 from graphviz_opt.ir.spec import FLOAT32, FLOATS, INT64, INTEGERS, DType
 
 from ..draft import Draft, Wire
-from ..names import ELEMENTWISE, LOGICAL
+from ..equivalents import ELEMENTWISE, LOGICAL
 from ..tensors import CODES
 from .table import equal, where, writes
 
@@ -86,7 +86,7 @@ def _maximum(out: Draft, x: Wire, y: Wire) -> Wire:
 def _minimum(out: Draft, x: Wire, y: Wire) -> Wire:
     if (inner := x.made_by("Max")) and _is_bound(inner.inputs[1]) and _is_bound(y):
         operand, low = inner.inputs
-        if operand and low and low.array <= y.array:
+        if operand and low:
             return clip(out, operand, low, y)
     return where(x < y, x, y) if _lacks_extrema(out, x) else out.add("Min", x, y)
 

@@ -8,7 +8,7 @@ from graphviz_opt.ir import Spec
 from graphviz_opt.ir.spec import BOOL, FLOAT32, INT64
 
 from ..draft import Draft, Wire
-from ..names import REDUCTIONS
+from ..equivalents import REDUCTIONS
 from .table import axis_for, with_axes, writes
 
 
