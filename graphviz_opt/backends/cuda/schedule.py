@@ -13,6 +13,7 @@ _BLOCK, _LARGEST_TEAM = 256, 512
 # A thread of the largest block has 128 registers. This many are for its share of a row.
 _REGISTERS = 96
 _ELEMENTS_IN_FLIGHT, _MOST_UNROLLED_INSTRUCTIONS = 16, 2048
+_LONG = dict.fromkeys(("Sin", "Cos", "Pow", "FMod"), 200)  # in instructions, roughly
 
 
 class Pointer(NamedTuple):
@@ -126,7 +127,8 @@ def _most_elements(kernel: RowKernel, moving: list[Access]) -> int:
     widest = max(item.dtype.itemsize for item in form.instructions)
     arrays = len(moving) + sum(bool(stage.reductions) for stage in form.stages) // 2
     registers = _REGISTERS // (max(1, arrays) * parts(widest, 4))
-    most = min(2 * _ELEMENTS_IN_FLIGHT, registers, _MOST_UNROLLED_INSTRUCTIONS // len(form.varies))
+    code = sum(_LONG.get(item.op, 1) for item in form.instructions)
+    most = min(2 * _ELEMENTS_IN_FLIGHT, registers, _MOST_UNROLLED_INSTRUCTIONS // code)
     return 1 << max(1, most).bit_length() - 1
 
 
