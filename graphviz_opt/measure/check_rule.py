@@ -170,8 +170,8 @@ def _advice(
         lenient = Baseline(result.original, _standard(result, granted.union(names)))
         if not any(trial.fault(runner) for trial in _trials(Trial(lenient, ordinary.probe), case)):
             return (
-                f"It would pass this case given {listing(names)}. To ask, start with:"
-                f" if refusal := node.needs({', '.join(map(repr, names))}): return refusal"
+                f"It would pass this case given {listing(names)}. To ask, add:\n"
+                f"  if refusal := node.needs({', '.join(map(repr, names))}): return refusal"
             )
     return None
 

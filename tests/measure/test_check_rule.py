@@ -115,7 +115,7 @@ def test_the_callers_arrays_are_untouched():
     [
         ((np.exp, np.exp), "takes a rule"),
         ((asking(ops.Exp, lambda x: x),), "needs a NumPy function"),
-        ((asking(ops.Exp, lambda x: x), lambda x: np.sin(x)), "starts from Exp"),
+        ((asking(ops.Exp, lambda x: x), np.sin), "starts from Exp"),
         ((asking(ops.Exp, lambda x: None), lambda x: np.exp(x)), "never fires.*stopped at exp"),
         ((asking(ops.Exp, lambda x: x.oops), lambda x: np.exp(x)), "failed on exp"),
         ((asking(ops.Add, lambda x, y: y + x), lambda x, y: x + y), "never stops"),

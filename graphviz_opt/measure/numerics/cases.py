@@ -38,6 +38,9 @@ class Case:
 
 def cases_of(example: Example, args: Sequence[Any] = ()) -> Iterator[Case]:
     """The example as given, and then each variation that can be traced."""
+    if isinstance(example, np.ufunc):
+        ufunc = example
+        example = (lambda x: ufunc(x)) if ufunc.nin == 1 else lambda x, y: ufunc(x, y)
     if not isinstance(example, Graph) and not inspect.signature(example).parameters:
         example = example()
         if not isinstance(example, Graph):

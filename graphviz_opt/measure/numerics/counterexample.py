@@ -8,9 +8,9 @@ import numpy as np
 from graphviz_opt.ir import Graph, Spec, constants
 from graphviz_opt.ir.spec import Array
 
-from .compare import changed_positions
+from .compare import changed_positions, type_change
 from .judge import Finding, Trial, element
-from .probes import affordable_runs
+from .probes import FEWEST_RUNS, affordable_runs
 from .running import Arrays, Runner, result_named
 
 _MOST_INPUTS_SHOWN, _MOST_ELEMENTS_SHOWN, _MOST_EXCEPTIONS = 8, 8, 3
@@ -35,16 +35,11 @@ class Counterexample:
         lines = [f"{name} = {_described(name, array)}" for name, array in self.inputs.items()]
         if (hidden := len(lines) - _MOST_INPUTS_SHOWN) > 0:
             lines[_MOST_INPUTS_SHOWN:] = [f"... and {hidden} more inputs"]
-        if self.before is None or self.after is None or self.before.shape != self.after.shape:
+        if self.before is None or self.after is None or type_change(self.before, self.after):
             return "\n".join([*lines, self.fault])
         where = element(str(self.output), self.index)
-        for label, array in (("before:", self.before), ("after: ", self.after)):
-            shown = (
-                array[self.index] if array.dtype == self.before.dtype == self.after.dtype else ""
-            )
-            lines.append(
-                f"{label} {where} = {shown!s}" if shown != "" else f"{label} {array.dtype}"
-            )
+        lines.append(f"before: {where} = {self.before[self.index]!s}")
+        lines.append(f"after:  {where} = {self.after[self.index]!s}")
         return "\n".join(lines)
 
     def __repr__(self) -> str:
@@ -56,6 +51,8 @@ def smallest_counterexample(trial: Trial, runner: Runner) -> Counterexample:
     baseline, first = trial.baseline, trial.fault(runner)
     assert first is not None
     budget = affordable_runs(baseline.graph, trial.inputs)
+    # Nudging costs eight runs, so a large graph has only its last candidate nudged.
+    thorough = budget > FEWEST_RUNS
     best: tuple[Trial, Finding] = trial, first
 
     def still_fails(changes: Arrays) -> bool:
@@ -63,7 +60,7 @@ def smallest_counterexample(trial: Trial, runner: Runner) -> Counterexample:
         budget -= 1
         probe = replace(trial.probe, inputs={**best[0].inputs, **changes})
         simpler = baseline.trial(probe) if budget >= 0 else None
-        fault = simpler and simpler.fault(runner)
+        fault = simpler and simpler.fault(runner, nudge=thorough)
         if simpler and fault:
             best = simpler, fault
         return bool(fault)
@@ -74,7 +71,8 @@ def smallest_counterexample(trial: Trial, runner: Runner) -> Counterexample:
     stubborn = [name for name in names if not any(map(still_fails, _fills(name, best[0].inputs)))]
     for name in stubborn:
         _isolate(name, best[0].inputs[name], still_fails)
-    return _counterexample(*best, runner)
+    confirmed = best[1] if thorough else best[0].fault(runner)
+    return _counterexample(*((best[0], confirmed) if confirmed else (trial, first)), runner)
 
 
 def _counterexample(trial: Trial, fault: Finding, runner: Runner) -> Counterexample:
@@ -118,7 +116,7 @@ def _shorter(graph: Graph, inputs: Arrays) -> Iterator[Arrays]:
 def _fills(name: str, inputs: Arrays) -> Iterator[Arrays]:
     """An input with one value throughout: a plain one, or its first, where special values go."""
     array = inputs[name]
-    for value in (1, 0, *array.flat[:1]):
+    for value in (1, 0, -1, *array.flat[:1]) if array.dtype.kind in "if" else (1, 0):
         yield {name: np.full_like(array, value)}
 
 

@@ -50,7 +50,7 @@ def _from_mapping(graph: Graph, inputs: Mapping[str, Any]) -> dict[str, Any]:
     """Accepts TensorFlow's `x:0` for `x`, and a whole nested argument under its parameter."""
     names = {node.name for node in graph.inputs}
     trees = graph.signature.arguments if graph.signature else {}
-    named = {}
+    named: dict[str, Any] = {}
     for key, value in inputs.items():
         if key not in names and key in trees:
             inner = [node.name for node in graph.inputs if node.name.startswith(f"{key}.")]

@@ -102,7 +102,7 @@ class Trial:
             for name, array in self.expected.items()
         }
 
-    def examine(self, runner: Runner) -> tuple[Arrays, list[Finding]]:
+    def examine(self, runner: Runner, nudge: bool = True) -> tuple[Arrays, list[Finding]]:
         """Another graph's results on this probe, and what is wrong with them, faults first."""
         try:
             actual = self.baseline.run(runner, self.inputs)
@@ -110,18 +110,20 @@ class Trial:
             return {}, [Finding(f"the graph fails ({error})", excuse=self._extreme_excuse())]
         with np.errstate(all="ignore"):
             found = [
-                item for name in {**self.expected, **actual} for item in self._on(name, actual)
+                item
+                for name in {**self.expected, **actual}
+                for item in self._on(name, actual, nudge)
             ]
         return actual, sorted(found, key=lambda finding: finding.excuse is not None)
 
-    def fault(self, runner: Runner) -> Finding | None:
-        return next((item for item in self.examine(runner)[1] if item.excuse is None), None)
+    def fault(self, runner: Runner, nudge: bool = True) -> Finding | None:
+        return next((item for item in self.examine(runner, nudge)[1] if item.excuse is None), None)
 
     def _extreme_excuse(self) -> str | None:
         lenient = self.probe.kind == "extreme" and not self.baseline.standard.same_bits
         return "only extreme values show it" if lenient else None
 
-    def _on(self, name: str, actual: Arrays) -> Iterator[Finding]:
+    def _on(self, name: str, actual: Arrays, nudge: bool) -> Iterator[Finding]:
         def flat(results: Arrays) -> Array:
             return result_named(name, results, self.inputs).ravel()
 
@@ -151,7 +153,7 @@ class Trial:
         if zeros.any() and self.baseline.sums_products(name):
             yield finding(suspects[zeros], "a sum of products does not define the sign of a zero")
             suspects = suspects[~zeros]
-        if suspects.size and (excuse := self._extreme_excuse()):
+        if suspects.size and ((excuse := self._extreme_excuse()) or not nudge):
             yield finding(suspects, excuse)
         elif suspects.size:
             unstable = tolerance.is_unstable(suspects, [flat(item) for item in self.nudged])

@@ -22,7 +22,7 @@ _EXTREME: dict[str, Callable[[Any], Any]] = {
 }
 # The effort is counted in elements rather than seconds, so a check gives the same answer anywhere.
 _EFFORT, _EFFORT_PER_NODE = 10**8, 2000
-_FEWEST_PROBES, _MOST_PROBES = 10, 60
+FEWEST_RUNS, _MOST_RUNS = 10, 60
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ def affordable_runs(graph: Graph, inputs: Arrays) -> int:
     largest = max((array.size for array in inputs.values()), default=1)
     sizes = (tensor.spec.size for node in graph.nodes for tensor in node.outputs)
     work = sum(_EFFORT_PER_NODE + (largest if size is None else size) for size in sizes)
-    return min(max(_EFFORT // (work + 1), _FEWEST_PROBES), _MOST_PROBES)
+    return min(max(_EFFORT // (work + 1), FEWEST_RUNS), _MOST_RUNS)
 
 
 def awkward_probes(graph: Graph, ordinary: Arrays) -> Iterator[Probe]:

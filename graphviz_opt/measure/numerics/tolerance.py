@@ -109,7 +109,9 @@ def _nudge(inputs: Arrays, seed: int, sign: int, far: bool) -> Arrays:
     for name, array in inputs.items():
         if array.dtype in FLOATS:
             # A ULP is between 0.5 and 1 eps of a number, so 0.74 eps rounds to exactly one.
-            share = np.finfo(array.dtype).eps * ((8 if array.dtype == FLOAT16 else 64) if far else 0.74)
+            share = np.finfo(array.dtype).eps * (
+                (8 if array.dtype == FLOAT16 else 64) if far else 0.74
+            )
             signs = (generator.integers(0, 2, array.shape, np.int8) * 2 - 1) * sign
             moved[name] = array.copy(order="K")
             with np.errstate(all="ignore"):
