@@ -11,7 +11,8 @@ from .timeline import Timeline
 
 MOST_UNDIVIDED = 48  # ops in a graph that is drawn whole
 _MOST_BOXES, _MOST_BESIDE_BLOCKS, _LEAST_OPS, _MOST_PARTS = 24, 16, 5, 6
-_MOST_PORTS = 6  # inputs, or outputs, that stay outside every block
+_LONGEST_PREPARATION, _MOST_MEMBERS = 2, 160
+_MOST_PORTS = 4  # inputs, or outputs, that stay outside every block
 
 
 @dataclass
@@ -40,13 +41,15 @@ class Blocks:
         self.all = [Block(0, timeline.name, None)]
         self.home: dict[int, int] = {}
         original = [key for key in timeline.versions if timeline.at(key, 0)]
-        ops = self._ops_among(original)
-        self._scopes = {key: self._scope(key) for key in ops}
-        if len(ops) > MOST_UNDIVIDED:
-            self._divide(ops)
+        self.ops = self._ops_among(original)
+        self._scopes = self._scopes_of(self.ops)
+        if len(self.ops) > MOST_UNDIVIDED:
+            self._divide(self.ops)
         self._place_the_rest(original)
         for key in timeline.versions:
             self.all[self.home[key]].members.append(key)
+        for block in self.all:
+            self._relieve(block)
 
     def path(self, index: int) -> list[int]:
         """The blocks from the whole graph down to this one."""
@@ -64,20 +67,35 @@ class Blocks:
     def _ops_among(self, keys: list[int]) -> list[int]:
         """Leaves out the ops that only prepare a weight: they go wherever it is read."""
         timeline, ops = self.timeline, []
+        distances: dict[int, int] = {}  # from the constants, of nodes that depend on nothing else
         for key in keys:
-            version = timeline.versions[key][0]
-            sources = [edge.source for edge in timeline.incoming[key] if edge.born == 0]
-            if version.node is not None and sources:
-                reads_weights = all(timeline.versions[s][0].is_constant for s in sources)
-                if not (reads_weights and timeline.outgoing[key]):
-                    ops.append(key)
+            version, sources = timeline.versions[key][0], self._first_sources(key)
+            distance = 1 + max((distances.get(s, _LONGEST_PREPARATION) for s in sources), default=0)
+            if version.is_constant:
+                distances[key] = 0
+            elif sources and distance <= _LONGEST_PREPARATION and timeline.outgoing[key]:
+                distances[key] = distance
+            elif sources and version.node is not None:
+                ops.append(key)
         return ops
 
-    def _scope(self, key: int) -> tuple[str, ...]:
-        node = self.timeline.versions[key][0].node
-        for origin in node.origin[-1:] if node else ():
-            return ("backward", *origin.scope) if origin.backward else origin.scope
-        return ()
+    def _first_sources(self, key: int) -> list[int]:
+        return [edge.source for edge in self.timeline.incoming[key] if edge.born == 0]
+
+    def _scopes_of(self, ops: list[int]) -> dict[int, tuple[str, ...]]:
+        """A training step is first divided into its three phases."""
+        scopes, phases = {}, {}
+        for key in ops:
+            node = self.timeline.versions[key][0].node
+            origins = node.origin[-1:] if node else ()
+            scopes[key] = origins[0].scope if origins else ()
+            if origins and origins[0].backward:
+                phases[key] = "backward"
+            elif any(source in phases for source in self._first_sources(key)):
+                phases[key] = "update"
+        if not phases:
+            return scopes
+        return {key: (phases.get(key, "forward"), *scope) for key, scope in scopes.items()}
 
     def _divide(self, ops: list[int]) -> None:
         pending = [(self.all[0], _Group("", ops, 0))]
@@ -86,10 +104,26 @@ class Blocks:
                 if len(part.ops) < _LEAST_OPS:
                     self.home.update(dict.fromkeys(part.ops, block.index))
                     continue
-                child = Block(len(self.all), part.name, block.index)
-                self.all.append(child)
-                block.children.append(child.index)
-                pending.append((child, part))
+                pending.append((self._add_block(part.name, block), part))
+
+    def _add_block(self, name: str, parent: Block) -> Block:
+        parent.children.append(len(self.all))
+        self.all.append(Block(len(self.all), name, parent.index))
+        return self.all[-1]
+
+    def _relieve(self, block: Block) -> None:
+        """Cuts up a block that has few ops but very many inputs, outputs or weights."""
+        if len(block.members) <= _MOST_MEMBERS:
+            return
+        keys, block.members = sorted(block.members, key=self.timeline.slot), []
+        size = math.ceil(len(keys) / _MOST_PARTS)
+        for start in range(0, len(keys), size):
+            part = keys[start : start + size]
+            child = self._add_block(
+                self._joined([_Group("", [key], 0) for key in part], 0).name, block
+            )
+            child.members = part
+            self.home.update(dict.fromkeys(part, child.index))
 
     def _parts(self, group: _Group) -> list[_Group]:
         """What an open block shows. A part with too few ops for a block stands for those ops."""
@@ -131,7 +165,7 @@ class Blocks:
     def _is_wrapper(self, scope: _Group, total: int) -> bool:
         """A scope that holds most of a block, and has scopes of its own, is a click for nothing."""
         nested = sum(len(self._scopes[key]) > scope.depth for key in scope.ops)
-        return nested > 0.7 * total
+        return nested > 0.7 * total and (scope.depth, scope.name) != (1, "backward")
 
     def _joined(self, parts: list[_Group], depth: int) -> _Group:
         if len(parts) == 1:

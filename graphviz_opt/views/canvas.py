@@ -20,7 +20,7 @@ _STEPS_SENT_AT_ONCE = 24
 
 class Canvas(anywidget.AnyWidget):
     _esm = assets.script("widget.js")
-    _css = assets.styles()
+    _css = assets.styles("widget.css")
     exhibit = traitlets.Unicode().tag(sync=True)  # JSON: traitlets would walk a large dict slowly
     findings: Any = traitlets.Dict().tag(sync=True)
     still = traitlets.Unicode().tag(sync=True)  # the class of the picture that it replaces

@@ -32,6 +32,19 @@ def set_visible(widget: widgets.Widget, visible: bool) -> None:
     widget.layout.display = None if visible else "none"
 
 
+def _with_idle(ran: list[str]) -> list[str]:
+    """The passes that ran, and each of the others where it would usually run."""
+    usual = list(dict.fromkeys(DEFAULT_PIPELINE))
+    after = usual.index("copy_elision") + 1  # force_identity must come before any fusion
+    usual[after:after] = [name for name in PASSES if name not in usual]
+    names, place = list(ran), 0
+    for name in usual:
+        if name not in names:
+            names.insert(place, name)
+        place = max(place, names.index(name) + 1)
+    return names
+
+
 class Options:
     """The level, the passes in their order, and the permissions beyond the level's."""
 
@@ -40,13 +53,13 @@ class Options:
         self.level = dropdown("Level", LEVELS, value=result.level)
         self.level.observe(self._changed, "value")
         ran = [run.name for run in result.passes]
-        idle = [name for name in dict.fromkeys([*DEFAULT_PIPELINE, *PASSES]) if name not in ran]
         summaries = {
             item.name: item.summary
             for item in (*PASSES.values(), *(r.definition for r in result.passes))
         }
-        self.passes = [self._checkbox(name, True, summaries[name]) for name in ran]
-        self.passes += [self._checkbox(name, False, summaries[name]) for name in idle]
+        self.passes = [
+            self._checkbox(name, name in ran, summaries[name]) for name in _with_idle(ran)
+        ]
         extra = result.permissions - LEVELS[result.level]
         self.permissions = {
             name: self._checkbox(name, name in extra, meaning)
@@ -67,6 +80,7 @@ class Options:
             *self.permissions.values(),
         )
         self.drawer = widgets.VBox([self._list, allow], layout={"display": "none"})
+        self.drawer.add_class("gvo-drawer")
         self.toggle = widgets.ToggleButton(
             description="Passes…", tooltip="Switch and reorder the passes", layout={"width": "auto"}
         )

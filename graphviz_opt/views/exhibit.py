@@ -104,7 +104,7 @@ class Exhibit:
     def _code(self, device: str) -> Json:
         try:
             kernels = inspection.kernels(self.result.graph, device, self.subject.inputs())
-        except (Error, ImportError) as error:
+        except Error as error:
             return {"error": f"No code was generated: {error}"}
         sources: dict[str, int] = {}
         nodes: dict[int, list[int]] = {}

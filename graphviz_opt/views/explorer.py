@@ -29,7 +29,7 @@ from .report import report_html
 if TYPE_CHECKING:
     from graphviz_opt.measure.diff import Diff
 
-_DEVICES = (("all that work", "auto"), ("CPU", "cpu"), ("GPU", "cuda"))
+_DEVICES = (("every device", "auto"), ("CPU", "cpu"), ("GPU", "cuda"))
 
 
 class _Viewer(widgets.VBox):  # type: ignore[misc]
@@ -37,6 +37,7 @@ class _Viewer(widgets.VBox):  # type: ignore[misc]
 
     def __init__(self) -> None:
         super().__init__()
+        self.add_class("gvo-widget")
         self._stop = threading.Event()
         self.status = Status(lambda: self._stop.set())
         self._work = Background(self.status.fail)

@@ -14,6 +14,7 @@ from .timeline import Version
 _TITLE_CHARACTER, _SMALL_CHARACTER, _PADDING = 8.4, 6.65, 24
 _TITLE_HEIGHT, _ROW_HEIGHT, EDGE_LABEL_HEIGHT = 28, 15, 11
 _MOST_ROWS, _LONGEST_ROW = 4, 28
+_WEIGHT_NAMES = ("weight", "weights", "kernel", "bias", "scale", "gamma", "beta")
 
 
 @dataclass(frozen=True)
@@ -123,5 +124,5 @@ def _constant_row(reader: Node, position: int, source: Version) -> str:
     role = chr(ord("A") + position) if position < 26 else f"#{position}"
     suffix = source.name.replace("/", ".").rpartition(".")[2]
     if text.startswith("⟨"):
-        return f"{suffix if suffix.isalpha() and len(suffix) <= 8 else role} {text}"
+        return f"{suffix if suffix in _WEIGHT_NAMES else role} {text}"
     return f"{role} = {text}"

@@ -5,6 +5,7 @@ Graphviz sees only sizes and numbers, so blocks that repeat in a model are laid 
 
 import json
 import math
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
@@ -57,12 +58,15 @@ def _source(scene: Scene, hasty: bool) -> str:
     if scene.block:
         within = (str(number) for number, box in enumerate(scene.boxes) if not box.is_outside)
         lines.append(f"subgraph cluster {{ margin=22; {' '.join(within)} }}")
+    readers = Counter(link.source for link in scene.links)
+    fed = {link.target for link in scene.links}
     for number, link in enumerate(scene.links):
         width = max(text_width(label) for _, _, label in link.spans) * 0.92 + 8
         room = f'<td width="{width:.0f}" height="{EDGE_LABEL_HEIGHT}"></td>'
         table = f'<table border="0" cellpadding="0" cellspacing="0"><tr>{room}</tr></table>'
-        # Edges that last pull hardest, which keeps the unchanged part of the graph straight.
-        weight = 1 if link.is_control else 2
+        # Edges between ops pull hardest, so that a chain runs straight down and not as a staircase.
+        is_chain = not link.is_control and link.source in fed
+        weight = 1 + is_chain * 12 // readers[link.source]
         lines.append(f"{link.source}->{link.target} [id={number} weight={weight} label=<{table}>];")
     return "\n".join([*lines, "}"])
 

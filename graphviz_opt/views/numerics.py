@@ -22,8 +22,8 @@ def check_html(check: Check, linked: bool = False) -> str:
     parts = [_verdict(check.ok, check.summary)]
     if step := check.first_bad_step:
         number = step.index + 1
-        attributes = f'type="button" class="gvo-action" data-route="step={number}"'
-        lead = f"<button {attributes}>Show step {number}</button>" if linked else f"Step {number}:"
+        button = route_button(f"step={number}", f"Show step {number}")
+        lead = button if linked else f"Step {number}:"
         parts.append(f"<p>{lead} {escape(step.reason)}</p>")
     parts += [*_paragraphs(check.problems), _counterexample(check.counterexample)]
     parts += _paragraphs(f"Warning: {warning}" for warning in check.warnings)
@@ -43,6 +43,11 @@ def rule_check_html(check: RuleCheck) -> str:
     return f"<div>{''.join(parts)}</div>"
 
 
+def route_button(route: str, label: str) -> str:
+    """A button in a panel that takes the explorer to a view, named as in a URL fragment."""
+    return f'<button type="button" class="gvo-action" data-route="{route}">{label}</button>'
+
+
 def _verdict(ok: bool, summary: str) -> str:
     sign, colour = ("✓", "#009e73") if ok else ("✗", "#d55e00")
     return f'<p><b><span style="color:{colour}">{sign}</span> {escape(summary)}</b></p>'
@@ -59,7 +64,7 @@ def _counterexample(found: Counterexample | None) -> str:
 def _table(check: Check) -> str:
     """The largest error after each pass that did something."""
     rows = [_row("th", "after", "absolute", "relative", "ULP", "against float64", "")]
-    rows.append(_row("td", "original", "", "", "", f"{check.stages[0].error_before:.2g}", ""))
+    rows.append(_row("td", "original", "", "", "", f"{check.stages[0].error_before:.3g}", ""))
     for stage in check.active_stages:
         errors = stage.absolute, stage.relative, stage.ulps, stage.error_after
         figures = (f"{error:.3g}" for error in errors)

@@ -15,7 +15,7 @@ from graphviz_opt.measure.subject import Subject
 from graphviz_opt.measure.timing.race import duration
 
 from .model import Json
-from .numerics import check_html
+from .numerics import check_html, route_button
 
 if TYPE_CHECKING:
     from graphviz_opt.measure.diff import Diff
@@ -74,6 +74,8 @@ class Findings:
         except Error as error:
             self.panels |= dict.fromkeys(parts.values(), excuse("There are no timings", error))
             return
+        if found.interrupted and stop is None:
+            raise KeyboardInterrupt  # the benchmark kept what it had, but the user wants out
         for part, section in found.sections.items():
             self.panels[parts.get(part, TIMING.id)] = timing_charts.html(section)
         for part, why in found.skipped.items():
@@ -86,9 +88,8 @@ class Findings:
                 str(key): f"{duration(kernel.seconds)}, {kernel.share:.1%} of a run"
                 for key, kernel in kernels.items()
             }
-            self.panels["kernels"] += (
-                "<p>The final graph now shows each kernel's share as heat.</p>"
-            )
+            link = route_button("heat=1", "Show the times on the graph")
+            self.panels["kernels"] = f"<p>{link}</p>{self.panels['kernels']}"
 
     def check(self, subject: Subject) -> None:
         try:

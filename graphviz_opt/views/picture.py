@@ -19,7 +19,7 @@ _FONT, _MUTED = "Helvetica,Arial,sans-serif", "#5d6878"
 # The fill, border and sign of each mark, as in static/theme.css.
 _MARKS = {
     "": ("#ffffff", "#aab3c0", ""),
-    "removed": ("#fdebe0", "#c24e00", "− "),
+    "removed": ("#fdebe0", "#c24e00", "✕ "),
     "added": ("#dff5ec", "#00805d", "+ "),
     "rewritten": ("#fff4d1", "#9a6b00", "~ "),
     "fused": ("#ece7fd", "#6644cc", "◆ "),
@@ -63,7 +63,7 @@ def _draw(
         page.attr(**HASTY)
     if format == "png":
         page.attr(size=str(_MOST_PNG_INCHES))
-    for time, title in reversed(list(titles.items())):
+    for time, title in titles.items():
         with page.subgraph(name=f"cluster_{time}") as side:
             side.attr(label=f"<{_text(title)}>" if title else "", color="transparent")
             other = next((other for other in titles if other != time), time)
@@ -102,10 +102,10 @@ def _mark(timeline: Timeline, key: int, time: int, other: int) -> str:
     here, there = timeline.at(key, time), timeline.at(key, other)
     if here is None or here is there:
         return ""
-    heir = timeline.at(
-        key if there or time > other else timeline.became.get(key, key), max(time, other)
-    )
-    if heir and heir.op.startswith("Fused"):
+    later = max(time, other)
+    while not (heir := timeline.at(key, later)) and key in timeline.became:
+        key = timeline.became[key]
+    if heir and heir.op.startswith("Fused") and heir.born > min(time, other):
         return "fused"
     return "rewritten" if there else "added" if time > other else "removed"
 

@@ -6,6 +6,7 @@ touch is in the same place before and after.
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
@@ -145,34 +146,45 @@ class Scenes:
         outside: Iterable[Place] = (),
     ) -> Scene:
         outside = set(outside)
-        first, last = (min(times), max(times) + 1) if times else (0, FOREVER)
-        numbers = {place: number for number, place in enumerate(dict.fromkeys(places.values()))}
+        sizes = Counter(places.values())
+        numbers = {place: number for number, place in enumerate(sizes)}
         boxes = [Box(place[0] == "block", place in outside) for place in numbers]
         for (kind, index), number in numbers.items():
             if kind == "block":
-                # The two rows leave room for the counts, which depend on the times compared.
-                face = Face(short_name(self.blocks.all[index].name, 32), " ", (" " * 22,), "block")
-                boxes[number].appearances.append(Appearance(index, first, last, face))
-        links: dict[tuple[int, int, bool], Link] = {}
+                # The blank row is room for the counts, which depend on the times compared.
+                room = " " * (16 + 4 * len(str(2 * sizes[kind, index])))
+                face = Face(short_name(self.blocks.all[index].name, 32), "", (room,), "block")
+                boxes[number].appearances.append(Appearance(index, *_extent(times), face))
         for key, place in places.items():
             if place[0] == "node":
                 boxes[numbers[place]].appearances += self._appearances(key, places, times)
+        links = self._links({key: numbers[place] for key, place in places.items()}, boxes, times)
+        return Scene(boxes, links, block)
+
+    def _links(self, box_of: dict[int, int], boxes: list[Box], times: Times) -> list[Link]:
+        first, last = _extent(times)
+        links: dict[tuple[int, int, bool], Link] = {}
+        for key, target in box_of.items():
             for edge in self.timeline.incoming[key]:
-                start = places.get(edge.source, place)
-                if start != place and edge.meets(times) and not {start, place} <= outside:
-                    ends = numbers[start], numbers[place], edge.tensor is None
-                    spans = links.setdefault(ends, Link(*ends)).spans
+                source = box_of.get(edge.source, target)
+                if source == target or not edge.meets(times):
+                    continue
+                # Blocks that read the same weight are not connected by it.
+                is_weight = self.timeline.versions[edge.source][-1].is_constant
+                is_elsewhere = boxes[source].is_outside and boxes[target].is_outside
+                if not (is_elsewhere or (is_weight and boxes[source].is_block)):
+                    ends = source, target, edge.tensor is None
                     span = max(edge.born, first), min(edge.died, last), self._label(edge)
-                    if span not in spans[-8:]:
-                        spans.append(span)
+                    links.setdefault(ends, Link(*ends)).spans.append(span)
         labelled: set[tuple[int, str]] = set()
-        for link in links.values():  # a tensor that fans out to many blocks is labelled once
-            if boxes[link.target].is_block:
+        for link in links.values():
+            link.spans = list(dict.fromkeys(link.spans))
+            if boxes[link.target].is_block:  # a tensor that many blocks read is labelled once
                 own = {(link.source, label) for _, _, label in link.spans}
                 if own <= labelled:
                     link.spans = [(born, died, "") for born, died, _ in link.spans]
                 labelled |= own
-        return Scene(boxes, list(links.values()), block)
+        return list(links.values())
 
     def _label(self, edge: Edge) -> str:
         source = self.timeline.at(edge.source, edge.born)
@@ -209,3 +221,7 @@ class Scenes:
             keys = tuple(source for _, source, _ in inside)
             found.append(Appearance(key, born, died, face, keys, (inputs_cut, readers_cut)))
         return found
+
+
+def _extent(times: Times) -> tuple[int, int]:
+    return (min(times), max(times) + 1) if times else (0, FOREVER)

@@ -123,10 +123,11 @@ def shown(explorer, fragment):
 
 
 def boxes(explorer, side):
-    """Each drawn node's label, such as "div: Mul, rewritten in place", and its place in its pane."""
+    """Each box's label, such as "div: Mul, rewritten in place", and its place in its pane."""
     return explorer.locator(f".gvo-pane.{side} .gvo-canvas").evaluate(
         """canvas => Object.fromEntries([...canvas.querySelectorAll(".gvo-box")].map(box => {
-            const [own, pane] = [box.querySelector(".body"), canvas].map(e => e.getBoundingClientRect());
+            const own = box.querySelector(".body").getBoundingClientRect();
+            const pane = canvas.getBoundingClientRect();
             const place = [own.x - pane.x, own.y - pane.y, own.width].map(Math.round);
             return [box.getAttribute("aria-label"), place];
         }))"""

@@ -31,11 +31,13 @@ export class App {
     this.headline = html("header.gvo-headline");
     this.tabs = html("div.gvo-tabs", { role: "tablist" });
     this.caption = html("div.gvo-caption", { "aria-live": "polite" });
+    this.legend = html("div.gvo-legend");
     this.crumbs = html("div.gvo-crumbs");
     this.panels = html("div.gvo-panels");
     const save = (format) => button(format.toUpperCase(), `Save as ${format.toUpperCase()}`, () => this.save(format));
-    this.toolbar = html("div.gvo-toolbar", {}, this.tabs, this.search.element, save("svg"), save("png"));
-    const footer = html("footer", {}, this.stepper.element, legend(this));
+    const fullScreen = button("⤢", "Full screen (F)", () => this.toggleFullScreen());
+    this.toolbar = html("div.gvo-toolbar", {}, this.tabs, this.search.element, save("svg"), save("png"), fullScreen);
+    const footer = html("footer", {}, this.stepper.element, this.legend);
     const stage = html("div.gvo-stage", {}, this.caption, this.crumbs, this.panes.element, footer);
     this.graphs = html("div.gvo-graphs", {}, this.pipeline.element, stage, this.inspector.element);
     // The data attribute keeps JupyterLab from taking the arrow keys for moving between cells.
@@ -44,8 +46,8 @@ export class App {
   }
 
   go(route) {
-    this.route = route;
-    this.host.onRoute?.(route);
+    this.route = { heat: this.route.heat, ...route };
+    this.host.onRoute?.(this.route);
     return this.refresh();
   }
 
@@ -96,6 +98,12 @@ export class App {
     }
   }
 
+  openTab(tab) {
+    const canRun = this.host.request && this.history.panels.find(({ id }) => id === tab)?.can_run;
+    if (canRun && !this.findings.panels?.[tab]) this.measure(tab);
+    this.amend({ tab });
+  }
+
   measure(id) {
     this.host.request({ action: "measure", panel: id });
   }
@@ -132,6 +140,7 @@ export class App {
       this.graphs.hidden = this.tab != null;
       this.panels.hidden = this.tab == null;
       fill(this.caption, caption(this));
+      fill(this.legend, legend(this));
       this.showSelection();
       this.pipeline.show(view);
     });
@@ -151,7 +160,7 @@ export class App {
     if (scene.error) return panes.say(scene.error);
     const isSame = scene === panes.scene;
     fill(this.crumbs, breadcrumbs(this, scene));
-    panes.show(scene, view, this.findings.heat);
+    panes.show(scene, view, route.heat && this.findings.heat);
     panes.highlight(route.node);
     this.element.dataset.shown = formatRoute(route);
     if (keepsCamera && isSame) return;
@@ -170,6 +179,11 @@ export class App {
     this.inspector.show(node, time);
     this.graphs.classList.toggle("inspecting", node != null);
     this.panes.highlight(node);
+  }
+
+  toggleFullScreen() {
+    if (document.fullscreenElement) document.exitFullscreen();
+    else this.element.requestFullscreen?.();
   }
 
   save(format) {
@@ -195,6 +209,7 @@ export class App {
       End: () => this.goToStep(history.end),
       n: () => this.moveKind(1),
       p: () => this.moveKind(-1),
+      f: () => this.toggleFullScreen(),
       u: () => panes.scene?.block !== 0 && this.amend({ block: up() }),
       "+": () => panes.zoom(1.25),
       "=": () => panes.zoom(1.25),

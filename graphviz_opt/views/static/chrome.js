@@ -9,7 +9,7 @@ export function headline(app) {
     html("div.gvo-figure", {}, html("span", {}, label), html("b", {}, value));
   const change = ({ label, before, after }) =>
     figure(label, html("span.was", {}, `${before} → `), after);
-  const timeIt = () => (app.amend({ tab: "timing" }), app.measure("timing"));
+  const timeIt = () => app.openTab("timing");
   const offer = host.request && history.panels.some((item) => item.id === "timing" && item.can_run) && link("time it", timeIt);
   const speedup = findings.speedup ?? offer;
   const title = html("h2", { title: history.title }, history.title);
@@ -34,16 +34,19 @@ export function stepper(app) {
   return { element, slider };
 }
 
-export function legend({ history }) {
+export function legend(app) {
+  const { history, findings, route } = app;
   const entry = (kind, sign, text) => html(`span.${kind}`, {}, html("i", {}, sign), text);
-  const hasBackward = history.nodes.some(({ versions }) => versions[0].backward);
-  return html(
-    "div.gvo-legend",
-    {},
+  // Only the final graph was timed, so switching the heat on goes to a picture of it.
+  const isFinal = app.view.to === history.end;
+  const onchange = () => (route.heat || isFinal ? app.amend({ heat: route.heat ? null : 1 }) : app.go({ heat: 1 }));
+  const heat = html("input", { type: "checkbox", checked: Boolean(route.heat), "data-key": "heat", onchange });
+  return [
     Object.entries(MARKS).map(([mark, { sign, text }]) => entry(`mark-${mark}`, sign, text)),
     entry("control", "", "control edge"),
-    hasBackward && entry("backward", "∇", "backward"),
-  );
+    history.hasBackward && entry("backward", "∇", "backward"),
+    findings.heat && html("label", {}, heat, "time as heat"),
+  ];
 }
 
 export function breadcrumbs(app, scene) {

@@ -67,7 +67,7 @@ function drawBox(box, time, look) {
   const [width, height] = box.size;
   const mark = box.isBlock ? null : look.history.mark(face.id, look.from, look.to);
   const isRefused = !box.isBlock && look.refused.includes(face.id);
-  const heat = box.isBlock ? total.heat : look.heat?.[face.id];
+  const heat = time === look.history.end && (box.isBlock ? total.heat : look.heat?.[face.id]);
   const name = box.isBlock ? look.history.blocks[face.id].name : look.history.at(face.id, time).name;
   const said = box.isBlock ? `Open the block ${name}` : `${name}: ${face.title}`;
   const classes = ["gvo-box", `family-${face.family}`, mark && `mark-${mark}`];
@@ -87,10 +87,11 @@ function drawBox(box, time, look) {
       "aria-label": mark ? `${said}, ${MARKS[mark].text}` : said,
     },
     svg("title", {}, said),
-    face.cutAbove && svg("path", { class: "stub", d: `M${width - 16},0v-14` }),
-    face.cutBelow && svg("path", { class: "stub", d: `M${width - 16},${height}v14` }),
+    face.cutAbove && svg("path", { class: "stub", d: "M18,0v-14" }),
+    face.cutBelow && svg("path", { class: "stub", d: `M18,${height}v14` }),
     box.isBlock && svg("rect", { class: "under", x: 3, y: 3, width, height, rx }),
     svg("rect", { class: "body", width, height, rx }),
+    heat > 0 && svg("rect", { class: "glow", width, height, rx, opacity: 0.4 * Math.sqrt(heat) }),
     mark === "fused" &&
       svg("rect", { class: "inner", x: 3, y: 3, width: width - 6, height: height - 6, rx: 4 }),
     !mark && rx === 6 && svg("path", { class: "stripe", d: `M4.5,6V${height - 6}` }),
@@ -106,7 +107,7 @@ function drawBox(box, time, look) {
       : rows.map((row, index) => svg("text", line(index), row)),
     mark && drawBadge(MARKS[mark].sign),
     isRefused && drawBadge("!"),
-    heat > 0 && time === look.history.end && drawHeat(heat, width, height),
+    heat > 0 && drawHeat(heat, width),
   );
 }
 
@@ -124,11 +125,10 @@ function drawBadge(sign) {
   return svg("g", { class: "badge" }, svg("circle", { r: 8 }), svg("text", { y: 4 }, sign));
 }
 
-function drawHeat(share, width, height) {
+function drawHeat(share, width) {
   return svg(
     "g",
     { class: "heat" },
-    svg("rect", { class: "glow", width, height, rx: 6, opacity: 0.08 + 0.4 * Math.sqrt(share) }),
     svg("rect", { x: width - 28, y: -9, width: 36, height: 15, rx: 7.5 }),
     svg("text", { x: width - 10, y: 2.5 }, percent(share)),
   );

@@ -21,6 +21,7 @@ export class History {
     this.predecessors = grouped(model.nodes, (node) => node.became);
     this.steps.forEach((step, index) => (step.number = index + 1));
     this.refusals.forEach((refusal, index) => (refusal.number = index + 1));
+    this.hasBackward = this.nodes.some(({ versions }) => versions[0].backward);
     this.kinds = grouped(this.steps, (step) => `${step.pass}/${step.rule}`);
   }
 
@@ -110,14 +111,13 @@ export class History {
 
   // How often the steps touch each of some equal stretches of the original execution order.
   whereActed(steps, stretches) {
-    const isOp = ({ id, versions, inputs }) => id >= 0 && !versions[0].born && inputs.length;
-    this.positions ??= new Map(this.nodes.filter(isOp).map(({ id }, index) => [id, index]));
+    this.positions ??= new Map(this.ops.map((id, index) => [id, index]));
     const byBlock = new Map([...this.positions].map(([id, at]) => [this.byId.get(id).block, at]));
     const counts = Array(stretches).fill(0);
     for (const { nodes } of steps) {
       const known = nodes.map((id) => this.positions.get(id)).filter((at) => at != null);
       const positions = known.length ? known : [byBlock.get(this.byId.get(nodes[0])?.block) ?? 0];
-      for (const position of positions) counts[Math.floor((stretches * position) / this.positions.size)] += 1;
+      for (const position of positions) counts[Math.floor((stretches * position) / (this.ops.length || 1))] += 1;
     }
     return counts;
   }

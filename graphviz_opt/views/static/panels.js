@@ -9,7 +9,7 @@ export function tabs(app) {
   return [{ id: null, title: "Graphs" }, ...offered].map(({ id, title }) => {
     const state = { role: "tab", "aria-selected": String(id === app.tab), "data-key": `tab ${id}` };
     const warning = id === "numerics" && findings.isWrong && html("span.gvo-bad", {}, " ✗");
-    return html("button", { type: "button", ...state, onclick: () => app.amend({ tab: id }) }, title, warning);
+    return html("button", { type: "button", ...state, onclick: () => app.openTab(id) }, title, warning);
   });
 }
 

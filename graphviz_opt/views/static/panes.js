@@ -5,7 +5,9 @@ import { drawScene, faceAt } from "./drawing.js";
 
 const MARGIN = 20;
 const LEGIBLE = 0.75;
-const JUST_LEGIBLE = 0.6; // worth it for seeing a whole graph at once
+const JUST_LEGIBLE = 0.58; // worth it for seeing a whole graph at once
+const SMALLEST_CROPPED = 0.66;
+const HEADROOM = 36;
 const LARGEST_AT_FIRST = 1.3;
 
 function bounds(boxes) {
@@ -139,12 +141,15 @@ export class Panes {
     const inner = boxes.filter((box) => !box.isOutside);
     const focus = bounds([this.boxesOf(ids), inner, boxes].find((some) => some.length));
     const fitting = (area) => Math.min(width / area.width, height / area.height);
-    const least = clamp(fitting(focus), LEGIBLE, 0.9);
+    const least = ids.length
+      ? clamp(fitting(focus), SMALLEST_CROPPED, 0.9)
+      : clamp(width / focus.width, SMALLEST_CROPPED, 0.9);
     const fits = fitting(all) >= (ids.length ? LEGIBLE : JUST_LEGIBLE);
     const scale = fits ? Math.min(fitting(all), LARGEST_AT_FIRST) : least;
     const within = (wanted, size, seen) =>
       size <= seen ? size / 2 : clamp(wanted, seen / 2, size - seen / 2);
-    const y = focus.top + Math.min(focus.height, height / scale) / 2;
+    const overflow = Math.max(0, focus.height - height / scale);
+    const y = focus.top + (focus.height - overflow) / 2 - Math.min(overflow, HEADROOM);
     const seen = inner.filter((box) => Math.abs(box.centre[1] - y) < height / scale / 2);
     const across = focus.width > width / scale && seen.length ? bounds(seen) : focus;
     const x = within(across.left + across.width / 2, all.width, width / scale);

@@ -3,8 +3,9 @@
 import { counted, fill, grouped, html, number, svg, withShortNames } from "./dom.js";
 
 const MOST_UNGROUPED = 6;
-const MOST_LISTED = 60;
+const MOST_LISTED = 12;
 const LONGEST_NAME = 28;
+const AROUND = 70;
 const STRETCHES = 48;
 
 export class Pipeline {
@@ -29,7 +30,8 @@ export class Pipeline {
     const current = [...this.element.querySelectorAll("[aria-current]")].at(-1);
     const [row, list] = [current ?? all, this.element].map((e) => e.getBoundingClientRect());
     // scrollIntoView would scroll the notebook too.
-    this.element.scrollTop += Math.min(0, row.top - list.top) || Math.max(0, row.bottom - list.bottom);
+    const [above, below] = [row.top - list.top - AROUND, row.bottom - list.bottom + AROUND];
+    this.element.scrollTop += Math.min(0, above) || Math.max(0, below);
   }
 
   row(kind, route, isCurrent, ...children) {
@@ -66,7 +68,7 @@ export class Pipeline {
       const route = { [kind]: group[0].number };
       const head = this.row(`${kind}.group`, route, false, name, html("span.gvo-times", {}, times));
       if (!group.includes(current)) return head;
-      const start = Math.max(0, group.indexOf(current) - MOST_LISTED / 2);
+      const start = group.indexOf(current) - (group.indexOf(current) % MOST_LISTED);
       const more = (item, count) =>
         count > 0 && this.row("more", { [kind]: item.number }, false, `${number(count)} more…`);
       return [

@@ -2,7 +2,7 @@
 
 import { clamp } from "./dom.js";
 
-const NUMBERS = ["step", "pass", "refusal", "from", "to", "block", "node"];
+const NUMBERS = ["step", "pass", "refusal", "from", "to", "block", "node", "heat"];
 
 export function parseRoute(fragment) {
   const fields = new URLSearchParams(fragment.replace(/^#/, ""));

@@ -5,7 +5,7 @@ import { html, svg } from "./dom.js";
 const STYLES = [
   ...["fill", "fill-opacity", "stroke", "stroke-width", "stroke-dasharray", "stroke-linecap"],
   ...["stroke-linejoin", "opacity", "paint-order", "text-anchor", "text-decoration-line"],
-  ...["font-family", "font-size", "font-weight"],
+  ...["font-family", "font-size", "font-weight", "font-style"],
 ];
 const GAP = 32;
 const HEADING = 44;

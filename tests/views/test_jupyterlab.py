@@ -1,0 +1,133 @@
+"""The explorer in a real JupyterLab, with the network blocked. The tests share one notebook."""
+
+import re
+
+import nbformat
+import pytest
+from playwright.sync_api import expect
+
+from tests.support import ROOT
+from tests.views.browser import boxes, command, jupyterlab, offline_page, run_notebook, shown
+
+CELLS = [
+    f"""import sys; sys.path.insert(0, {str(ROOT)!r})
+from graphviz_opt.examples import EXAMPLES
+from graphviz_opt.sources import subject_of
+from graphviz_opt.views.explorer import Explorer
+from graphviz_opt.views.start import Start
+from tests.views.programs import deep_subject, small_subject""",
+    "Explorer(small_subject())",
+    "Explorer(deep_subject())",
+    "Start({'reciprocal': EXAMPLES['reciprocal']}, subject_of)",
+]
+expect.set_options(timeout=60_000)
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    return tmp_path_factory.mktemp("lab")
+
+
+@pytest.fixture(scope="module")
+def page(browser, folder):
+    tall = {"width": 1280, "height": 3600}  # JupyterLab draws only the cells that are in view
+    with (
+        jupyterlab(folder) as (address, token),
+        offline_page(browser, address, viewport=tall) as page,
+    ):
+        run_notebook(page, folder, address, token, CELLS)
+        expect(page.locator(".gvo[data-shown]")).to_have_count(3)
+        yield page
+        assert page.blocked == []
+        assert [error for error in page.errors if "blob:" in error] == []  # those of our script
+
+
+def parts(page, index):
+    cell = page.locator(".jp-CodeCell").nth(index)
+    return cell, cell.locator(".gvo")
+
+
+def test_keys_step_one_explorer_and_leave_the_other_and_the_notebook_alone(page):
+    (_, first), (_, second) = parts(page, 1), parts(page, 2)
+    first.locator(".gvo-caption").click()
+    page.keyboard.press("ArrowRight")
+    shown(first, "step=1")
+    assert "mul: Snapshot, rewritten in place" in boxes(first, "after")
+    page.keyboard.press("ArrowDown")
+    expect(first.locator(".gvo-kicker")).to_contain_text("Pass")
+    assert page.evaluate("jupyterapp.shell.currentWidget.content.activeCellIndex") == 1
+    shown(second, "")
+
+
+def test_a_large_graph_is_laid_out_on_demand(page):
+    _, view = parts(page, 2)
+    view.get_by_role("slider").fill("30")
+    shown(view, "step=30")
+    expect(view.locator(".after .gvo-census")).to_contain_text("hidden")
+    view.get_by_role("searchbox").fill("tanh_9")
+    page.keyboard.press("Enter")
+    expect(view.locator(".after .selected")).to_have_attribute("aria-label", "tanh_9: Tanh")
+    view.locator(".gvo-life button").last.click()
+    expect(view.locator(".gvo-code")).to_contain_text("define void")
+
+
+def test_allowing_a_permission_shows_the_step_that_it_makes_possible(page):
+    _, view = parts(page, 1)
+    view.locator(".gvo-row.pass", has_text="neutral_elements").click()
+    view.locator(".gvo-row.refusal").click()
+    view.get_by_role("button", name="Allow signed_zeros").click()
+    expect(view.locator(".gvo-title")).to_contain_text("allowing signed_zeros")
+    expect(view.locator(".after .mark-rewritten")).to_have_attribute(
+        "aria-label", re.compile("^add: ")
+    )
+    view.get_by_role("tab", name="Numerics").click()
+    expect(view.locator("[data-panel=numerics] svg")).to_have_count(2)
+
+
+def test_the_controls_rerun_the_pipeline(page):
+    cell, view = parts(page, 1)
+    cell.get_by_label("Level").select_option("exact")
+    expect(view.locator(".gvo-title")).to_contain_text("level exact")
+    cell.get_by_role("button", name="Passes…").click()
+    cell.get_by_label("loop_fusion", exact=True).uncheck()
+    expect(view.locator(".gvo-pipeline")).not_to_contain_text("loop_fusion")
+    cell.get_by_label("loop_fusion", exact=True).check()
+    expect(view.locator(".gvo-pipeline")).to_contain_text("loop_fusion")
+
+
+def test_timing_and_export(page):
+    cell, view = parts(page, 1)
+    view.get_by_role("button", name="time it").click()
+    expect(view.locator("[data-panel=timing] svg")).to_be_visible()
+    expect(view.locator(".gvo-headline")).to_contain_text(re.compile(r"speed-up[\d.]+×"))
+    with page.expect_download() as download:
+        cell.get_by_role("button", name="Export").click()
+    assert download.value.suggested_filename == "small.html"
+    assert '"speedup":"' in download.value.path().read_text("utf-8")
+
+
+def test_the_start_widget_explores_a_typed_expression(page):
+    cell, view = parts(page, 3)
+    cell.get_by_label("or type an expression").fill("sqrt(a) / 8")
+    page.keyboard.press("Enter")
+    expect(view.locator(".before .gvo-canvas")).to_contain_text("Sqrt")
+
+
+def test_the_theme_follows_jupyterlab(page):
+    _, view = parts(page, 1)
+    expect(view).to_have_css("background-color", "rgb(255, 255, 255)")
+    command(page, "apputils:change-theme", theme="JupyterLab Dark")
+    expect(view).to_have_css("background-color", "rgb(21, 24, 30)")
+
+
+def test_a_picture_stands_in_only_where_there_is_no_kernel(page, folder):
+    from nbconvert import HTMLExporter
+
+    pictures = page.locator(".jp-OutputArea img:visible")
+    expect(pictures).to_have_count(0)
+    page.evaluate("jupyterapp.shell.currentWidget.context.save()")
+    exported, _ = HTMLExporter().from_notebook_node(nbformat.read(folder / "test.ipynb", 4))
+    assert exported.count("data:image/png;base64,iVBOR") >= 3
+    page.evaluate("jupyterapp.shell.currentWidget.sessionContext.shutdown()")
+    page.goto(page.url)
+    expect(pictures).to_have_count(3)

@@ -1,0 +1,59 @@
+import base64
+from xml.etree import ElementTree
+
+import numpy as np
+import pytest
+
+import graphviz_opt as gvo
+from graphviz_opt.measure.check import check
+from graphviz_opt.measure.diff import diff
+from graphviz_opt.views.picture import picture
+from tests.support import normal
+from tests.views.programs import awkward_subject, deep_subject, small_subject
+
+PNG = b"\x89PNG"
+
+
+def drawn(svg, kind):
+    groups = ElementTree.fromstring(svg).iter("{http://www.w3.org/2000/svg}g")
+    return ["".join(group.itertext()) for group in groups if group.get("class") == kind]
+
+
+def test_a_saved_picture_has_every_op_of_a_large_graph():
+    graph = deep_subject().result.original
+    ops = [node for node in graph.nodes if node.op != "Const"]
+    assert len(drawn(picture(graph, "svg"), "node")) == len(ops) + len(graph.outputs)
+
+
+def test_each_format():
+    graph = small_subject().result.graph
+    assert picture(graph, "dot").startswith(b"digraph")
+    assert picture(graph, "png").startswith(PNG)
+    with pytest.raises(gvo.Error, match="Unknown picture format 'jpg'"):
+        picture(graph, "jpg")
+
+
+def test_names_stay_text():
+    svg = picture(awkward_subject().result.original, "svg")
+    nodes = drawn(svg, "node")
+    assert (len(nodes), len(drawn(svg, "edge"))) == (5, 4)
+    assert any("<i>Mystery</i>" in text for text in nodes)
+    assert any('[label="\\N' in text for text in nodes)
+
+
+def test_results_show_themselves_as_pictures():
+    result = small_subject().result
+    other = gvo.trace(lambda x: np.log(x), normal(3))
+    compared = diff(gvo.trace(lambda x: np.log(x + 1e-8), normal(3)), other, timed=False)
+    for item in (result.original, result, compared):
+        bundle = item._repr_mimebundle_()
+        assert bundle["text/plain"] == repr(item)
+        assert base64.b64decode(bundle["image/png"]).startswith(PNG)
+
+
+def test_a_failed_check_shows_the_step_and_the_input():
+    found = check(small_subject(passes=["neutral_elements", "force_identity"]).result)
+    html = found._repr_mimebundle_()["text/html"]
+    assert f"Step {found.first_bad_step.index + 1}:" in html
+    assert "The smallest input found" in html
+    assert html.count("<svg") == 2

@@ -1,0 +1,89 @@
+import base64
+import gzip
+import json
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import graphviz_opt as gvo
+from graphviz_opt.sources import subject_of
+from graphviz_opt.views import assets, report
+from graphviz_opt.views.report import write_report
+from tests.support import normal
+from tests.views.programs import awkward_subject, small_subject
+
+
+def data_of(path):
+    data = json.loads(re.search(r'id="gvo-data">(.*?)</script>', path.read_text("utf-8"))[1])
+    if "packed" in data:
+        data["scenes"] = json.loads(gzip.decompress(base64.b64decode(data.pop("packed"))))
+    return data
+
+
+def test_a_report_has_a_picture_of_every_step_and_refusal(tmp_path):
+    subject, said = small_subject(), []
+    data = data_of(write_report(subject, tmp_path / "r.html", timing=False, progress=said.append))
+    result = subject.result
+    assert [step["reason"] for step in data["model"]["steps"]] == [s.reason for s in result.steps]
+    assert all(data["scenes"][f"step/{step.index + 1}"]["boxes"] for step in result.steps)
+    assert all(data["scenes"][f"refusal/{n + 1}"]["boxes"] for n in range(len(result.refusals)))
+    assert any("Laying out" in sentence for sentence in said)
+    assert f"numpy {np.__version__}" in (tmp_path / "r.html").read_text("utf-8")
+
+
+def test_a_report_holds_no_weights_and_no_local_paths(tmp_path):
+    weight = normal(700, 700)
+
+    def model(x):
+        return np.tanh(x @ weight) / 4 + len("/home/someone/secret/weights.npy")
+
+    path = write_report(subject_of(model, (normal(2, 700),)), tmp_path / "r.html", timing=False)
+    text = path.read_text("utf-8") + json.dumps(data_of(path))
+    assert path.stat().st_size < weight.nbytes / 2
+    assert "weights.npy" in text
+    for private in (str(weight[0, 0])[:8], "someone", str(tmp_path), str(Path(__file__).parent)):
+        assert private not in text
+
+
+def test_a_graph_that_cannot_run_gets_a_report_that_says_so(tmp_path):
+    findings = data_of(write_report(awkward_subject(), tmp_path / "r.html"))["findings"]
+    assert "There are no timings" in findings["panels"]["timing"]
+    assert "&lt;i&gt;Mystery" in findings["panels"]["timing"]
+    assert "speedup" not in findings
+
+
+def test_running_out_of_time_is_said(tmp_path, monkeypatch):
+    monkeypatch.setattr(report, "_LAYOUT_SECONDS", 0)
+    monkeypatch.setattr(report, "_BATCH", 2)
+    said = []
+    write_report(small_subject(), tmp_path / "r.html", timing=False, progress=said.append)
+    assert "pictures are left out" in said[-1]
+
+
+@pytest.mark.parametrize(("name", "cause"), [("missing/r.html", "no folder"), ("", "is a folder")])
+def test_a_bad_path_is_reported_before_any_work(tmp_path, name, cause):
+    said = []
+    with pytest.raises(gvo.Error, match=cause):
+        write_report(small_subject(), tmp_path / name, progress=said.append)
+    assert said == []
+
+
+@pytest.mark.parametrize("entry", ["report.js", "widget.js"])
+def test_the_joined_script_declares_each_name_once(entry):
+    script = assets.script(entry)
+    names = re.findall(r"^(?:async )?(?:function|class|const) (\w+)", script, re.MULTILINE)
+    assert "App" in names
+    assert len(names) == len(set(names))
+    assert not re.search(r"^import |</script", script, re.MULTILINE)
+
+
+def test_an_interrupt_during_the_timings_ends_the_report(tmp_path):
+    def interrupt_after_the_first_part(sentence):
+        if "as written" in sentence:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        write_report(small_subject(), tmp_path / "r.html", progress=interrupt_after_the_first_part)
+    assert not (tmp_path / "r.html").exists()

@@ -1,0 +1,158 @@
+from itertools import combinations
+
+import numpy as np
+import pytest
+
+import graphviz_opt as gvo
+from graphviz_opt.examples import EXAMPLES
+from graphviz_opt.ir import Spec
+from graphviz_opt.sources import subject_of
+from graphviz_opt.views import layout
+from graphviz_opt.views.dot import TooSlow, run_dot
+from graphviz_opt.views.exhibit import Exhibit
+from graphviz_opt.views.labels import shape_text
+from graphviz_opt.views.scenes import Scenes
+from graphviz_opt.views.timeline import Timeline
+from tests.support import normal
+from tests.views.programs import deep_subject, small_subject
+
+
+@pytest.mark.parametrize("name", EXAMPLES)
+def test_the_timeline_agrees_with_the_graph_after_every_step(name):
+    result = subject_of(name, level="aggressive").result
+    timeline = Timeline.of(result)
+    for time, editor in enumerate(result.replay()):
+        graph = editor.graph()
+        expected = {
+            node.id: (
+                node.op,
+                {(t.node, i) for i, t in enumerate(node.inputs)} | {(c, -1) for c in node.control},
+            )
+            for node in graph.nodes
+        }
+        expected |= {~i: ("Output", {(out.tensor.node, 0)}) for i, out in enumerate(graph.outputs)}
+        actual = {
+            key: (
+                version.op,
+                {(e.source, e.position) for e in timeline.incoming[key] if e.meets([time])},
+            )
+            for key in timeline.versions
+            if (version := timeline.at(key, time))
+        }
+        assert actual == expected
+
+
+def wide_result():
+    arrays = [normal(2, seed=seed) for seed in range(400)]
+    return gvo.optimize(gvo.trace(lambda parts: np.split(np.concatenate(parts), 400), arrays))
+
+
+@pytest.mark.parametrize(
+    "make",
+    [lambda: deep_subject(80).result, lambda: subject_of("lstm_training").result, wide_result],
+)
+def test_every_node_is_in_one_block_and_no_block_is_too_large_to_read(make):
+    timeline = Timeline.of(make())
+    scenes = Scenes(timeline)
+    assert sorted(scenes.blocks.nodes_within(0)) == sorted(timeline.versions)
+    assert len(scenes.of_block(0, [0]).boxes) <= 24
+    drawn = set()
+    for block in scenes.blocks.all:
+        boxes = scenes.of_block(block.index, [0]).boxes
+        assert len(boxes) <= 180
+        faces = [face for box in boxes if not box.is_block for face in box.appearances]
+        drawn |= {key for face in faces for key in (face.key, *face.inside)}
+    assert drawn == {key for key in timeline.versions if timeline.at(key, 0)}
+
+
+def test_a_training_step_opens_on_its_phases():
+    blocks = Scenes(Timeline(subject_of("lstm_training").result.original)).blocks
+    assert [blocks.all[i].name for i in blocks.all[0].children] == ["forward", "backward", "update"]
+
+
+def test_blocks_follow_source_functions():
+    def encoder(x):
+        for _ in range(20):
+            x = np.tanh(x) * x
+        return x
+
+    def decoder(x):
+        for _ in range(10):
+            x = np.sin(x) + x
+        return x
+
+    blocks = Scenes(Timeline(gvo.trace(lambda x: decoder(encoder(x)), normal(3)))).blocks
+    names = [blocks.all[index].name.rpartition("/")[2] for index in blocks.all[0].children]
+    assert names == ["encoder", "decoder"]
+
+
+def test_a_step_in_a_large_graph_shows_all_that_it_changed_and_little_else():
+    timeline = Timeline.of(deep_subject().result)
+    scenes = Scenes(timeline)
+    for time in range(1, timeline.end + 1):
+        scene = scenes.of_step(time)
+        faces = [face for box in scene.boxes for face in box.appearances]
+        assert set(timeline.touched[time]) <= {
+            k for face in faces for k in (face.key, *face.inside)
+        }
+        assert len(scene.boxes) <= len(timeline.touched[time]) + 12
+
+
+def test_a_weight_sits_inside_its_op_and_a_small_constant_shows_its_value():
+    weight = normal(16, 32)
+    graph = gvo.trace(lambda x: x @ weight / 4, normal(2, 16))
+    faces = [box.appearances[0].face for box in Scenes(Timeline(graph)).whole([0]).boxes]
+    assert {face.title: face.rows for face in faces} == {
+        "x": (),
+        "4": (),
+        "MatMul": ("B ⟨16×32⟩",),
+        "Div": (),
+        "output": (),
+    }
+
+
+@pytest.mark.parametrize(
+    ("spec", "text"),
+    [
+        (Spec((), "float32"), "scalar"),
+        (Spec(("batch_size", "sequence_length", 8), "int64"), "int64 batch×seq×8"),
+        (Spec(("dim_0", "dim_1")), "dim_0×dim_1"),
+        (Spec(None, None), "?"),
+    ],
+)
+def test_shapes_are_short_but_never_ambiguous(spec, text):
+    assert shape_text(spec) == text
+
+
+def test_boxes_that_are_drawn_together_never_overlap():
+    exhibit = Exhibit(small_subject())
+    end = exhibit.timeline.end
+    keys = [exhibit.opening, "block/0", "refusal/1", *(f"step/{n + 1}" for n in range(end))]
+    for scene in exhibit.resources(keys).values():
+        for time in range(end + 1):
+            boxes = [
+                b for b in scene["boxes"] if any(f["born"] <= time < f["died"] for f in b["faces"])
+            ]
+            for a, b in combinations(boxes, 2):
+                gaps = (
+                    np.abs(np.subtract(a["centre"], b["centre"])) - np.add(a["size"], b["size"]) / 2
+                )
+                assert gaps.max() > 0
+
+
+def test_graphviz_is_stopped_at_the_time_limit():
+    with pytest.raises(TooSlow):
+        run_dot(["digraph { a -> b }"], "svg", seconds=1e-6)
+
+
+def test_a_slow_layout_is_tried_again_hastily_and_then_given_up_in_words(monkeypatch):
+    def only_hasty(sources, *rest):
+        if not all("nslimit" in source for source in sources):
+            raise TooSlow("Too slow")
+        return run_dot(sources, *rest)
+
+    monkeypatch.setattr(layout, "run_dot", only_hasty)
+    assert Exhibit(small_subject()).resources(["step/1"])["step/1"]["boxes"]
+    monkeypatch.setattr(layout, "run_dot", run_dot)
+    monkeypatch.setattr(layout, "TIME_LIMIT", 1e-6)
+    assert "did not finish" in Exhibit(small_subject()).resources(["step/1"])["step/1"]["error"]
