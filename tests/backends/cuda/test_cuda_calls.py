@@ -223,6 +223,6 @@ import cupy
 from tests.backends.cuda.emulator import cupy as fake
 pairs = [(fake.ndarray, cupy.ndarray), (fake.cuda, cupy.cuda)]
 pairs += [(own, getattr(cupy.cuda, name)) for name, own in vars(fake.cuda).items()]
-print([name for own, real in pairs for name in vars(own) if name[0] != "_" and not hasattr(real, name)])
+print([n for own, real in pairs for n in vars(own) if n[0] != "_" and not hasattr(real, n)])
 """
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "[]"

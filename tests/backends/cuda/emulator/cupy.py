@@ -13,6 +13,7 @@ import numpy as np
 
 from .machine import machine
 
+__version__ = "emulated"
 _UNLIKE_NUMPY = ("floor_divide", "remainder", "mod", "fmod", "left_shift", "right_shift")
 
 
@@ -114,6 +115,8 @@ def _unwrapped(value, found):
 
 def _adopted(result, operands):
     """A result of NumPy's as an array on the device: a view of an operand, or else a copy."""
+    if isinstance(result, list):
+        return [_adopted(item, operands) for item in result]
     if not isinstance(result, np.ndarray | np.generic):
         return result
     result = np.asarray(result)
@@ -151,7 +154,7 @@ def _at(function, target, *args):
 
 
 _BINARY = ["add", "sub", "mul", "truediv", "mod", "and", "or", "matmul"]
-_OTHERS = ["neg", "abs", "invert", "getitem", "eq", "ne", "lt", "le", "gt", "ge"]
+_OTHERS = ["neg", "abs", "invert", "getitem", "eq", "ne", "lt", "le", "gt", "ge", "isub"]
 for _name in [*_BINARY, *(f"r{name}" for name in _BINARY), *_OTHERS]:
     setattr(ndarray, f"__{_name}__", _on_device(getattr(np.ndarray, f"__{_name}__")))
 

@@ -1,0 +1,301 @@
+"""Checks and times the CUDA back end against CuPy and other compilers, in under eight minutes.
+
+It runs from a plain checkout, and needs only NumPy, CuPy and cuda-bindings.
+"""
+
+import argparse
+import copy
+import datetime
+import importlib.util
+import json
+import os
+import sys
+import time
+import types
+import warnings
+from dataclasses import replace
+from pathlib import Path
+from statistics import geometric_mean, median
+
+sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
+
+import numpy as np
+import peers
+from harness import Entry
+from workloads import WORKLOADS, Workload, dense, fifty_ops, normal, normals, softmax
+
+import graphviz_opt as gvo
+from graphviz_opt.backends import cuda
+from graphviz_opt.backends.backend import is_on_gpu
+from graphviz_opt.examples import EXAMPLES
+from graphviz_opt.formats.files import write_whole
+from graphviz_opt.ir.tree import flatten
+from graphviz_opt.measure.timing.agreement import Tolerance
+from graphviz_opt.measure.timing.measurement import aligned
+from graphviz_opt.measure.timing.race import duration
+
+PEERS = ("cupy.fuse", "torch", "jax")
+LAST_PEER_SECONDS, LAST_WORKLOAD_SECONDS = 330, 430
+ROUNDS, BATCH_SECONDS = 7, 0.02
+TOLERANCE = Tolerance(1e-3)
+
+
+def classifier(x, w1, b1, w2, b2, w3):
+    return softmax(dense(dense(x, w1, b1), w2, b2) @ w3)
+
+
+def workloads(shrink):
+    """A large array is 268 MB, five times an H100's L2 cache."""
+    n, rows = 8192 // shrink, 65536 // shrink**2
+    odd, tall = n - 1, 2**24 // shrink**2 + 3
+
+    def adam_arguments():
+        w, mean, spread, gradient = normals(*[(n * n,)] * 4)()
+        return w, mean, spread * spread, gradient
+
+    def masked_arguments():
+        return normal(rows // 150 + 1, 397, 397), np.tril(np.ones((397, 397), bool))
+
+    def classifier_arguments():
+        shapes = [(32, 64), (64, 128), (128,), (128, 128), (128,), (128, 10)]
+        return tuple(normal(*shape, scale=0.2, seed=seed) for seed, shape in enumerate(shapes))
+
+    resized = {
+        "chain": normals((n, n), (n, n)),
+        "gelu": normals((n, n)),
+        "lstm_gates": normals((rows // 4 + 1, 4096), (rows // 4 + 1, 1024)),
+        "softmax": normals((rows, 1024)),
+        "layer_norm": normals((rows, 1024), (1024,), (1024,)),
+        "adam": adam_arguments,
+        "chain_small": WORKLOADS["chain_small"].arguments,
+        "dense_k64": normals((rows, 64)),
+        "dense_k1024": normals((n, 1024)),
+        "masked_softmax": masked_arguments,
+        "standardize_columns": normals((odd, odd)),
+        "huber_loss": normals((odd, odd), (odd, odd)),
+        "unit_vectors": normals((tall, 3)),
+        "strided_blend": normals((odd, n + 1), (n // 2, odd)),
+    }
+    chosen = [replace(WORKLOADS[name], arguments=make) for name, make in resized.items()]
+    chosen += [
+        Workload("fifty_ops", "small", fifty_ops, normals((64, 64), (64, 64))),
+        Workload("classifier", "small", classifier, classifier_arguments),
+    ]
+    order = ["large", "small", "matmul", "awkward"]
+    return sorted(chosen, key=lambda workload: order.index(workload.group))
+
+
+def on_host(results):
+    def fetched(array):
+        return array.get() if is_on_gpu(array) else array.cpu() if hasattr(array, "cpu") else array
+
+    found, _ = flatten(results, lambda item: hasattr(item, "shape"))
+    return [np.asarray(fetched(array)) for _, array in found]
+
+
+def disagreement(actual, expected):
+    pairs = zip(actual, expected, strict=True)
+    return next(filter(None, (TOLERANCE.disagreement(*pair) for pair in pairs)), None)
+
+
+def in_cupy(function):
+    """The same source, reading CuPy for NumPy, as a CuPy user would write it."""
+    scope = {**function.__globals__, "np": cuda.require()}
+    for name in function.__code__.co_names:
+        if isinstance(scope.get(name), types.FunctionType):
+            scope[name] = in_cupy(scope[name])
+    return types.FunctionType(function.__code__, scope, function.__name__, function.__defaults__)
+
+
+def on_gpu(function, workload, arguments):
+    arrays = [cuda.timing.upload(array) for array in (*arguments, *workload.weights())]
+    return Entry(lambda: function(*arrays), lambda: arrays[: workload.writes])
+
+
+def peer_entry(name, workload, arguments):
+    if name == "cupy.fuse":
+        return on_gpu(cuda.require().fuse(in_cupy(workload.function)), workload, arguments)
+    module = importlib.import_module(name)
+    if name == "torch":  # it shares CuPy's default stream
+        module.set_default_device("cuda")
+    elif module.default_backend() != "gpu":
+        raise RuntimeError("JAX has no GPU support here")
+    return getattr(peers, name)(workload, arguments)
+
+
+def race(calls):
+    """Median seconds a call, by CUDA events, in interleaved rounds."""
+    counts = {}
+    for name, call in calls.items():
+        cuda.timing.clock(call, 5)  # lets the memory pool fill, and graphs be captured
+        counts[name] = max(3, int(BATCH_SECONDS / (cuda.timing.clock(call, 3) / 3)))
+    rounds = [
+        {name: cuda.timing.clock(call, counts[name]) / counts[name] for name, call in calls.items()}
+        for _ in range(ROUNDS)
+    ]
+    return {name: median(times[name] for times in rounds) for name in calls}
+
+
+def copy_bandwidth(shrink):
+    cupy = cuda.require()
+    source, target = (cupy.ones(2**28 // shrink**2, "float32") for _ in range(2))
+    return 2 * source.nbytes / race({"copy": lambda: cupy.copyto(target, source)})["copy"]
+
+
+def run_workload(workload, peer_names):
+    """Only a contestant whose first result agrees with NumPy's is timed."""
+    arguments = workload.arguments()
+    own = (*copy.deepcopy(arguments[: workload.writes]), *arguments[workload.writes :])
+    expected = on_host((workload.with_weights()(*own), own[: workload.writes]))
+    graph = gvo.trace(workload.function, *arguments, *workload.weights())
+    functions = {
+        "cupy": in_cupy(workload.function),
+        "eager": gvo.compile(graph, "eager"),
+        "fused": gvo.jit(workload.function),
+    }
+    entries, problems = {}, {}
+    for name in [*functions, *peer_names]:
+        try:
+            if name in functions:
+                entry = on_gpu(functions[name], workload, arguments)
+            elif (entry := peer_entry(name, workload, arguments)) is None:
+                continue
+            problem = disagreement(on_host((entry.call(), entry.written())), expected)
+        except Exception as error:  # one failure must not cost the rest of the run
+            problem = f"{type(error).__name__}: {error}"[:500]
+        if problem:
+            problems[name] = problem
+        else:
+            entries[name] = entry
+    record = {
+        "group": workload.group,
+        "shapes": [array.shape for array in arguments],
+        "bytes": sum(array.nbytes for array in (*arguments, *workload.weights(), *expected)),
+        "seconds": race({name: entry.call for name, entry in entries.items()}),
+        "problems": problems,
+    }
+    if "fused" in entries and not workload.writes:
+        results = entries["fused"].call()  # by now it may be a replay
+        if problem := disagreement(on_host(results), expected):
+            problems["fused"] = f"a repeated call: {problem}"
+            del record["seconds"]["fused"]
+        listed = results if isinstance(results, tuple) else [results]
+        record["upload_and_download_seconds"] = cuda.timing.transfer_seconds(arguments, listed)
+    return record
+
+
+def check_example(example):
+    """What is wrong with its results and its writes, in each mode that has something wrong."""
+    graph = gvo.trace(example.function, *example.arguments())
+
+    def outcome(graph, mode, device):
+        arguments = example.arguments()
+        return on_host((gvo.compile(graph, mode, device)(*arguments), arguments))
+
+    expected, problems = outcome(graph, "eager", "cpu"), {}
+    for mode in ("eager", "fused"):
+        try:
+            problem = disagreement(outcome(gvo.optimize(graph).graph, mode, "cuda"), expected)
+        except Exception as error:
+            problem = f"{type(error).__name__}: {error}"[:500]
+        problems |= {mode: problem} if problem else {}
+    return {"problems": problems}
+
+
+def targets(figures):
+    found, timed = [], {n: r for n, r in figures["workloads"].items() if "fused" in r["seconds"]}
+
+    def at_least(what, value, goal):
+        found.append({"what": what, "value": value, "goal": goal, "met": value >= goal})
+
+    def speedups(group, *rivals):
+        times = {name: r["seconds"] for name, r in timed.items() if r["group"] == group}
+        best = {name: [own[r] for r in rivals if r in own] for name, own in times.items()}
+        return {name: min(theirs) / times[name]["fused"] for name, theirs in best.items() if theirs}
+
+    for name, record in timed.items():
+        if record["group"] == "large":
+            share = record["bytes"] / record["seconds"]["fused"] / figures["copy_bytes_per_second"]
+            at_least(f"{name}: share of the copy bandwidth", share, 0.85)
+    for rivals, rival, goal in [(("cupy", "eager"), "eager CuPy", 4), (("torch",), "torch", 1)]:
+        if ratios := speedups("large", *rivals):
+            what = f"{len(ratios)} large against {rival}: geometric mean"
+            at_least(what, geometric_mean(ratios.values()), goal)
+    for name, ratio in speedups("small", "cupy", "eager").items():
+        at_least(f"{name} against eager CuPy", ratio, 5)
+    return found
+
+
+def parsed_options():
+    parser = argparse.ArgumentParser(description=__doc__)
+    names = [*(workload.name for workload in workloads(1)), "examples"]
+    parser.add_argument("--only", nargs="+", choices=names, default=names, metavar="NAME")
+    parser.add_argument("--peers", nargs="*", choices=PEERS, help="default: those installed")
+    parser.add_argument("--shrink", type=int, default=1, help="divide each side of the data by it")
+    parser.add_argument("--json", metavar="FILE", default="gpu.json", help="default: gpu.json")
+    options = parser.parse_args()
+    if not 1 <= options.shrink <= 256:
+        parser.error("--shrink must be from 1 to 256")
+    if options.peers is None:
+        options.peers = [p for p in PEERS if importlib.util.find_spec(p.partition(".")[0])]
+    return options
+
+
+def main():
+    options, start = parsed_options(), time.monotonic()
+    if reason := cuda.unavailable():
+        sys.exit(reason)
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    os.environ.setdefault("JAX_DEFAULT_MATMUL_PRECISION", "highest")  # no one else uses TF32
+    figures = {
+        "format_version": 1,
+        "date": datetime.date.today().isoformat(),
+        "hardware": cuda.timing.description(),
+        "shrink": options.shrink,
+        "copy_bytes_per_second": copy_bandwidth(options.shrink),
+        "workloads": {},
+        "examples": {},
+        "out_of_time": [],
+    }
+    print(f"{figures['hardware']}: copies at {figures['copy_bytes_per_second'] / 1e9:.0f} GB/s")
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.filterwarnings("always", "A CUDA graph")
+        for name in EXAMPLES if "examples" in options.only else ():
+            figures["examples"][name] = check_example(EXAMPLES[name])
+        for workload in (w for w in workloads(options.shrink) if w.name in options.only):
+            spent = time.monotonic() - start
+            if spent > LAST_PEER_SECONDS:
+                figures["out_of_time"].append(workload.name)
+            if spent < LAST_WORKLOAD_SECONDS:
+                record = run_workload(workload, options.peers if spent < LAST_PEER_SECONDS else [])
+                figures["workloads"][workload.name] = record
+                times = (f"{name} {duration(taken)}" for name, taken in record["seconds"].items())
+                print(f"{workload.name}: {', '.join(times)}", flush=True)
+                write_whole(options.json, json.dumps(figures, indent=1))
+    modules = [name for name in ("numpy", "cupy", "torch", "jax") if name in sys.modules]
+    figures["versions"] = {name: str(sys.modules[name].__version__) for name in modules}
+    figures["warnings"] = sorted({str(w.message) for w in caught if "CUDA graph" in str(w.message)})
+    figures["targets"] = targets(figures)
+    write_whole(options.json, json.dumps(figures, indent=1))
+    return report(figures)
+
+
+def report(figures):
+    """Print the findings, and give an exit status: 1 if this back end got something wrong."""
+    rows = [
+        [t["what"], f"{t['value']:.2f}", f"{t['goal']}", "met" if t["met"] else "MISSED"]
+        for t in figures["targets"]
+    ]
+    print("", *aligned(["target", "measured", "goal", ""], rows), *figures["warnings"], sep="\n")
+    if figures["out_of_time"]:
+        print("Without peers, or left out, for lack of time:", *figures["out_of_time"])
+    wrong = False
+    for name, record in [*figures["examples"].items(), *figures["workloads"].items()]:
+        for who, problem in record["problems"].items():
+            print(f"{name}, {who}: {problem.splitlines()[0]}")
+            wrong |= who in ("eager", "fused")
+    return int(wrong)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,40 @@
+"""The script runs with few packages, checks its outputs and writes JSON. No time is asserted."""
+
+import json
+import shutil
+import subprocess
+import sys
+
+from tests.backends.cuda.emulator.install import require_nvrtc
+from tests.support import ROOT, require
+
+_ON_THE_EMULATOR = """
+import runpy, sys
+from tests.backends.cuda.emulator.install import emulated_gpu
+sys.path.insert(0, "benchmarks")
+with emulated_gpu():
+    for name in list(sys.modules):
+        if name.startswith(("graphviz_opt.measure", "scipy")):
+            del sys.modules[name]
+    sys.modules.update(dict.fromkeys(["scipy", "llvmlite", "matplotlib", "IPython", "onnx"]))
+    runpy.run_path("benchmarks/gpu.py", run_name="__main__")
+"""
+
+
+def test_the_script(tmp_path):
+    require_nvrtc()
+    require(shutil.which("g++"), "g++ is not installed")
+    options = ["--only", "adam", "chain_small", "--shrink", "256", "--peers", "cupy.fuse"]
+    command = [sys.executable, "-c", _ON_THE_EMULATOR, *options, "--json", tmp_path / "out.json"]
+    subprocess.run(command, cwd=ROOT, check=True)
+    figures = json.loads((tmp_path / "out.json").read_text())
+    adam, small = figures["workloads"].values()
+    assert figures["hardware"].startswith("Emulated GPU")
+    assert adam["bytes"] == 7 * 4 * 32 * 32
+    # The stand-in has no `fuse`: a peer that fails is reported, and is not timed.
+    assert (list(adam["seconds"]), list(adam["problems"])) == (
+        ["cupy", "eager", "fused"],
+        ["cupy.fuse"],
+    )
+    times = small["seconds"]
+    assert figures["targets"][-1]["value"] == min(times["cupy"], times["eager"]) / times["fused"]
