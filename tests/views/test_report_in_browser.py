@@ -200,7 +200,7 @@ def test_a_nonsense_fragment_opens_the_overview(open_report):
 def test_timings_show_in_the_headline_and_as_heat(open_report):
     def timed():
         findings = Findings()
-        findings.time(SMALL, [TIMING, LAB[1]], "cpu", budget=0.3)
+        findings.time(SMALL, [TIMING, LAB[1]], "cpu")
         return findings
 
     page, view = open_report(page_of(SMALL, timed), "tab=timing")

@@ -1,0 +1,123 @@
+"""How quickly the explorer opens and steps, and what the reports of real models cost.
+
+    python benchmarks/views.py [--only opening reports] [--scale 0.05] [--json figures.json]
+
+The reports need Chromium on the PATH and the `test` extra. MiniLM is downloaded on first use.
+"""
+
+import argparse
+import json
+import statistics
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+import onnx
+
+from graphviz_opt.formats.files import write_whole
+from graphviz_opt.measure.timing.hardware import cpu_description
+from graphviz_opt.sources import subject_of
+from graphviz_opt.views.explorer import Explorer
+from graphviz_opt.views.report import write_report
+
+sys.path.insert(0, str(Path(__file__).parent.parent))
+from tests.views.browser import chromium, offline_page, shown  # noqa: E402
+
+# From the key press until the frame that holds the new pictures has been drawn.
+STEP = """async (step) => {
+  const start = performance.now();
+  document.dispatchEvent(new KeyboardEvent("keydown", { key: "ArrowRight" }));
+  const frame = () => new Promise((done) => requestAnimationFrame(() => setTimeout(done)));
+  do await frame(); while (document.querySelector(".gvo").dataset.shown !== `step=${step}`);
+  return performance.now() - start;
+}"""
+
+
+def residual_network(nodes):
+    """About this many nodes, with skip connections and something for most passes to do."""
+
+    def network(x, weight):
+        earlier = x
+        for _ in range(max(1, nodes // 9)):
+            x, earlier = np.tanh((x @ weight) * 1 / 3 + earlier) * np.exp(x), x
+        return x
+
+    return subject_of(network, (np.ones((4, 16), "float32"), np.eye(16, dtype="float32")))
+
+
+def minilm():
+    from huggingface_hub import hf_hub_download
+
+    path = hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
+    return subject_of(path, dims={"batch_size": 1, "sequence_length": 128})
+
+
+def densenet():
+    return subject_of(Path(onnx.__file__).parent / "backend/test/data/light/light_densenet121.onnx")
+
+
+MODELS = {"minilm": minilm, "densenet": densenet, "lstm": lambda: subject_of("lstm_training")}
+
+
+def timed(function, *arguments):
+    start = time.perf_counter()
+    value = function(*arguments)
+    return value, time.perf_counter() - start
+
+
+def opening(nodes):
+    """Python's share of the first picture: the view model, the layout and the still image."""
+    subject, optimizing = timed(residual_network, nodes)
+    _, showing = timed(lambda: Explorer(subject)._repr_mimebundle_())
+    return {
+        "nodes": len(subject.result.original.nodes),
+        "trace and optimize, s": optimizing,
+        "first picture, s": showing,
+    }
+
+
+def report(name, folder):
+    subject = MODELS[name]()
+    path, writing = timed(write_report, subject, Path(folder, f"{name}.html"))
+    with chromium() as browser, offline_page(browser) as page:
+        _, loading = timed(lambda: (page.goto(path.as_uri()), shown(page.locator(".gvo"), "")))
+        count = min(len(subject.result.steps), 80)
+        steps = [page.evaluate(STEP, step + 1) for step in range(count)]
+    return {
+        "written with timings, s": writing,
+        "size, MB": path.stat().st_size / 1e6,
+        "opened in Chromium, s": loading,
+        "median step, ms": statistics.median(steps),
+        "slowest step, ms": max(steps),
+    }
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("--only", nargs="+", choices=["opening", "reports", *MODELS])
+    parser.add_argument("--scale", type=float, default=1, help="of the generated graphs")
+    parser.add_argument("--json", help="also write the figures to this file")
+    options = parser.parse_args()
+    wanted = options.only or ["opening", "reports"]
+    figures = {}
+
+    def record(name, values):
+        figures[name] = values
+        print(f"{name}: " + "; ".join(f"{key} {round(x, 2):,}" for key, x in values.items()))
+
+    print(cpu_description())
+    for nodes in (2_000, 20_000) if "opening" in wanted else ():
+        record(f"opening {nodes}", opening(int(nodes * options.scale)))
+    with tempfile.TemporaryDirectory() as folder:
+        for name in MODELS:
+            if {"reports", name} & set(wanted):
+                record(name, report(name, folder))
+    if options.json:
+        document = {"format_version": 1, "hardware": cpu_description(), "figures": figures}
+        write_whole(options.json, json.dumps(document, indent=1))
+
+
+if __name__ == "__main__":
+    main()
