@@ -3,6 +3,7 @@
 To regenerate it: python -m graphviz_opt.measure.catalogue > docs/rules.md
 """
 
+import re
 from collections.abc import Iterator
 from difflib import SequenceMatcher
 
@@ -40,7 +41,8 @@ def catalogue() -> str:
     lines += ["", f"The default order is {', '.join(f'`{name}`' for name in DEFAULT_PIPELINE)}."]
     for item in PASSES.values():
         lines += _section(item)
-    return "\n".join(lines) + "\n"
+    # The last digits of a folded exp or log depend on the processor.
+    return re.sub(r"\d+\.\d{6,}", lambda number: f"{float(number[0]):.5f}", "\n".join(lines)) + "\n"
 
 
 def demonstration(rule: Rule) -> Result:

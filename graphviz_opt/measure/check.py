@@ -11,7 +11,7 @@ from typing import Any
 from graphviz_opt.ir import Error
 from graphviz_opt.rewrite import Result, Step
 
-from .numerics.compare import ULP_BINS, Difference, difference
+from .numerics.compare import ULP_BINS, Difference, difference, identical
 from .numerics.counterexample import Counterexample, smallest_counterexample
 from .numerics.given import Inputs, by_name, checked_sizes, ordinary_trial
 from .numerics.judge import Baseline, Finding, Trial
@@ -167,14 +167,15 @@ class _Checker:
         )
 
     def pass_stages(self) -> Iterator[Stage]:
-        ordinary = self.ordinary
-        stage = Stage("", 0, True, self.differences(ordinary, ordinary.expected))
+        ordinary, previous = self.ordinary, self.ordinary.expected
+        outputs, ok = self.differences(ordinary, previous), True
         for run in self.result.passes:
             if run.stop > run.start:
                 actual, findings = ordinary.examine(self.runner_at(run.stop))
-                fault = self.sift(findings, ordinary.probe, "the rewrites")
-                stage = Stage("", run.stop, fault is None, self.differences(ordinary, actual))
-            yield replace(stage, name=run.name)
+                ok = self.sift(findings, ordinary.probe, "the rewrites") is None
+                if not identical(previous, actual):
+                    outputs, previous = self.differences(ordinary, actual), actual
+            yield Stage(run.name, run.stop, ok, outputs)
 
     def blame(self, stages: list[Stage]) -> Step | None:
         """A later fault may hide an earlier one, so the steps before a culprit are tried again."""

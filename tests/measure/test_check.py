@@ -237,6 +237,7 @@ ILL_CONDITIONED = {
     "ties": (lambda x, w: np.argmax(np.tanh(x @ w + 1), -1), normal(500, 64), normal(64, 50)),
     "poles": (lambda x, w: 1 / (x @ w / 3 + 1), normal(200, 256), normal(256, 100)),
     "cancellation": (lambda x: (x * x / 3).mean(-1) - (x / 3).mean(-1) * x.mean(-1), X + 1000),
+    "saturation": (lambda x: 1 / (1 - np.tanh(x) ** 2), normal(999) * 2),
     "zero sums": (lambda x: x @ normal(8, 8) * normal(8), X),
     "float64": (lambda x: np.tanh(x / 3).sum(0), normal(500, 9, dtype="float64")),
     "empty": (lambda x: np.exp(x / 3).sum(0), normal(0, 3)),

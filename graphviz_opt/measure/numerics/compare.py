@@ -1,5 +1,6 @@
 """Measures how far apart two results are. Whether that is too far is for `judge` to say."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -68,6 +69,12 @@ def difference(name: str, before: Array, after: Array, reference: Array) -> Diff
         error_before=error_before,
         error_after=_error(after, reference) if where.size else error_before,
         histogram=tuple(histogram.tolist()),
+    )
+
+
+def identical(a: Mapping[str, Array], b: Mapping[str, Array]) -> bool:
+    return a.keys() == b.keys() and not any(
+        type_change(a[name], b[name]) or changed_positions(a[name], b[name]).size for name in a
     )
 
 

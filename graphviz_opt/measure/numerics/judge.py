@@ -15,7 +15,7 @@ from graphviz_opt.ir.spec import FLOATS, Array
 from .compare import changed_positions, distance, type_change
 from .probes import Probe
 from .running import Arrays, Runner, in_float64, result_named, weights_as_inputs, widened
-from .tolerance import Tolerance, nudges
+from .tolerance import Tolerance, is_negligible, nudges
 
 # What a run raises on values that the program is not meant for, such as a size of infinity.
 CANNOT_RUN = (Error, ArithmeticError, ValueError, MemoryError)
@@ -139,20 +139,26 @@ class Trial:
             return Finding(text, name, index, excuse)
 
         standard, old, new = self.baseline.standard, before.ravel(), after.ravel()
-        suspects = _not_excused(changed_positions(old, new), old, new, standard.excused)
+        # Away from ordinary inputs only a gross error counts: they are often ill-conditioned.
+        strict = self.probe.kind == "ordinary" and "reassociate" not in standard.excused
+        suspects = changed_positions(old, new)
+        if not standard.same_bits:
+            suspects = suspects[~is_negligible(old[suspects], new[suspects], strict)]
+        suspects = _not_excused(suspects, old, new, standard.excused)
         if not suspects.size:
             return
         if standard.same_bits:
             yield finding(suspects, None)
             return
-        # Away from ordinary inputs only a gross error counts: they are often ill-conditioned.
-        strict = self.probe.kind == "ordinary" and "reassociate" not in standard.excused
         tolerance = Tolerance(old, new, flat(self.reference), strict)
         suspects = suspects[~tolerance.is_rounding(suspects)]
         zeros = (old[suspects] == 0) & (new[suspects] == 0)
         if zeros.any() and self.baseline.sums_products(name):
             yield finding(suspects[zeros], "a sum of products does not define the sign of a zero")
             suspects = suspects[~zeros]
+        if suspects.size and (poles := tolerance.is_near_a_pole(suspects)).any():
+            yield finding(suspects[poles], "the original is far from its float64 run as well")
+            suspects = suspects[~poles]
         if suspects.size and ((excuse := self._extreme_excuse()) or not nudge):
             yield finding(suspects, excuse)
         elif suspects.size:

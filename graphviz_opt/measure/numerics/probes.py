@@ -88,7 +88,11 @@ def _variations(ordinary: Arrays, has_dynamic_shapes: bool) -> Iterator[Probe]:
         return vary
 
     def draw(values: Any) -> Callable[[Array], Array]:
-        return lambda array: generator.choice(_resolved(values, array), array.shape)
+        def vary(array: Array) -> Any:
+            chosen = _resolved(values, array)
+            return chosen[0] if len(chosen) == 1 else generator.choice(chosen, array.shape)
+
+        return vary
 
     if integers := [name for name, array in ordinary.items() if array.dtype in INTEGERS]:
         yield varied("other integers", "special", integers, draw(np.arange(-9, 10)))

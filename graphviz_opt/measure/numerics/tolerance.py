@@ -14,6 +14,18 @@ NUDGE_MULTIPLE = 4  # the same for the change that a one-ULP nudge of the inputs
 _MOST_SAMPLED = 2**16
 
 
+def is_negligible(old: Array, new: Array, strict: bool) -> Array:
+    """A change so small that it is rounding whatever float64 says. This spares most work."""
+    if old.dtype not in FLOATS:
+        return np.zeros(old.shape, bool)
+    return np.abs(new - old) < ERROR_MULTIPLE / 2 * _least_error(old, strict) * np.abs(old)
+
+
+def _least_error(array: Array, strict: bool) -> float:
+    eps = float(np.finfo(array.dtype).eps)
+    return eps if strict else float(eps**0.5)
+
+
 class Tolerance:
     """One flattened output: before, after and in float64. Its methods take flat positions."""
 
@@ -44,17 +56,24 @@ class Tolerance:
         if not self.is_float:
             # An index or a mask has no small errors, so its wrong elements are counted instead.
             return (new == true) | (len(at) <= np.count_nonzero(self.before != self.reference))
-        usual = _high(self.scaled(self.before, self.reference, self.sample))
-        least = max(usual, self.eps if self.strict else self.eps**0.5)
-        allowed = ERROR_MULTIPLE * np.maximum(self.scaled(self.before, self.reference, at), least)
+        least = _least_error(old, self.strict)
+        allowed = ERROR_MULTIPLE * np.maximum(self._error_before(at), least)
         near = self.scaled(self.after, self.reference, at) <= allowed
         flipped_zero = (old == 0) & (new == 0) & (self.reference[at] == 0)
         flipped_zero &= np.signbit(true) == np.signbit(old)
         was, now, truly = _category(old), _category(new), _category(true)
-        # Where the original overflowed on the way, the true value is welcome, and so is any other
-        # that is not finite.
-        overflowed = (was != truly) & (was != 0)
-        return (near & ((now == was) | (now == truly)) & ~flipped_zero) | (overflowed & (now != 0))
+        overflowed = (was != truly) & (was != 0)  # on the way, so there is nothing to keep
+        return overflowed | (near & ((now == was) | (now == truly)) & ~flipped_zero)
+
+    def is_near_a_pole(self, at: Array) -> Array:
+        """Whether an infinity appears where the original had lost half of its digits anyway."""
+        appears = np.isinf(self.after[at]) & np.isfinite(self.before[at])
+        return appears & (self._error_before(at) > self.eps**0.5)
+
+    def _error_before(self, at: Array) -> Array:
+        """An element may be accurate by luck, so it is credited with the output's usual error."""
+        usual = _high(self.scaled(self.before, self.reference, self.sample))
+        return np.maximum(self.scaled(self.before, self.reference, at), usual)
 
     def is_unstable(self, at: Array, nudged: Sequence[Array]) -> Array:
         """Whether nudging the inputs changes the original as much as the rewrite did."""
