@@ -2,6 +2,7 @@
 
 import functools
 import types
+import warnings
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -15,12 +16,13 @@ from .frontend import trace
 from .frontend.gradients import differentiate
 from .frontend.recording import current_recording
 from .frontend.tracer import Tracer
-from .frontend.tracing import is_input
+from .frontend.tracing import bind, is_input, parameters_of
 from .ir import Error, Graph, Spec
+from .ir.tree import Signature
 from .passes import optimize
 from .rewrite import levels
 
-_MOST_SIGNATURES = 64
+_MOST_SIGNATURES, _SUSPICIOUSLY_MANY = 64, 40
 
 
 def compile(graph: Graph, mode: str = "fused", device: str = "auto") -> Program:
@@ -49,33 +51,50 @@ class Jitted:
         check_choice(mode, device)
         functools.update_wrapper(self, fn, updated=())
         self._fn, self._level, self._passes = fn, level, passes
-        self._mode, self._device = mode, device
-        self._by_signature: BoundedCache[Shortcut] = BoundedCache(_MOST_SIGNATURES)
+        self._mode, self._device, self._parameters = mode, device, parameters_of(fn)
+        self._by_signature: BoundedCache[tuple[Shortcut, Signature]] = BoundedCache(
+            _MOST_SIGNATURES
+        )
         self._latest = NO_SHORTCUT
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         applies, run, finish = self._latest
         if not kwargs and applies(*args):
             return finish(run(*args))
+        if kwargs:  # a graph's inputs are in the order of the parameters
+            bound = bind(self._fn, self._parameters, args, kwargs)
+            args, kwargs = bound.args, bound.kwargs
         leaves: list[Any] = []
-        signature = _describe((args, kwargs), leaves)
+        key = _describe((args, kwargs), leaves)
         if current_recording.get() and (self._mode == "fused" or _any_traced(leaves)):
             return self._fn(*args, **kwargs)
         try:
-            shortcut = self._by_signature.get(signature)
+            found = self._by_signature.get(key)
         except TypeError as error:
             raise Error(
                 f"An argument that is not an array is fixed, so it must be hashable: {error}"
             ) from None
-        if shortcut is None:
-            graph = optimize(trace(self._fn, *args, **kwargs), self._level, self._passes).graph
-            shortcut = Program(graph, self._mode, self._device).shortcut(leaves)
-            self._by_signature.keep(signature, shortcut)
-        elif not kwargs and can_guard(args):  # worth it only for a repeated call
+        shortcut, signature = found or self._by_signature.keep(
+            key, self._prepare(args, kwargs, leaves)
+        )
+        if found and not kwargs and can_guard(args):  # worth it only for a repeated call
             if shortcut.applies is never:
-                shortcut = self._by_signature.keep(signature, shortcut.guarded(args, self._mode))
+                shortcut = shortcut.guarded(args, self._mode)
+                self._by_signature.keep(key, (shortcut, signature))
             self._latest = shortcut
-        return shortcut.finish(shortcut.run(*leaves))
+        results = shortcut.finish(shortcut.run(*leaves))
+        return signature.write_back(results, args, kwargs) if signature.updates else results
+
+    def _prepare(self, args: Any, kwargs: Any, leaves: list[Any]) -> tuple[Shortcut, Signature]:
+        if len(self._by_signature) == _SUSPICIOUSLY_MANY and self._mode == "fused":
+            warnings.warn(
+                f"{self!r} has been compiled {_SUSPICIOUSLY_MANY} times, once for each new shape or"
+                " Python int among its arguments. Pass a counter as float(t) or np.int64(t).",
+                stacklevel=3,
+            )
+        graph = optimize(trace(self._fn, *args, **kwargs), self._level, self._passes).graph
+        assert graph.signature is not None
+        return Program(graph, self._mode, self._device).shortcut(leaves), graph.signature
 
     def __get__(self, instance: Any, owner: Any = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
@@ -98,7 +117,7 @@ def _describe(value: Any, leaves: list[Any]) -> Any:
         if isinstance(value, dict):
             return (kind, *[(key, _describe(item, leaves)) for key, item in value.items()])
         if not is_input(value):
-            return kind, value
+            return kind, value.__reduce__() if kind is slice else value
         if isinstance(value, Spec):
             raise Error("A Spec can be traced, but a call needs an array")
         if not hasattr(type(value), "strides"):

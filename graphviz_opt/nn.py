@@ -10,7 +10,7 @@ import numpy as np
 from . import ops
 from .api import Jitted
 from .frontend.shaping import axes_of
-from .frontend.tracer import Tracer, lift, record, recording_of
+from .frontend.tracer import Tracer, lift, record, recording_of, unlisted
 from .frontend.ufuncs import result_type
 from .ir import Error
 from .ir.spec import FLOAT64, Array
@@ -41,7 +41,8 @@ def _floats(*items: Any) -> list[Tracer]:
 
 
 def _array(item: Any) -> Any:
-    return np.asarray(item) if isinstance(item, list | tuple | int) else item
+    item = unlisted(item)
+    return np.asarray(item) if type(item) in (list, tuple, int) else item
 
 
 _relu = _also_on_arrays(lambda x: record(ops.Relu, x))
@@ -87,9 +88,13 @@ def _layer_norm(x: Any, scale: Any, bias: Any, axis: int, epsilon: str) -> Array
 
 
 def layer_norm(
-    x: Array, scale: Array = None, bias: Array = None, epsilon: float = 1e-5, axis: int = -1
+    x: Array, scale: Array = None, bias: Array = None, epsilon: Any = 1e-5, axis: int = -1
 ) -> Array:
     """(x - mean) / sqrt(variance + epsilon) * scale + bias, over the axes from `axis` on."""
+    if isinstance(epsilon, Tracer):
+        axes = tuple(range(axis % x.ndim, x.ndim))
+        result = (x - x.mean(axes, keepdims=True)) / np.sqrt(x.var(axes, keepdims=True) + epsilon)
+        return result * (1 if scale is None else scale) + (0 if bias is None else bias)
     # As text, epsilon is fixed in the graph; a float argument would be a run-time input.
     return _layer_norm(_array(x), _array(scale), _array(bias), axis, repr(float(epsilon)))
 
@@ -148,15 +153,13 @@ def dropout(x: Array, keep_prob: Array, seed: Array = None) -> Array:
     """
     if type(keep_prob) in (int, float) and keep_prob == 1:
         return x
-    if isinstance(keep_prob, int | float | np.generic | np.ndarray):
+    if type(keep_prob) in (int, float, np.ndarray) or issubclass(type(keep_prob), np.generic):
         if np.ndim(keep_prob) or not 0 < keep_prob <= 1:  # type: ignore[operator]
             raise Error(f"keep_prob must be one number above 0 and at most 1, not {keep_prob}")
         if keep_prob == 1:
             return x
     seed = secrets.randbits(63) if seed is None else seed
-    return _dropout(
-        _array(x), keep_prob, np.uint64(seed % 2**64) if isinstance(seed, int) else seed
-    )
+    return _dropout(_array(x), keep_prob, np.uint64(seed % 2**64) if type(seed) is int else seed)
 
 
 @functools.lru_cache(maxsize=64)

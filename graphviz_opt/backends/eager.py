@@ -34,8 +34,10 @@ def prepare(graph: Graph, xp: Any) -> Runner:
 def failure(node: Node, error: Exception) -> Error:
     """A library's complaint about the data, such as an index out of range, as an Error."""
     cause = f"out of memory ({error})" if isinstance(error, MemoryError) else error
-    name = node.origin[0].name or node.name
-    return Error(f"{node.op} {name!r}: {cause}")
+    origins = node.origin
+    origin = next((item for item in origins if item.op == node.op), origins[0])
+    place = f" at {origin.place}" if origin.place else ""
+    return Error(f"{node.op} {origin.name or node.name!r}{place}: {cause}")
 
 
 def _variable(tensor: Tensor) -> str:

@@ -19,6 +19,12 @@ from .cache import BoundedCache
 from .executable import Executable
 from .shortcut import NO_SHORTCUT, Shortcut, can_guard, never
 
+_FORMS: dict[str, Callable[[Array], Any]] = {
+    "array": lambda array: array,
+    "scalar": operator.itemgetter(()),
+    "number": operator.methodcaller("item"),
+}
+
 
 class Program:
     """Call it like the function that was traced, or use `run` to name inputs and outputs."""
@@ -58,7 +64,10 @@ class Program:
             if run is self._latest and can_guard(args):  # worth it only for a repeated call
                 self._shortcut = self.shortcut(args).guarded(args, self.mode)
             self._latest = run
-        return self._results(run(*arrays))
+        results, signature = self._results(run(*arrays)), self.graph.signature
+        if signature is not None and signature.updates:
+            return signature.write_back(results, args, kwargs)
+        return results
 
     def run(
         self, feeds: Mapping[str, Any], outputs: Iterable[str] | None = None
@@ -66,6 +75,8 @@ class Program:
         """Run only what the outputs need: by default, all of them and every write."""
         if not isinstance(feeds, Mapping):
             raise Error(f"run takes a dict from input names to arrays, not {type(feeds).__name__}")
+        if outputs is not None and not isinstance(outputs, Iterable):
+            raise Error(f"outputs is a list of tensor names, not {outputs!r}")
         names = (
             None if outputs is None else (outputs,) if isinstance(outputs, str) else tuple(outputs)
         )
@@ -179,11 +190,10 @@ def result_builder(graph: Graph) -> Callable[[Sequence[Array]], Any]:
     signature = graph.signature
     if signature is None:
         return lambda arrays: arrays[0] if len(arrays) == 1 else tuple(arrays)
-    tree, scalars = signature.results, signature.scalars
+    tree, forms = signature.results, [_FORMS[form] for form in signature.forms]
+    only_arrays = set(signature.forms) == {"array"}
     if tree == LEAF:
-        return (lambda arrays: arrays[0][()]) if scalars[0] else operator.itemgetter(0)
-    if tree.kind is tuple and all(child == LEAF for child in tree.children) and not any(scalars):
+        return operator.itemgetter(0) if only_arrays else lambda arrays: forms[0](arrays[0])
+    if only_arrays and tree.kind is tuple and all(child == LEAF for child in tree.children):
         return tuple
-    return lambda arrays: tree.build(
-        [array[()] if scalar else array for array, scalar in zip(arrays, scalars, strict=False)]
-    )
+    return lambda arrays: tree.build(map(operator.call, forms, arrays))

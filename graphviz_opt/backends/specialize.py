@@ -8,7 +8,8 @@ import numpy as np
 from graphviz_opt import ops
 from graphviz_opt.analysis.aliasing import buffers
 from graphviz_opt.analysis.liveness import needed
-from graphviz_opt.ir import Builder, Graph, Node, Output, Spec, Tensor, Value
+from graphviz_opt.ir import Builder, Error, Graph, Node, Output, Spec, Tensor, Value
+from graphviz_opt.ir.errors import listing
 from graphviz_opt.ir.interpret import evaluate, expansion
 from graphviz_opt.ir.spec import Array
 
@@ -33,7 +34,11 @@ def specialize(
         count = len(node.operands)
         inputs = [values[tensor] for tensor in node.operands]
         inputs += [known[tensor] for tensor in node.inputs[count:]]
-        results = _copy(builder, node, inputs, expand)
+        try:
+            results = _copy(builder, node, inputs, expand)
+        except Error as error:
+            places = dict.fromkeys(origin.place for origin in node.origin if origin.place)
+            raise Error(f"{error} (at {listing(places)})" if places else str(error)) from None
         if node.definition is ops.Shape or not segment.deciding.isdisjoint(node.outputs):
             results = _computed_now(builder, node, [known.get(t, values[t]) for t in node.inputs])
             known.update(zip(node.outputs, results, strict=True))

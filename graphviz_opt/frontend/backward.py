@@ -32,7 +32,7 @@ def _sweep(
     builder: Builder, nodes: Sequence[Node], gradients: dict[Tensor, Value], varying: set[Tensor]
 ) -> dict[Tensor, Value]:
     for node in nodes:
-        if not varying.isdisjoint(node.inputs):
+        if not varying.isdisjoint(node.inputs[node.definition.shape_only :]):
             varying.update(tensor for tensor in node.outputs if tensor.spec.dtype in FLOATS)
     for node in reversed(nodes):
         if varying.isdisjoint(node.inputs) or not any(item in gradients for item in node.outputs):

@@ -1,5 +1,6 @@
 """`x[...]` and `x[...] = value` on tracers."""
 
+import operator
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ from graphviz_opt.ir import dims
 from graphviz_opt.ir.spec import INT64
 
 from .location import untraceable
-from .shaping import axes_of, expand_dims, moveaxis, reshape, size_vector
+from .shaping import axes_of, expand_dims, full_like, moveaxis, reshape, size_vector
 from .tracer import Tracer, handles, lift, record, recording_of
 from .writes import write, write_with
 
@@ -85,11 +86,11 @@ def _basic_view(x: Tracer, entries: list[Any]) -> tuple[Tracer, dict[int, Any]]:
 
 
 def _is_whole(part: slice) -> bool:
-    return part.start is None and part.stop is None and (part.step is None or part.step == 1)
+    return part.start is None and part.stop is None and _bounds(part)[2] == 1
 
 
 def _bounds(part: slice) -> tuple[Any, Any, int]:
-    step = 1 if part.step is None else part.step.__index__()
+    step = 1 if part.step is None else operator.index(part.step)
     first, last = (0, ops.AFTER_LAST) if step > 0 else (ops.AFTER_LAST, ops.BEFORE_FIRST)
     return (
         first if part.start is None else part.start,
@@ -122,7 +123,7 @@ def getitem(x: Tracer, index: Any) -> Any:
     if result.ndim and all(
         item.scalar or item.value.is_constant and not item.ndim for item in indices
     ):
-        result.row_of = (x.memory, x.memory.writes)  # NumPy would have given a view
+        result.view_of = (x.memory, x.memory.writes)  # NumPy would have given a view
     return result
 
 
@@ -139,13 +140,9 @@ def _gather(x: Tracer, indices: list[Tracer], axis: int) -> Any:
 
 @handles("setitem")
 def setitem(x: Tracer, index: Any, value: Any) -> None:
-    if isinstance(index, Tracer) and index.dtype.kind == "b":
-        if np.ndim(value) or index.ndim > x.ndim or any(map(dims.differ, index.dims, x.dims)):
-            raise untraceable(
-                "x[mask] = value is traced for a scalar value and a matching mask. Use np.where."
-            )
-        mask = index[(..., *[None] * (x.ndim - index.ndim))]
-        return write(x, np.where(mask, lift(x.recording, value, x.dtype), x))
+    items = index if isinstance(index, tuple) else (index,)
+    if any(isinstance(item, Tracer) and item.dtype.kind == "b" for item in items):
+        return _set_where(x, items, lift(x.recording, value, x.dtype))
     entries = _entries(x, index)
     view, arrays = _basic_view(x, entries)
     if isinstance(value, Tracer):
@@ -153,10 +150,40 @@ def setitem(x: Tracer, index: Any, value: Any) -> None:
     if arrays:
         view, axis = _side_by_side(view, entries, list(arrays))
         indices = [lift(x.recording, item) for item in arrays.values()]
-        write_with(ops.Put, view, lift(x.recording, value, x.dtype), *indices, axis=axis)
+        _put(view, lift(x.recording, value, x.dtype), indices, axis)
     elif not _is_same_view(view, value):
         write(view, value)
     return None
+
+
+def _set_where(x: Tracer, items: tuple[Any, ...], value: Tracer) -> None:
+    """`x[:, mask] = value`, where the mask is traced and the value does not vary along it."""
+    mask: Any
+    mask, *others = (item for item in items if _is_array(item) or isinstance(item, list))
+    place = next(place for place, item in enumerate(items) if item is mask)
+    before, after = items[:place], items[place + 1 :]
+    view, _ = _basic_view(x, _entries(x, (*before, *[_EVERYTHING] * np.ndim(mask), *after)))
+    if any(item is ... for item in before):
+        trailing = sum(item is None or isinstance(item, slice) for item in after)
+    else:
+        leading = sum(item is None or isinstance(item, slice) for item in before)
+        trailing = view.ndim - leading - np.ndim(mask)
+    covered = view.dims[view.ndim - trailing - np.ndim(mask) :]
+    if others or value.ndim > trailing or any(map(dims.differ, mask.dims, covered)):
+        raise untraceable(
+            "x[mask] = value is traced for one matching mask, and a value that is the same for each"
+            " selected element. Use np.where."
+        )
+    write(view, np.where(mask[(..., *[None] * trailing)], value, view))
+
+
+def _put(target: Tracer, value: Tracer, indices: list[Tracer], axis: int) -> None:
+    if not target.recording.depth:
+        return write_with(ops.Put, target, value, *indices, axis=axis)
+    # Under grad, find which element of the value lands where, and gather: that has a gradient.
+    sources = full_like(target, -1, INT64)
+    write_with(ops.Put, sources, record(ops.Positions, value), *indices, axis=axis)
+    return write(target, np.where(sources >= 0, reshape(value, -1)[sources], target))
 
 
 def _is_same_view(view: Tracer, value: Any) -> bool:
@@ -178,15 +205,27 @@ def take(a: Any, indices: Any, axis: int | None = None) -> Any:
     return record(ops.Gather, a, lift(a.recording, indices), axis=axis)
 
 
+def _along_axis(arr: Tracer, indices: Any, axis: int) -> tuple[Any, ...]:
+    (axis,) = axes_of(arr.ndim, axis)
+    if np.ndim(indices) != arr.ndim:
+        raise untraceable("the indices must have as many dimensions as the array")
+    return tuple(
+        indices if index == axis else arange(size)[(..., *[None] * (arr.ndim - 1 - index))]
+        for index, size in enumerate(arr.shape)
+    )
+
+
 @handles(np.take_along_axis)
 def take_along_axis(arr: Any, indices: Any, axis: int = -1) -> Any:
     arr = lift(recording_of(arr, indices), arr)
-    (axis,) = axes_of(arr.ndim, axis)
-    grid = [
-        indices if index == axis else arange(size)[(..., *[None] * (arr.ndim - 1 - index))]
-        for index, size in enumerate(arr.shape)
-    ]
-    return arr[tuple(grid)]
+    return arr[_along_axis(arr, indices, axis)]
+
+
+@handles(np.put_along_axis)
+def put_along_axis(arr: Any, indices: Any, values: Any, axis: int) -> None:
+    if not isinstance(arr, Tracer):
+        recording_of(indices, values).refuse_concrete_target()
+    arr[_along_axis(arr, indices, axis)] = values
 
 
 def arange(size: Any) -> Any:

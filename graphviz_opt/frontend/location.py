@@ -20,6 +20,10 @@ class TracingError(Error):
     """An error that already names the user's line."""
 
 
+def _is_installed(path: str) -> bool:
+    return "site-packages" in path and not path.startswith(_EXAMPLES)
+
+
 def user_origin(outermost: FrameType | None = None) -> Origin:
     """The innermost line outside NumPy and this package, and the functions around it."""
     frames = []
@@ -31,6 +35,8 @@ def user_origin(outermost: FrameType | None = None) -> Origin:
         frame = frame.f_back
     if not frames:
         return Origin("", "")
+    # A library between the user's code and ours, such as SciPy, is not where the user can act.
+    frames = [item for item in frames if not _is_installed(item.f_code.co_filename)] or frames
     path, line = frames[0].f_code.co_filename, frames[0].f_lineno
     return Origin(
         "",

@@ -1,13 +1,13 @@
 """NumPy's products on tracers, each written as matrix multiplications."""
 
 import math
-import operator
 import string
 from typing import Any
 
 import numpy as np
 
 from graphviz_opt import ops
+from graphviz_opt.ir import dims
 from graphviz_opt.ir.spec import BOOL, FLOAT16, FLOAT32
 
 from .location import untraceable
@@ -23,7 +23,9 @@ handles(np.inner)(lambda a, b: tensordot(a, b, (-1, -1)) if np.ndim(a) and np.nd
 @handles(np.dot)
 def dot(a: Any, b: Any) -> Any:
     if np.ndim(a) == 0 or np.ndim(b) == 0:
-        return operator.mul(*(lift(recording_of(a, b), item) for item in (a, b)))
+        return np.multiply(
+            a, b, dtype=np.result_type(*(lift(recording_of(a, b), x).dtype for x in (a, b)))
+        )
     return np.matmul(a, b) if np.ndim(b) <= 2 else tensordot(a, b, (-1, -2))
 
 
@@ -50,7 +52,7 @@ def einsum(subscripts: str, *operands: Any, optimize: Any = False) -> Any:
         later = wanted + "".join(terms[index + 1 :])
         result, labels = _contract(result, labels, arrays[index], terms[index], later)
     result, labels = _summed(result, labels, wanted)
-    return _arranged(result, labels, wanted).astype(dtype, copy=False)
+    return _arranged(result, labels, wanted).astype(dtype, copy=False)[()]
 
 
 def _labels(subscripts: Any, arrays: list[Tracer]) -> tuple[list[str], str]:
@@ -69,6 +71,13 @@ def _labels(subscripts: Any, arrays: list[Tracer]) -> tuple[list[str], str]:
         joined
     ):
         raise untraceable(f"{subscripts!r} must give each axis of each operand its own letter")
+    sizes: dict[str, dims.Shape | None] = {}
+    for term, array in zip(terms, arrays, strict=True):
+        for label, size in zip(term, array.dims, strict=True):
+            known = sizes.get(label) or (1,)
+            if 1 not in (size, known[0]) and dims.differ(size, known[0]):
+                raise untraceable(f"the axis {label!r} has both size {known[0]} and size {size}")
+            sizes[label] = dims.broadcast(known, (size,))
     return terms, wanted
 
 
@@ -84,7 +93,16 @@ def _arranged(x: Tracer, labels: str, wanted: str) -> Any:
     return x if labels == wanted else transpose(x, [labels.index(label) for label in wanted])
 
 
+def _unbroadcast(x: Any, labels: str, other: Tracer, other_labels: str) -> tuple[Tracer, str]:
+    """Without the axes of size 1 that are longer in the other operand."""
+    sizes = dict(zip(other_labels, other.dims, strict=True))
+    axes = [axis for axis, c in enumerate(labels) if x.dims[axis] == 1 != sizes.get(c, 1)]
+    kept = "".join(label for axis, label in enumerate(labels) if axis not in axes)
+    return x.squeeze(axes) if axes else x, kept
+
+
 def _contract(a: Tracer, first: str, b: Tracer, second: str, later: str) -> tuple[Tracer, str]:
+    (a, first), (b, second) = _unbroadcast(a, first, b, second), _unbroadcast(b, second, a, first)
     (a, first), (b, second) = _summed(a, first, second + later), _summed(b, second, first + later)
     batch = "".join(c for c in first if c in second and c in later)
     inner = "".join(c for c in first if c in second and c not in later)

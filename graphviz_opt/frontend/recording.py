@@ -5,7 +5,7 @@ from __future__ import annotations
 from contextvars import ContextVar
 from dataclasses import dataclass
 from types import FrameType
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
@@ -25,6 +25,7 @@ class Memory:
 
     depth: int  # how many `grad` calls were open when it was made
     argument: str | None = None
+    example: Array | None = None  # an argument that is not contiguous, for its strides
     writes: int = 0
     last_write: int | None = None  # a node's id
     # NumPy lays a result out like its operands, and executors need not. That only shows when a
@@ -75,9 +76,9 @@ class Recording:
             raise untraceable("this value belongs to another trace. Pass it in as an argument.")
         self.locate()
         memory = tracer.memory
-        if tracer.row_of is not None and tracer.row_of[0].writes != tracer.row_of[1]:
+        if tracer.view_of is not None and tracer.view_of[0].writes != tracer.view_of[1]:
             raise untraceable(
-                "a traced index picked this row before its array was written to. Use .copy()."
+                "the array that this was taken from has since been written to. Take a .copy()."
             )
         if tracer.writes_seen != memory.writes:
             tracer.writes_seen = memory.writes
@@ -92,6 +93,12 @@ class Recording:
                 inputs = [self.read(tracer.parent), *tracer.value.inputs[1:]]
                 tracer.value = self.builder.copy(node, inputs)[tracer.value.tensor.slot]
         return tracer.value
+
+    def refuse_concrete_target(self) -> NoReturn:
+        raise untraceable(
+            "a traced value cannot be written into a concrete array. Write acc = acc + x for"
+            " acc += x, start from np.zeros_like(x), or pass the array in as an argument."
+        )
 
     def emit(self, op: Op, operands: list[Value], attrs: dict[str, Any]) -> tuple[Value, ...]:
         self.locate()

@@ -1,36 +1,49 @@
 """NumPy's functions that view, copy, join or fill arrays, on tracers."""
 
 import itertools
+import operator
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from graphviz_opt import ops
-from graphviz_opt.ir import Error, dims
-from graphviz_opt.ir.spec import INT64, checked_dtype
+from graphviz_opt.ir import Error, Value, dims
+from graphviz_opt.ir.interpret import evaluate
+from graphviz_opt.ir.spec import INT64, Array, checked_dtype
 
-from .location import untraceable
-from .tracer import Tracer, handles, lift, record, record_many, recording_of
+from .location import TracingError, untraceable
+from .tracer import Tracer, handles, lift, record, record_many, recording_of, unlisted
 from .ufuncs import result_type
 from .writes import write
+
+_LAYOUT_DECIDES = (
+    "whether a reshape of this array is a view or a copy depends on its layout in memory, so a"
+    " write to it cannot be traced. Reshape a .copy() of it."
+)
 
 handles(np.shape)(lambda a: a.shape)
 handles(np.ndim)(lambda a: a.ndim)
 handles(np.size)(lambda a, axis=None: a.size if axis is None else a.shape[axis])
 handles(np.result_type)(result_type)
-handles(np.ravel)(lambda a: reshape(a, -1))
 handles(np.matrix_transpose)(lambda x: x.mT)
 handles(np.atleast_1d)(lambda a: a if a.ndim else a[None])
 handles(np.atleast_2d)(lambda a: a if a.ndim > 1 else a[(None,) * (2 - a.ndim)])
+
+
+def _strong(a: Tracer) -> Any:
+    """A Python number that passes through a NumPy function comes out as NumPy's."""
+    return record(ops.Snapshot, a) if a.weak else a
 
 
 def axes_of(rank: int, axis: Any) -> tuple[int, ...]:
     """An `axis` argument as a tuple counted from 0. None means every axis."""
     listed = range(rank) if axis is None else axis if isinstance(axis, Sequence) else [axis]
     try:
-        return dims.axes_in(rank, [item.__index__() for item in listed])
-    except (Error, AttributeError) as error:
+        return dims.axes_in(rank, list(map(operator.index, listed)))
+    except TracingError:
+        raise
+    except Error as error:
         raise untraceable(str(error)) from None
 
 
@@ -38,9 +51,9 @@ def size_vector(sizes: Any) -> Any:
     """Sizes as an attribute: a tuple, or a traced vector if any of them is traced."""
     if isinstance(sizes, Tracer) and sizes.ndim == 1:
         sizes = list(sizes)
-    listed = list(sizes) if isinstance(sizes, Sequence | np.ndarray) else [sizes]
+    listed = list(sizes) if isinstance(sizes, Sequence) or np.ndim(sizes) else [sizes]
     if not any(isinstance(size, Tracer) for size in listed):
-        return tuple(size.__index__() for size in listed)
+        return tuple(map(operator.index, listed))
     recording = recording_of(*listed)
     parts = [
         lift(recording, size, INT64)[None] if isinstance(size, Tracer) else np.array([size])
@@ -79,22 +92,70 @@ def copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) ->
 
 @handles(np.reshape)
 def reshape(a: Tracer, shape: Any, order: str = "C") -> Any:
+    if order == "F":
+        return reshape(a.T, shape[::-1] if isinstance(shape, Sequence) else shape).T
     if order != "C":
-        raise untraceable(f"only order='C' can be traced, not {order!r}. Transpose first.")
+        raise untraceable(f"order={order!r} depends on the layout in memory: use 'C' or 'F'")
     result = record(ops.Reshape, a, shape=size_vector(shape))
     regroups = [size for size in a.dims if size != 1] != [size for size in result.dims if size != 1]
-    if regroups and (a.memory.layout_unsure or (a.recording.depth and a.parent is not None)):
-        a.memory.unwritable = (
-            "whether a reshape of this array is a view or a copy depends on its layout in memory,"
-            " so a write to it cannot be traced. Reshape a .copy() of it."
-        )
+    if regroups and a.memory.layout_unsure:
+        a.memory.unwritable = _LAYOUT_DECIDES
+    elif (
+        regroups
+        and (a.permuted or a.recording.depth)
+        and not (_is_whole(a) and a.memory.example is None)
+    ):
+        like = _laid_out_like(a) if result.value.spec.is_static else None
+        try:
+            is_view = like is not None and like.reshape(result.dims, copy=False) is not None
+        except ValueError:
+            is_view = result.permuted = False  # the copy is row-major
+        if a.recording.depth and not is_view:  # under grad, a write is carried through every view
+            a.memory.unwritable = _LAYOUT_DECIDES
     return result
+
+
+@handles(np.ravel)
+def ravel(a: Tracer, order: str = "C") -> Any:
+    """Unlike `reshape(-1)`, it copies whatever is not contiguous."""
+    if order != "C":
+        return ravel(a.T) if order == "F" else reshape(a, -1, order)
+    like = _laid_out_like(a)
+    if a.memory.layout_unsure or (like is None and not _is_whole(a)):
+        a.memory.unwritable = _LAYOUT_DECIDES
+    return reshape(a if like is None or like.flags.c_contiguous else copy(a, "C"), -1)
+
+
+def _views(a: Tracer) -> tuple[Value, list[Value]]:
+    """The tensor that owns an array's memory, and the views that lead from it to the array."""
+    views, value = [], a.recording.read(a)
+    while value.op.aliases:
+        views += [value] if value.op.is_view and value.op is not ops.Identity else []
+        value = value.inputs[0]
+    return value, views[::-1]
+
+
+def _is_whole(a: Tracer) -> bool:
+    return all(view.op in (ops.Reshape, ops.Squeeze, ops.ExpandDims) for view in _views(a)[1])
+
+
+def _laid_out_like(a: Tracer) -> Array | None:
+    """A real array with the strides that NumPy would give this one. None if a symbol decides."""
+    owner, views = _views(a)
+    if not owner.spec.is_static or any(view.node.dynamic for view in views):
+        return None
+    array = np.empty(owner.spec.sizes, bool) if a.memory.example is None else a.memory.example
+    for view in views:
+        array = evaluate(view.node, [array], np)[view.tensor.slot]
+    return array
 
 
 @handles(np.transpose)
 def transpose(a: Tracer, axes: Any = None) -> Any:
     order = tuple(reversed(range(a.ndim))) if axes is None else axes_of(a.ndim, axes)
-    return a if a.ndim < 2 and len(order) == a.ndim else record(ops.Transpose, a, perm=order)
+    return (
+        _strong(a) if a.ndim < 2 and len(order) == a.ndim else record(ops.Transpose, a, perm=order)
+    )
 
 
 @handles(np.swapaxes)
@@ -122,7 +183,7 @@ def squeeze(a: Tracer, axis: Any = None) -> Any:
     if axis is None and not dims.all_ints(a.dims):
         raise untraceable("a symbolic size may or may not be 1. Say which axis to squeeze.")
     axes = [index for index, size in enumerate(a.dims) if size == 1] if axis is None else axis
-    return a if a.scalar else record(ops.Squeeze, a, axes=axes_of(a.ndim, axes))
+    return _strong(a) if a.scalar else record(ops.Squeeze, a, axes=axes_of(a.ndim, axes))
 
 
 @handles(np.broadcast_to)
@@ -136,6 +197,7 @@ def broadcast_to(array: Any, shape: Any) -> Any:
 
 @handles(np.concatenate)
 def concatenate(arrays: Any, axis: int | None = 0, dtype: Any = None) -> Any:
+    arrays = [unlisted(part) for part in arrays]
     recording, common = recording_of(*arrays), dtype or result_type(*arrays)
     parts = [lift(recording, part, common) for part in arrays]
     if axis is None:
@@ -145,7 +207,7 @@ def concatenate(arrays: Any, axis: int | None = 0, dtype: Any = None) -> Any:
 
 @handles(np.stack)
 def stack(arrays: Any, axis: int = 0, dtype: Any = None) -> Any:
-    return concatenate([np.expand_dims(part, axis) for part in arrays], axis, dtype)
+    return concatenate([np.expand_dims(unlisted(part), axis) for part in arrays], axis, dtype)
 
 
 @handles(np.vstack)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Callable, Iterator
 from typing import Any, NoReturn
 
@@ -19,21 +20,14 @@ from .recording import Memory, Recording
 HANDLERS: dict[Any, Callable[..., Any]] = {}
 
 _METHODS = {
-    "all", "any", "argmax", "argmin", "clip", "cumsum", "dot", "max", "mean", "min", "prod",
-    "ravel", "repeat", "round", "squeeze", "std", "sum", "swapaxes", "take", "var",
+    "all", "any", "argmax", "argmin", "argsort", "clip", "conj", "cumprod", "cumsum", "diagonal",
+    "dot", "max", "mean", "min", "prod", "ravel", "repeat", "round", "squeeze", "std", "sum",
+    "swapaxes", "take", "trace", "var",
 }  # fmt: skip
-_OPERATORS = {
-    "add": np.add, "sub": np.subtract, "mul": np.multiply, "truediv": np.divide,
-    "floordiv": np.floor_divide, "mod": np.remainder, "pow": np.power, "matmul": np.matmul,
-    "and": np.bitwise_and, "or": np.bitwise_or, "xor": np.bitwise_xor, "lshift": np.left_shift,
-    "rshift": np.right_shift,
+_TAKE_LIKE = {
+    np.arange, np.array, np.asanyarray, np.asarray, np.empty, np.eye, np.full, np.ones, np.zeros,
 }  # fmt: skip
-_ONE_WAY_OPERATORS = {
-    "lt": np.less, "le": np.less_equal, "gt": np.greater, "ge": np.greater_equal, "eq": np.equal,
-    "ne": np.not_equal, "neg": np.negative, "pos": np.positive, "abs": np.absolute,
-    "invert": np.invert, "divmod": np.divmod,
-}  # fmt: skip
-_POWER_SHORTCUTS = {2: np.square, 0.5: np.sqrt, -1: np.reciprocal}
+_PYTHON_TYPES = {"b": bool, "i": int, "f": float}
 
 
 def handles(*keys: Any) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
@@ -42,6 +36,14 @@ def handles(*keys: Any) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
         return handler
 
     return register
+
+
+def _dispatch(name: str, key: Any, /, *args: Any, **kwargs: Any) -> Any:
+    try:
+        return HANDLERS[key](*args, **kwargs)
+    except (AttributeError, LookupError, TypeError, ValueError) as error:
+        cause = re.sub(r"^\S+\(\) ", "it ", str(error))
+        raise untraceable(f"{name} cannot be traced with these arguments: {cause}") from error
 
 
 class Tracer:
@@ -64,7 +66,17 @@ class Tracer:
             Memory(recording.depth, layout_unsure=permuted) if parent is None else parent.memory
         )
         self.writes_seen = self.memory.writes
-        self.row_of: tuple[Memory, int] | None = None if parent is None else parent.row_of
+        # Set where NumPy gives a view and we have a copy: the source, and its writes so far.
+        self.view_of: tuple[Memory, int] | None = None if parent is None else parent.view_of
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> Any:
+        """So that `isinstance(x, np.ndarray)` takes the branch that it takes outside a trace."""
+        if type(self) is SymbolicSize:
+            return int
+        if self.weak:
+            return _PYTHON_TYPES[self.dtype.kind]
+        return self.dtype.type if self.scalar else np.ndarray
 
     @property
     def dims(self) -> dims.Shape:
@@ -74,7 +86,7 @@ class Tracer:
     def shape(self) -> tuple[Any, ...]:
         """A symbolic size comes back as a traced integer, so arithmetic on it is recorded."""
         return tuple(
-            size if isinstance(size, int) else _Size(self, axis)
+            size if isinstance(size, int) else SymbolicSize(self, axis)
             for axis, size in enumerate(self.dims)
         )
 
@@ -92,6 +104,14 @@ class Tracer:
         return math.prod(self.shape)
 
     @property
+    def itemsize(self) -> int:
+        return self.dtype.itemsize
+
+    @property
+    def real(self) -> Any:
+        return self
+
+    @property
     def T(self) -> Any:
         return np.transpose(self)
 
@@ -100,20 +120,14 @@ class Tracer:
         return np.swapaxes(self, -1, -2)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
-        return HANDLERS["ufunc"](ufunc, method, inputs, **kwargs)
+        return _dispatch(f"np.{ufunc.__name__}", "ufunc", ufunc, method, inputs, **kwargs)
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
         name = f"{function.__module__}.{function.__name__}"
         if function not in HANDLERS:
             raise untraceable(f"{name} cannot be traced. Write it with simpler NumPy operations.")
-        try:
-            return HANDLERS[function](*args, **kwargs)
-        except TypeError as error:
-            if error.__traceback__ is None or error.__traceback__.tb_next is not None:
-                raise
-            raise untraceable(
-                f"{name} cannot be traced with these arguments: it {str(error).partition('() ')[2]}"
-            ) from None
+        like = {"like": self} if function in _TAKE_LIKE else {}
+        return _dispatch(name, function, *args, **kwargs | like)
 
     def __getattr__(self, name: str) -> Any:
         if name in _METHODS:
@@ -124,8 +138,9 @@ class Tracer:
             raise untraceable(f"the array attribute .{name} cannot be traced")
         raise AttributeError(f"A traced array has no attribute {name!r}")
 
-    def astype(self, dtype: Any, copy: bool = True) -> Any:
-        return HANDLERS["astype"](self, dtype, copy=copy)
+    def astype(self, dtype: Any, order: str = "K", *, copy: bool = True) -> Any:
+        result = HANDLERS["astype"](self, dtype, copy=copy)
+        return result if order == "K" else result.copy(order)
 
     def copy(self, order: str = "C") -> Any:
         return np.copy(self, order)  # type: ignore[call-overload]
@@ -136,8 +151,13 @@ class Tracer:
     def __deepcopy__(self, memo: Any) -> Any:
         return np.copy(self)
 
-    def flatten(self) -> Any:
-        return self.copy().reshape(-1)
+    def flatten(self, order: str = "C") -> Any:
+        return (
+            self.copy(order).reshape(-1, order=order) if order == "C" else self.ravel(order).copy()
+        )
+
+    def sort(self, axis: int = -1, kind: Any = None) -> None:
+        self[...] = np.sort(self, axis)
 
     def fill(self, value: Any) -> None:
         self[...] = value
@@ -149,10 +169,10 @@ class Tracer:
         return np.transpose(self, axes[0] if len(axes) == 1 else axes or None)
 
     def __getitem__(self, index: Any) -> Any:
-        return HANDLERS["getitem"](self, index)
+        return _dispatch("indexing", "getitem", self, index)
 
     def __setitem__(self, index: Any, value: Any) -> None:
-        HANDLERS["setitem"](self, index, value)
+        _dispatch("this assignment", "setitem", self, index, value)
 
     def __len__(self) -> int:
         if not self.dims:
@@ -167,9 +187,8 @@ class Tracer:
         return (self[index] for index in range(len(self)))
 
     def __bool__(self) -> NoReturn:
-        raise untraceable(
-            "Python's `if`, `while`, `and` and `or` need a tensor's value, which is not known while"
-            " tracing. Use np.where(condition, a, b), or & and |."
+        self._needs_value(
+            "Python's `if`, `while`, `and` or `or`", "Use np.where(condition, a, b), or & and |."
         )
 
     def __array__(self, *args: Any, **kwargs: Any) -> NoReturn:
@@ -179,18 +198,28 @@ class Tracer:
             " and start an accumulator with np.zeros_like(x)."
         )
 
-    def _needs_value(self, conversion: str = "converting it to a Python number") -> NoReturn:
-        raise untraceable(
-            f"{conversion} needs a tensor's value, which is not known while tracing. Keep it as an"
-            " array and use NumPy's functions on it, such as np.sqrt for math.sqrt."
-        )
+    def _needs_value(
+        self,
+        use: str = "converting it to a Python number",
+        remedy: str = "Keep it as an array, and use np.sqrt for math.sqrt and so on.",
+    ) -> NoReturn:
+        if self.weak:
+            remedy += (
+                " A float argument or a symbolic size is read at run time: to fix a float in the"
+                " graph, bind it with functools.partial."
+            )
+        raise untraceable(f"{use} needs a value that is not known while tracing. {remedy}")
 
-    __float__ = __int__ = __complex__ = __round__ = _needs_value
+    __float__ = __int__ = __complex__ = _needs_value
+
+    def __round__(self, digits: int | None = None) -> Any:
+        return self._needs_value("round()") if digits is None else np.round(self, digits)
 
     def __index__(self) -> NoReturn:
         raise untraceable(
             "a traced value cannot be a Python integer: a size, a range or an index into a concrete"
-            " array. Pass the indexed array as an argument, or use np.zeros_like(x, shape=...)."
+            " array. Pass the indexed array as an argument, or add like=x to np.zeros, np.ones,"
+            " np.arange or np.eye."
         )
 
     def __repr__(self) -> str:
@@ -200,14 +229,14 @@ class Tracer:
         return repr(self)
 
 
-class _Size(Tracer):
+class SymbolicSize(Tracer):
     """A symbolic dimension. Its nodes are only recorded if it is used."""
 
     def __init__(self, array: Tracer, axis: int) -> None:
-        self.recording, self.parent, self.row_of = array.recording, None, None
+        self.recording, self.parent, self.view_of = array.recording, None, None
         self.scalar, self.weak, self.permuted = True, True, False
         self.memory, self.writes_seen = Memory(array.recording.depth), 0
-        self._source = (array.value, axis)
+        self.symbol, self._source = array.dims[axis], (array.value, axis)
 
     def __getattr__(self, name: str) -> Any:
         if name != "value":
@@ -218,20 +247,34 @@ class _Size(Tracer):
         return self.value
 
 
+def _first_tracer(items: Any) -> Tracer | None:
+    if isinstance(items, list | tuple):
+        return next((found for found in map(_first_tracer, items) if found is not None), None)
+    return items if isinstance(items, Tracer) else None
+
+
 def recording_of(*items: Any) -> Recording:
-    return next(item.recording for item in items if isinstance(item, Tracer))
+    tracer = _first_tracer(items)
+    assert tracer is not None
+    return tracer.recording
 
 
-def lift(recording: Recording, item: Any, dtype: Any = None) -> Tracer:
+def unlisted(item: Any) -> Any:
+    """A list that holds traced values as one traced array, and anything else as it is."""
+    if isinstance(item, list | tuple) and _first_tracer(item) is not None:
+        return np.stack([lift(recording_of(item), part) for part in item])
+    return item
+
+
+def lift(recording: Recording, item: Any, dtype: Any = None) -> Any:
     """Any operand as a tracer of the given dtype."""
+    item = unlisted(item)
     if not isinstance(item, Tracer):
         permuted = isinstance(item, np.ndarray) and not item.flags.c_contiguous
         return Tracer(recording, recording.constant(item, dtype), permuted=permuted)
-    return (
-        item
-        if dtype is None or item.dtype == dtype
-        else record(ops.Cast, item, dtype=np.dtype(dtype))
-    )
+    if dtype is None or item.dtype == dtype:
+        return item
+    return record(ops.Cast, item, dtype=np.dtype(dtype))
 
 
 def record_many(op: Op, *operands: Any, **attrs: Any) -> list[Tracer]:
@@ -240,7 +283,10 @@ def record_many(op: Op, *operands: Any, **attrs: Any) -> list[Tracer]:
     tracers = [lift(recording, item) for item in operands]
     attrs = {k: recording.read(v) if isinstance(v, Tracer) else v for k, v in attrs.items()}
     values = recording.emit(op, [recording.read(item) for item in tracers], attrs)
-    permuted = op in (ops.Transpose, ops.Gather) or any(item.permuted for item in tracers)
+    permuted = op is ops.Transpose or (op is ops.Gather and attrs["axis"] != 0)
+    # NumPy's matrices come out row-major, and only their batch axes follow the operands.
+    is_matrix = op in (ops.MatMul, ops.FusedMatMul) and len(values[0].shape or ()) <= 3
+    permuted |= not is_matrix and any(item.permuted for item in tracers)
     parent = tracers[0] if op.aliases and not tracers[0].scalar else None
     scalar = not op.aliases and values[0].shape == ()
     return [
@@ -257,31 +303,3 @@ def record_many(op: Op, *operands: Any, **attrs: Any) -> list[Tracer]:
 
 def record(op: Op, *operands: Any, **attrs: Any) -> Any:
     return record_many(op, *operands, **attrs)[0]
-
-
-def _operate(ufunc: np.ufunc, *operands: Any, **kwargs: Any) -> Any:
-    if ufunc is np.power and type(operands[1]) in (int, float) and not operands[0].scalar:
-        is_square = operands[1] == 2 and type(operands[1]) is int
-        if is_square or (operands[1] in _POWER_SHORTCUTS and operands[0].dtype.kind == "f"):
-            ufunc, operands = _POWER_SHORTCUTS[operands[1]], operands[:1]
-    result = HANDLERS["ufunc"](ufunc, "__call__", operands, **kwargs)
-    # Python's operators keep Python numbers what they are, where NumPy's functions would not.
-    if isinstance(result, Tracer) and result.dtype.kind != "b":
-        result.weak = all(
-            type(item) in (int, float) or getattr(item, "weak", False) for item in operands
-        )
-    return result
-
-
-def _define_operators(name: str, ufunc: np.ufunc) -> None:
-    def in_place(self: Tracer, other: Any) -> Any:
-        return _operate(ufunc, self, other, **({} if self.scalar else {"out": (self,)}))
-
-    setattr(Tracer, f"__{name}__", lambda self, *other: _operate(ufunc, self, *other))
-    if name in _OPERATORS:
-        setattr(Tracer, f"__r{name}__", lambda self, other: _operate(ufunc, other, self))
-        setattr(Tracer, f"__i{name}__", in_place)
-
-
-for _name, _ufunc in (_OPERATORS | _ONE_WAY_OPERATORS).items():
-    _define_operators(_name, _ufunc)

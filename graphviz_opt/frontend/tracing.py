@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from graphviz_opt.ir import Editor, Error, Graph, Output, Patch, Spec
-from graphviz_opt.ir.spec import FLOAT64
-from graphviz_opt.ir.tree import Signature, flatten
+from graphviz_opt.ir.tree import Form, Signature, Tree, flatten
 
+from .containers import Watch
 from .location import TracingError
 from .recording import Memory, Recording, current_recording
 from .tracer import Tracer, lift
@@ -29,12 +29,8 @@ def trace(fn: Callable[..., Any], *args: Any, **kwargs: Any) -> Graph:
     """The graph of a NumPy function. Arguments are arrays or `Spec`s, and are never written to."""
     if not callable(fn):
         raise Error(f"trace takes a function, not {type(fn).__name__}")
-    name = getattr(fn, "__name__", type(fn).__name__).strip("<>")
-    parameters = _parameters(fn)
-    try:
-        bound = parameters.bind(*args, **kwargs)
-    except TypeError as error:
-        raise Error(f"{name}{parameters} cannot take these arguments: {error}") from None
+    parameters = parameters_of(fn)
+    bound = bind(fn, parameters, args, kwargs)
     recording = Recording(sys._getframe())
     trees, inputs = {}, []
     for key, argument in bound.arguments.items():
@@ -42,15 +38,16 @@ def trace(fn: Callable[..., Any], *args: Any, **kwargs: Any) -> Graph:
         tracers = [_input(recording, path, leaf) for path, leaf in leaves]
         bound.arguments[key] = trees[key].build(tracers)
         inputs += tracers
-    token = current_recording.set(recording)
+    watch, token = Watch(bound.arguments), current_recording.set(recording)
     try:
         returned = _call(fn, bound)
         for problem in recording.unsaved_rows.values():
             raise problem
         leaves, results = flatten(returned, _is_output, "output")
-        scalars = tuple(
-            leaf.scalar if isinstance(leaf, Tracer) else np.isscalar(leaf) for _, leaf in leaves
-        )
+        updates, new_values = watch.changes()
+        if updates:
+            more, stored = flatten({f"new_{k}": v for k, v in new_values.items()}, _is_output)
+            leaves, results = leaves + more, Tree(tuple, (0, 1), (results, stored))
         outputs = _outputs(recording, leaves)
         _check_nothing_hidden(results)
     finally:
@@ -61,8 +58,10 @@ def trace(fn: Callable[..., Any], *args: Any, **kwargs: Any) -> Graph:
         recording.builder.nodes.values(),
         outputs,
         effects=tuple(write for write in writes if write is not None),
-        name=name,
-        signature=Signature(parameters, trees, results, scalars),
+        name=_name(fn),
+        signature=Signature(
+            parameters, trees, results, tuple(_form(x) for _, x in leaves), updates
+        ),
     )
     return _without_scaffolding(graph, recording) if recording.scaffolding else graph
 
@@ -77,7 +76,20 @@ def _without_scaffolding(graph: Graph, recording: Recording) -> Graph:
     return editor.graph()
 
 
-def _parameters(fn: Callable[..., Any]) -> inspect.Signature:
+def _name(fn: Callable[..., Any]) -> str:
+    return str(getattr(fn, "__name__", type(fn).__name__)).strip("<>")
+
+
+def bind(
+    fn: Callable[..., Any], parameters: inspect.Signature, args: Any, kwargs: Any
+) -> inspect.BoundArguments:
+    try:
+        return parameters.bind(*args, **kwargs)
+    except TypeError as error:
+        raise Error(f"{_name(fn)}{parameters} cannot take these arguments: {error}") from None
+
+
+def parameters_of(fn: Callable[..., Any]) -> inspect.Signature:
     try:
         return inspect.signature(fn)
     except (TypeError, ValueError):
@@ -98,17 +110,9 @@ def _call(fn: Callable[..., Any], bound: inspect.BoundArguments) -> Any:
 def _input(recording: Recording, name: str, example: Any) -> Tracer:
     if isinstance(example, np.ma.MaskedArray | np.matrix):
         raise Error(f"The argument {name!r} is a {type(example).__name__}: pass a plain array")
-    if isinstance(example, Tracer):
-        example = example.value.spec
     weak = isinstance(example, float) and not isinstance(example, np.generic)
     try:
-        spec = (
-            example
-            if isinstance(example, Spec)
-            else Spec((), FLOAT64)
-            if weak
-            else Spec.of(example)
-        )
+        spec = example if isinstance(example, Spec) else Spec.of(np.float64() if weak else example)
     except Error as error:
         raise Error(f"The argument {name!r}: {error}") from None
     if spec.shape is None or spec.dtype is None:
@@ -116,11 +120,20 @@ def _input(recording: Recording, name: str, example: Any) -> Tracer:
     value = recording.builder.input(
         name, Spec(spec.shape, spec.dtype), **({"weak": True} if weak else {})
     )
-    strides = [abs(stride) for stride in getattr(example, "strides", ())]
+    laid_out = hasattr(type(example), "strides")
+    strides = [abs(stride) for stride in example.strides] if laid_out else []
     tracer = Tracer(recording, value, scalar=isinstance(example, np.generic), weak=weak)
     tracer.permuted = strides != sorted(strides, reverse=True)
     tracer.memory.argument = name
+    if type(example) is np.ndarray and not example.flags.c_contiguous:
+        tracer.memory.example = example
     return tracer
+
+
+def _form(leaf: Any) -> Form:
+    if isinstance(leaf, Tracer) and leaf.weak:
+        return "number"
+    return "array" if isinstance(leaf, np.ndarray) else "scalar"
 
 
 def _is_output(value: Any) -> bool:

@@ -12,7 +12,7 @@ from graphviz_opt.ir.scalar import COMPARISONS
 from graphviz_opt.ir.spec import BOOL, FLOAT64, INT64, DType
 
 from .location import untraceable
-from .tracer import HANDLERS, Tracer, handles, lift, record, recording_of
+from .tracer import HANDLERS, Tracer, handles, lift, record, recording_of, unlisted
 from .writes import write
 
 _OPS: dict[Any, Op] = {getattr(np, op.ufunc): op for op in Op.registry.values() if op.ufunc}
@@ -39,6 +39,7 @@ def _matmul(a: Tracer, b: Tracer) -> Any:
 
 _COMPOSED: dict[Any, Callable[..., Any]] = {
     np.matmul: _matmul,
+    np.vecdot: lambda x, y: np.sum(x * y, -1, x.dtype),
     np.positive: lambda x: record(ops.Snapshot, x),
     np.conjugate: lambda x: record(ops.Snapshot, x),
     np.divmod: lambda x, y: (np.floor_divide(x, y), np.remainder(x, y)),
@@ -57,8 +58,9 @@ _BY_NAME = {"erf": ops.Erf, "expit": ops.Sigmoid}
 
 def promotion_type(item: Any) -> Any:
     """A dtype, or `int` or `float` for a Python number, which adapts to the other operand."""
+    item = unlisted(item)
     if isinstance(item, Tracer):
-        return {"f": float, "i": int}[item.dtype.kind] if item.weak else item.dtype
+        return {"f": float, "i": int}.get(item.dtype.kind, BOOL) if item.weak else item.dtype
     return type(item) if type(item) in (int, float) else np.asarray(item).dtype
 
 
@@ -75,19 +77,21 @@ def result_type(*items: Any) -> DType:
 def apply_ufunc(
     ufunc: np.ufunc, method: str, inputs: Sequence[Any], out: Any = None, **kwargs: Any
 ) -> Any:
+    recording = recording_of(inputs, out)
     if out is not None and not all(isinstance(target, Tracer) for target in out):
-        raise untraceable(
-            "a traced value cannot be written into a concrete array. Write acc = acc + x for"
-            " acc += x, start from np.zeros_like(x), or pass the array in as an argument."
-        )
-    recording = recording_of(*inputs, *(out or ()))
+        recording.refuse_concrete_target()
+    if method == "at":
+        return HANDLERS["at"](ufunc, *inputs)
+    inputs = list(map(unlisted, inputs))
     if not any(isinstance(item, Tracer) for item in inputs):
         result = lift(recording, getattr(ufunc, method)(*inputs, **kwargs))
     elif method == "reduce" and ufunc in _REDUCTIONS:
         result = _REDUCTIONS[ufunc](*inputs, **{"axis": 0, **kwargs})
+    elif method == "accumulate":
+        result = HANDLERS["accumulate"](ufunc, *inputs, **kwargs)
     elif method == "outer":
         extra = tuple(range(-np.ndim(inputs[1]), 0))
-        result = ufunc(np.expand_dims(inputs[0], extra), inputs[1], **kwargs)
+        result = ufunc(np.expand_dims(inputs[0], extra), np.expand_dims(inputs[1], ()), **kwargs)
     elif method == "__call__" and set(kwargs) <= {"dtype", "casting", "where"}:
         result = _call(ufunc, inputs, kwargs.get("dtype"), kwargs.get("casting", "same_kind"))
     else:
@@ -102,6 +106,8 @@ def apply_ufunc(
         raise untraceable(f"np.{ufunc.__name__} with out= cannot be traced")
     if not np.can_cast(result.dtype, out[0].dtype, kwargs.get("casting", "same_kind")):
         raise untraceable(f"a {result.dtype} result cannot be written into a {out[0].dtype} array")
+    if result.ndim > out[0].ndim:
+        raise untraceable(f"a result of shape {result.dims} does not fit into {out[0].dims}")
     result = result.astype(out[0].dtype, copy=False)
     write(out[0], result if mask is True else np.where(mask, result, out[0]))
     return out[0]

@@ -16,7 +16,7 @@ def write(target: Tracer, value: Any) -> None:
     recording = target.recording
     source = lift(recording, value, target.dtype)
     if source.ndim > target.ndim:
-        source = np.squeeze(source, tuple(range(source.ndim - target.ndim)))  # type: ignore[assignment]
+        source = np.squeeze(source, tuple(range(source.ndim - target.ndim)))
     if recording.depth:
         _check_writable(target)
         new = recording.read(source)
@@ -31,8 +31,6 @@ def write(target: Tracer, value: Any) -> None:
 def write_with(op: Op, target: Tracer, *operands: Tracer, **attrs: Any) -> None:
     _check_writable(target)
     recording, memory = target.recording, target.memory
-    if recording.depth:
-        raise untraceable("a write through index arrays cannot be differentiated. Use np.where.")
     values = [recording.read(item) for item in (target, *operands)]
     (target.value,) = recording.emit(op, values, attrs)
     memory.last_write = target.value.tensor.node
@@ -55,9 +53,9 @@ def _check_writable(target: Tracer) -> None:
         if view.value.op is ops.BroadcastTo and view.parent is not None:
             raise untraceable("a broadcast view is read-only. Write to a .copy() of it.")
         view = view.parent
-    if target.row_of is not None:
+    if target.view_of is not None:
         recording.unsaved_rows[memory] = untraceable(
-            "this writes to a row that a traced index picked. Write x[i] = ... instead."
+            "this writes to a view that is traced as a copy. Write x[i] = ... instead."
         )
 
 

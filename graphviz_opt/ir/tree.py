@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import inspect
+import operator
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from functools import reduce
+from typing import Any, Literal, NamedTuple
 
 from .errors import Error
 
@@ -74,6 +76,17 @@ def flatten(
     return leaves, Tree(kind, keys, tuple(tree for _, tree in parts))
 
 
+Form = Literal["array", "scalar", "number"]  # the last two are NumPy's and Python's
+
+
+class Update(NamedTuple):
+    """A dict or list among the arguments that the function changes, as in `state["t"] += 1`."""
+
+    path: tuple[Any, ...]  # the parameter's name, and the keys that lead to it
+    keys: tuple[Any, ...]  # afterwards
+    new: tuple[Any, ...]  # those with a new value
+
+
 @dataclass(frozen=True)
 class Signature:
     """How a traced function takes its arguments and returns its results."""
@@ -81,7 +94,27 @@ class Signature:
     parameters: inspect.Signature
     arguments: dict[str, Tree]  # by parameter; their leaves are the graph's inputs, in order
     results: Tree
-    scalars: tuple[bool, ...]  # for each output, whether NumPy gives a scalar rather than an array
+    forms: tuple[Form, ...]  # for each output
+    updates: tuple[Update, ...] = ()  # with any, `results` is a pair: the result, and new values
+
+    def write_back(self, results: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """Make the function's changes to the caller's dicts and lists, and return its result."""
+        result, new_values = results
+        given, values = (
+            self.parameters.bind_partial(*args, **kwargs).arguments,
+            iter(new_values.values()),
+        )
+        targets: list[Any] = [
+            reduce(operator.getitem, update.path, given) for update in self.updates
+        ]
+        for target, update in zip(targets, self.updates, strict=True):
+            items = [next(values) if key in update.new else target[key] for key in update.keys]
+            target.clear()
+            if isinstance(target, dict):
+                target.update(zip(update.keys, items, strict=True))
+            else:
+                target.extend(items)
+        return result
 
     def leaves_of(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any]:
         """The inputs in a call. A static argument may be left out, since the graph holds it."""

@@ -17,7 +17,7 @@ from graphviz_opt.ir.node import Order
 from graphviz_opt.rewrite.scratch import Scratch
 
 MOST_MEMBERS = 96  # beyond this, compiling takes long and registers run out
-_MOST_VIEWS = 8  # each view of a member computes that member again
+_MOST_COPIES = 8  # of one member's code
 Reduction = tuple[Shape, tuple[int, ...]]  # the operand's shape and the axes
 
 
@@ -91,6 +91,7 @@ class Group:
         self.domain = _shape(root.inputs[0] if _reduction(root) else root.outputs[0])
         self._readers: list[tuple[Order, int]] = []
         self._seen: set[int] = set()
+        self._copies: dict[Tensor, int] = {}
         self._join(root)
         self._take_producers(root)
         while self._readers:
@@ -182,14 +183,34 @@ class Group:
         if self.reduction is not None:
             keeps_order = node.definition in (ops.Reshape, ops.ExpandDims, ops.Squeeze)
             return keeps_order and not _alike(_shape(source), self.domain)
+        while source.node in self.members and self.members[source.node].definition.is_view:
+            source = self.members[source.node].inputs[0]
         readers = self.editor.readers(source)
-        if (
-            self.editor.is_output(source)
-            or len(readers) > _MOST_VIEWS
-            or self.deadline < node.order
-        ):
+        if self.editor.is_output(source) or self.deadline < node.order:
             return False
-        return all(self.editor.peek(key).definition.is_view for key in readers)
+        only_views = all(self.editor.peek(key).definition.is_view for key in readers)
+        return only_views and self._affords_views_of(source)
+
+    def _affords_views_of(self, source: Tensor) -> bool:
+        """Each view of a member computes it again, with code of its own, and views multiply."""
+        reached, used = [source], []
+        for tensor in reached:
+            if len(reached) > _MOST_COPIES * 4:
+                return False
+            readers = list(map(self.editor.peek, self.editor.readers(tensor)))
+            views = [node for node in readers if node.definition.is_view]
+            reached += [output for node in views for output in node.outputs]
+            used += [tensor] * (len(views) < len(readers))
+        if len(used) <= 1 or source in self._copies:
+            return True
+        sizes = [tensor.spec.size for tensor in (source, *used)]
+        whole, *parts = (size or 0 for size in sizes)
+        is_split = len({tensor.node for tensor in used}) == 1
+        overlap = not is_split if None in sizes else sum(parts) > whole
+        if overlap or math.prod(self._copies.values()) * len(used) > _MOST_COPIES:
+            return False
+        self._copies[source] = len(used)
+        return True
 
     def _join(self, node: Node, as_producer: bool = False) -> None:
         self.ready, self.deadline = self._window(node)
@@ -241,6 +262,8 @@ class Group:
         if node.definition.is_view:
             source = self.editor.peek(node.inputs[0].node)
             return not computes(source) or _once_per_row(shape, _shape(reader.outputs[0]))
+        if reader.definition.is_view and not self._affords_views_of(node.outputs[0]):
+            return False
         if reader.definition is ops.BroadcastTo or reader.definition.scalar is not None:
             return _once_per_row(shape, _shape(reader.outputs[0]))
         return reader.definition.is_view or node.id == reader.inputs[0].node

@@ -173,6 +173,38 @@ def test_jit_tells_apart_arguments_that_only_look_alike():
                 assert_close(double(x, y), x * 2 + y)
 
 
+def test_jit_takes_keywords_in_any_order():
+    fast = gvo.jit(lambda x, y, *, lr, beta: (x - y) * lr + beta)
+    assert fast(beta=1.0, y=np.ones(1), lr=2.0, x=np.zeros(1)).tolist() == [-1]
+    assert fast(np.zeros(1), lr=2.0, beta=1.0, y=np.ones(1)).tolist() == [-1]
+
+
+def test_changes_to_an_arguments_dicts_and_lists_reach_the_caller():
+    def step(state, gradient, history):
+        state["w"] = state["w"] - gradient / (state["t"] + 1)
+        state["moments"][0] += gradient
+        state["t"] += 1
+        state["moments"].reverse()
+        history[:] = [state["w"].sum()]
+        return state["t"]
+
+    def start():
+        return (
+            {"w": normal(3), "t": 0.0, "moments": [normal(3), normal(3, seed=1)]},
+            normal(3),
+            [np.float32(0)],
+        )
+
+    for fast in (gvo.jit(step), gvo.compile(gvo.trace(step, *start()), "eager")):
+        ours, numpys = start(), start()
+        for count in (1.0, 2.0, 3.0):
+            assert fast(*ours) == step(*numpys) == count
+        assert type(ours[0]["t"]) is float
+        for key in ("w", "moments"):
+            assert_close(ours[0][key], numpys[0][key])
+        assert_close(ours[2], numpys[2])
+
+
 def test_importing_the_package_loads_no_heavy_library():
     heavy = {"onnx", "llvmlite", "matplotlib", "ipywidgets", "graphviz", "scipy", "cupy"}
     script = f"import sys, graphviz_opt; assert not {heavy} & set(sys.modules)"

@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 import pytest
+import scipy.special
 
 import graphviz_opt as gvo
 from tests.support import normal
@@ -58,8 +59,13 @@ def integer_result_into_float(x):
         (lambda x: TABLE[x.astype(int)], "as an argument"),
         (lambda x: TABLE[x.argmax()], "as an argument"),
         (lambda x: x[x > 0], "np.where"),
-        (lambda x: np.sort(x), "numpy.sort"),
-        (lambda x: x.sort(), "sort"),
+        (lambda x: np.linalg.inv(x), "numpy.linalg.inv"),
+        (lambda x: x.nonzero(), "nonzero"),
+        (lambda x: x.reshape(2.0, 3), "integer"),
+        (lambda x: x[1.5:], "integer"),
+        (lambda x: np.einsum("ij,ij->", x, x.T), "both size"),
+        (lambda x: x.__iadd__(x[None]), "does not fit"),
+        (lambda x: scipy.special.softmax(x), "concrete array"),
         (lambda x: np.sum(x, initial=1), "initial"),
         (lambda x: x + np.ones(4), "do not broadcast"),
         (lambda x: x @ x, "cannot multiply"),

@@ -52,6 +52,7 @@ def in_place(x, y):
     h += y
     h[0] = x[1] * 3
     h.T[1:3] *= h[:, 0]
+    h[ROWS, ROWS] = y[:3] * y[1:]
     return view * h[:2], h
 
 
@@ -201,12 +202,6 @@ def write_to_parameter(x):
     return x.sum()
 
 
-def write_by_index(x):
-    y = x * 2
-    y[ROWS] = 0
-    return y.sum()
-
-
 @pytest.mark.parametrize(
     ("function", "argument", "cause"),
     [
@@ -216,7 +211,6 @@ def write_by_index(x):
         (lambda x: x * 2.0, 3, "argument 0 is int64"),
         (lambda x: nn.dropout(np.ones(3), x, 0).sum(), 0.5, "CheckProbability .* has no gradient"),
         (write_to_parameter, np.ones(3), "only write to arrays that it made"),
-        (write_by_index, np.ones(3), "cannot be differentiated"),
     ],
 )
 def test_errors(function, argument, cause):

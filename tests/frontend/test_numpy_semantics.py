@@ -46,6 +46,8 @@ e.sum(0), e.sum(), e + v, e @ w, e.T @ e, e.max(1), e.max(0, initial=2), e.resha
 x @ w, v @ w, x @ v, v @ v, t @ w, t @ t.mT, x.T @ y, i @ i.T, b @ b.T, h @ h.T, d @ w, f @ w
 np.dot(t, w), np.dot(v, 2), np.outer(v, v), np.inner(x, y), np.tensordot(t, x), np.dot(x, t.mT)
 np.einsum('bij,bkj->bik', t, t), np.einsum('ij,ij', x, y), np.einsum('...j,jk', t, w)
+np.einsum('ij,ij->', x[:1, :4], x[:, :1]), np.einsum('ij,ij->i', x, x[:, :1]), np.einsum('ij,ij->ij', x[:1], x)
+np.squeeze(lr) * x, np.transpose(lr) * x, np.multiply.outer(x, 2), divmod(lr, 1)[1] * x
 np.einsum('ij->j', x), np.einsum('ij,jk,lk->il', x, w, w), np.einsum('i,j->ji', v, v)
 np.where(b, x, 0), np.where(x, 1, 2.5), np.where(b, i, x), np.clip(x, -1, 1), x.clip(0), u.clip(-5, 210)
 np.clip(i, y, 4), x.round(), d.round(2), np.nan_to_num(np.log(x)), np.triu(x, 1), np.tril(t)
@@ -61,6 +63,19 @@ np.zeros_like(x), np.ones_like(i, 'float32'), np.full_like(u, 7), np.zeros_like(
 np.broadcast_to(v, (3, 6)) * 2, np.tile(x, (2, 1, 2)), np.repeat(x, 2, 1), np.repeat(v, [1, 0, 2, 1, 1, 3])
 np.flip(x, 0), np.roll(x, 2), np.roll(t, (1, -2), (0, 2)), np.pad(x, ((1, 0), (2, 1))), np.pad(x, 2, 'reflect')
 x.astype('int8'), i.astype(bool), x.astype('float32'), x.copy(), z * 2, s + s, z.sum(), s.reshape(1)
+x * (1.5 * (lr > 0)), x * ((lr > 0) + (lr > 0)), x * (lr * True), np.dot(lr, x), x[0, :2] - (lr, s)
+x.flatten('F'), x.reshape(3, 8, order='F'), x.astype('f8', 'C'), round(d.sum(), 2), np.concatenate([v, [v[0]]])
+x * isinstance(x, np.ndarray), x * np.isscalar(lr), x * isinstance(lr, float), x * isinstance(s, np.float32)
+np.diag(v, 1), np.diag(v, -2), np.diag(x), t.diagonal(1, 1, 2), np.trace(x), i.trace(), np.cross(x[:, :3], y[:, 3:])
+np.sort(x), np.argsort(i % 3, 0, kind='stable'), np.median(x), np.median(i, 1, keepdims=True), np.median(t[:, :3], 1)
+x.cumprod(1), u.cumprod(0), np.maximum.accumulate(x, 1), np.add.accumulate(v), np.vecdot(x, y)
+np.average(x, 0, abs(v[:4])), np.average(i, weights=u), np.isclose(x, x + y / 1e5), np.allclose(x, y), np.array_equal(x, x)
+np.nansum(np.log(x)), np.nanmean(np.log(x), 0), np.nanmax(np.log(x), 0), np.nanmin(i), np.isin(i, k), np.sinc(x)
+np.convolve(v, v[:3]), np.convolve(v[:4], v, 'same'), np.correlate(v, TABLE[:2], 'same'), np.correlate(v[:4], v, 'same')
+np.lib.stride_tricks.sliding_window_view(t, (2, 3), (1, 2)), np.polyval(v[:3], x), np.polyval([1, 2], x)
+np.select([b, x > 1], [x, y], -1), np.meshgrid(v, k), np.meshgrid(v, k, indexing='ij'), np.rot90(t), np.fliplr(x)
+np.append(v, x), np.dstack([x, y]), np.unstack(x, axis=1), np.bincount(k + 1, minlength=6), np.bincount(k + 1, v[:4], 5)
+np.eye(4, like=k)[k], np.zeros((2, 3), like=x), np.full(3, 7, like=x), np.arange(3, like=x), np.array([s, s], like=x)
 x - TABLE, TABLE * x, np.maximum(TABLE, x), x + [1, 2, 3, 4, 5, 6], x, TABLE, 3, None, x[0, 0] * 2
 {'sum': x + y, 'parts': [x, (y * 2,)]}, Pair(x * 1, x * 1), [row.sum() for row in x], len(x) + x.size
 """.strip().splitlines()
@@ -133,6 +148,39 @@ def out_arguments(x, d, b):
     x.fill(3)
 
 
+def scatters(x, y, i, k, v):
+    np.add.at(x, k, y)
+    np.subtract.at(i, (k, k), 2)
+    np.fill_diagonal(y, 0)
+    np.put_along_axis(y, k[:, None], 9, 1)
+    v.sort()
+
+
+def masked_writes(x, y, t, v):
+    x[:, v > 0] = 0
+    x[y[:, 0] < 0, 1] = 5
+    y[x[:, 1] > 1] = v
+    t[..., v < 0] = 3
+    t[0, y > 0] = 4
+
+
+def ravel_copies_unless_contiguous(x, f):
+    parts = [x[:, 0].ravel(), x[1:].ravel(), x[::-1].ravel(), f.ravel(), f.T.ravel()]
+    x += 1
+    f += 1
+    return parts
+
+
+def reshapes_whose_layout_is_known(x, y, t, k):
+    scores = (x @ y.T).reshape(-1, 2)
+    scores -= scores.max(1, keepdims=True)
+    rows = t[k % 2].reshape(-1, 6)
+    rows += 1
+    merged = (t.transpose(1, 0, 2).reshape(4, -1) * 2).reshape(-1)
+    merged[0] = 0
+    return scores, rows, merged
+
+
 def zero_dimensional(z, s):
     z += s
     s += 1
@@ -158,6 +206,10 @@ def chained_updates(x, y, d):
         temporaries,
         reshaped_copy_is_not_a_view,
         out_arguments,
+        scatters,
+        masked_writes,
+        ravel_copies_unless_contiguous,
+        reshapes_whose_layout_is_known,
         zero_dimensional,
         chained_updates,
     ],
@@ -172,6 +224,8 @@ def test_in_place_writes(function):
 def test_symbolic_sizes(mode):
     def function(x, w):
         batch, length, _ = x.shape
+        assert x.shape == (x * 2).shape
+        x = x + np.arange(length, like=x)[:, None].astype(x.dtype)
         heads = (x @ w).reshape(batch, length, 2, -1).transpose(0, 2, 1, 3)
         scores = np.tril(heads @ heads.mT) / np.sqrt(length)
         total = np.zeros_like(x, shape=(batch, 2)) + scores.sum((2, 3)) / batch

@@ -62,6 +62,23 @@ def test_a_small_result_is_not_recomputed_for_every_row():
     assert ops_of(result.graph) == ["Fused", "Fused"]
 
 
+def test_views_of_computed_values_do_not_multiply_the_work():
+    def tree(x):
+        while len(x) > 1:
+            x = np.maximum(x[::2], x[1::2])
+        return x
+
+    def stencil(x):
+        x = np.exp(x) * 2
+        return x[:-2] + x[1:-1] + x[2:]
+
+    sources = [
+        kernel.source for kernel in gvo.kernels(check_against_numpy(tree, normal(4096)).graph)
+    ]
+    assert max(source.count("fcmp ogt") for source in sources) <= 32
+    assert ops_of(check_against_numpy(stencil, normal(99)).graph).count("Fused") == 2
+
+
 def test_a_fused_node_remembers_its_ops_and_names():
     result = gvo.optimize(gvo.trace(lambda x: np.tanh(x) * x + x, normal(4)))
     fused = result.graph.nodes[-1]

@@ -14,39 +14,35 @@ from .loops import print_kernel
 from .matmul import MatMulKernel
 from .matmul_loops import print_matmul
 
-_CACHE: BoundedCache[Native] = BoundedCache(2048)
-
 
 @dataclass(frozen=True)
-class Size:
+class Compiled:
+    native: Native
+    scratch_bytes: int
     units: int
     work: int  # roughly, instructions times lanes
-    uses_scratch: bool
 
 
-def size_of(kernel: Hashable) -> Size:
+_CACHE: BoundedCache[Compiled] = BoundedCache(2048)
+
+
+def _size(kernel: Hashable) -> tuple[int, int]:
     if isinstance(kernel, MatMulKernel):
-        work = kernel.epilogue.elements * (
-            kernel.depth + schedule.cost_per_element(kernel.epilogue)
-        )
-        return Size(math.prod(kernel.unit_counts), work, not kernel.b_is_packed)
+        cost = kernel.depth + schedule.cost_per_element(kernel.epilogue)
+        return math.prod(kernel.unit_counts), kernel.epilogue.elements * cost
     assert isinstance(kernel, Kernel)
     units = math.prod(schedule.unit_counts(kernel, schedule.choose(kernel)))
-    slow = any(schedule.instruction_cost(item.op) > 1 for item in kernel.instructions)
-    return Size(
-        units, kernel.elements * schedule.cost_per_element(kernel), slow and len(kernel.stages) > 1
-    )
+    return units, kernel.elements * schedule.cost_per_element(kernel)
 
 
-def _printed(kernel: Hashable) -> Function:
+def printed(kernel: Hashable) -> Function:
     if isinstance(kernel, MatMulKernel):
         return print_matmul(kernel)
     assert isinstance(kernel, Kernel)
     return print_kernel(kernel)
 
 
-def module_text(kernels: dict[str, Hashable]) -> str:
-    functions = {name: _printed(kernel) for name, kernel in kernels.items()}
+def module_text(functions: dict[str, Function]) -> str:
     declarations = {line: None for item in functions.values() for line in item.declarations}
     definitions = [item.definition(name) for name, item in functions.items()]
     return "\n\n".join([*definitions, "\n".join(declarations)]).strip() + "\n"
@@ -57,13 +53,14 @@ def forget_kernels() -> None:
     _CACHE.clear()
 
 
-def compiled(kernels: Iterable[Hashable]) -> dict[Hashable, Native]:
+def compiled(kernels: Iterable[Hashable]) -> dict[Hashable, Compiled]:
     found = {kernel: _CACHE.get(kernel) for kernel in kernels}
-    ready = {kernel: native for kernel, native in found.items() if native is not None}
-    new = {f"kernel{index}": kernel for index, kernel in enumerate(found) if kernel not in ready}
-    if new:
-        for kernel, native in zip(
-            new.values(), compile_functions(module_text(new), list(new)), strict=True
-        ):
-            ready[kernel] = _CACHE.keep(kernel, native)
+    ready = {kernel: item for kernel, item in found.items() if item is not None}
+    if new := [kernel for kernel in found if kernel not in ready]:
+        functions = {f"kernel{index}": printed(kernel) for index, kernel in enumerate(new)}
+        natives = compile_functions(module_text(functions), list(functions))
+        for kernel, function, native in zip(new, functions.values(), natives, strict=True):
+            ready[kernel] = _CACHE.keep(
+                kernel, Compiled(native, function.scratch_bytes, *_size(kernel))
+            )
     return ready

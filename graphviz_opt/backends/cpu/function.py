@@ -43,6 +43,7 @@ class Function:
         self.lines: list[str] = []
         self.declarations: dict[str, None] = {}
         self.block = "entry"
+        self.scratch_bytes = 0
         self._count = 0
 
     def name(self, stem: str = "v") -> str:

@@ -159,6 +159,7 @@ class _RowPrinter:
             if again and self.scratch_used + size <= SCRATCH_BYTES // 4:
                 saving[number] = self.scratch_used
                 self.scratch_used += -(-size // 64) * 64
+        self.function.scratch_bytes = max(self.function.scratch_bytes, self.scratch_used)
         return saving
 
     def _slot(self, start: int, position: str | int, itemsize: int) -> str:

@@ -42,6 +42,7 @@ class _Printer:
             if kernel.b_is_packed:
                 panels = b
             else:
+                function.scratch_bytes = kernel.block[1] * kernel.depth * kernel.dtype.itemsize
                 panels = self._at("%scratch", [left], [-kernel.depth])
                 self._over_tiles(
                     1, column_block, lambda column, width: self._pack(b, panels, column, width)

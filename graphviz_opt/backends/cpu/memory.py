@@ -22,6 +22,8 @@ _lock = threading.Lock()
 
 
 def _new_block(size: int) -> tuple[Array, int]:
+    if size >= 2**62:
+        raise MemoryError
     block = np.empty(size + _ALIGNMENT, np.uint8)
     return block, -block.ctypes.data % _ALIGNMENT
 

@@ -18,7 +18,6 @@ from ..backend import Runner
 from ..eager import failure
 from . import compiler, memory, threads
 from .matmul import multiply
-from .schedule import SCRATCH_BYTES
 
 # In instructions times lanes. Less than a chunk is not worth another thread's attention, and
 # between native calls Python can see an interrupt.
@@ -37,7 +36,7 @@ def plan_for(graph: Graph, examples: Sequence[Array], distinct: bool = True) -> 
 
 
 def source_of(kernel: Hashable, name: str) -> str:
-    return compiler.module_text({name: kernel})
+    return compiler.module_text({name: compiler.printed(kernel)})
 
 
 def prepare(graph: Graph, examples: Sequence[Array], distinct: bool) -> Runner:
@@ -81,11 +80,10 @@ class _Binding:
 
     def __init__(self, plan: Plan) -> None:
         self.plan = plan
-        self.natives = compiler.compiled(s.kernel for s in plan.steps if isinstance(s, Launch))
-        self.sizes = {kernel: compiler.size_of(kernel) for kernel in self.natives}
+        self.kernels = compiler.compiled(s.kernel for s in plan.steps if isinstance(s, Launch))
         buffers = [*(layout.buffer for layout in plan.inputs), *plan.output_buffers]
         self.positions = {buffer: position for position, buffer in enumerate(buffers)}
-        self.scratch = SCRATCH_BYTES * any(size.uses_scratch for size in self.sizes.values())
+        self.scratch = max((item.scratch_bytes for item in self.kernels.values()), default=0)
         self.arena_size = self.scratch + plan.arena_size
 
     def locate(self, buffer: Buffer) -> tuple[int, int]:
@@ -99,17 +97,17 @@ class _Binding:
     def native(self, launches: Sequence[Launch]) -> Callable[..., object]:
         entries = []
         for launch in launches:
-            size = self.sizes[launch.kernel]
-            chunks = max(1, min(size.work // _CHUNK, _CHUNKS_PER_THREAD * threads.count()))
+            kernel = self.kernels[launch.kernel]
+            chunks = max(1, min(kernel.work // _CHUNK, _CHUNKS_PER_THREAD * threads.count()))
             words = []
             for buffer, offset in launch.arguments:
                 position, start = self.locate(buffer)
                 words += [position, start + offset * buffer.dtype.itemsize]
-            address = self.natives[launch.kernel].address
+            address = kernel.native.address
             entries.append(
-                [address, size.units, math.ceil(size.units / chunks), 4 + len(words), *words]
+                [address, kernel.units, math.ceil(kernel.units / chunks), 4 + len(words), *words]
             )
-        work = sum(self.sizes[launch.kernel].work for launch in launches)
+        work = sum(self.kernels[launch.kernel].work for launch in launches)
         return threads.native_call(entries, work >= _WORTH_RELEASING_THE_GIL)
 
     def viewer(self, layout: Layout) -> Callable[[Sequence[Array]], Array]:
@@ -155,7 +153,7 @@ class _Binding:
                 work = 0
             assert isinstance(runs[-1], list)
             runs[-1].append(step)
-            work += self.sizes[step.kernel].work
+            work += self.kernels[step.kernel].work
         return [self.library(run) if isinstance(run, Call) else self.native(run) for run in runs]
 
     def runner(self) -> Runner:
@@ -180,14 +178,15 @@ class _Binding:
             lines += [f"except IndexError: {arrays[-1]} = aligned([{self.arena_size}], byte)"]
         else:
             lines.append(f"{arrays[-1]} = recycled([{self.arena_size}], byte, {self.arena_size})")
-        lines += [f"call{index}({listed})" for index in range(len(calls))]
+        lines.append(f"arrays = ({listed},)")
+        lines += [f"call{index}(*arrays)" for index in range(len(calls))]
         lines += [f"arenas.append({arrays[-1]})"] * keeps_arena
         results = []
         for index, layout in enumerate(plan.outputs):
             names[f"view{index}"] = self.viewer(layout)
             whole = self.is_whole(layout)
             results.append(
-                arrays[self.positions[layout.buffer]] if whole else f"view{index}([{listed}])"
+                arrays[self.positions[layout.buffer]] if whole else f"view{index}(arrays)"
             )
         needs = byte_size(self.arena_size + sum(buffer.nbytes for buffer in plan.output_buffers))
         names["too_large"] = Error(f"There is not enough memory: this call needs {needs}")

@@ -1,0 +1,14 @@
+"""Sorting along an axis. NaN comes last, and equal elements keep their order."""
+
+from graphviz_opt.ir import Op, Spec
+from graphviz_opt.ir.spec import INT64
+
+from .define import same_type
+
+Sort = Op("Sort", "scan", same_type, lambda xp, x, axis: xp.sort(x, axis))
+ArgSort = Op(
+    "ArgSort",
+    "scan",
+    lambda x, axis: Spec(x.shape, INT64),
+    lambda xp, x, axis: xp.argsort(x, axis, kind="stable"),
+)
