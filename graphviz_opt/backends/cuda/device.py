@@ -1,7 +1,10 @@
 """Whether a GPU works here, and what to do about it if not."""
 
+import ctypes
 import functools
 import importlib
+import importlib.util
+import sys
 import warnings
 from typing import Any
 
@@ -11,11 +14,17 @@ from graphviz_opt.ir.errors import byte_size
 _INSTALL = (
     "install it with `pip install 'graphviz_opt[cuda13]'`, or [cuda12] if nvidia-smi shows CUDA 12"
 )
+_NO_GPU = (
+    "CuPy is installed, but there is no working NVIDIA GPU and driver ({}): check that nvidia-smi"
+    " shows a GPU and a CUDA version as new as CuPy's, or use device='cpu'"
+)
 
 
 @functools.cache
 def unavailable() -> str | None:
     """Why nothing can run on a GPU, with the remedy, or None if it can."""
+    if "cupy" not in sys.modules and importlib.util.find_spec("cupy") and not _has_driver():
+        return _NO_GPU.format("the driver's library is missing")  # without CuPy's slow import
     try:
         with warnings.catch_warnings(action="ignore"):
             cupy = importlib.import_module("cupy")
@@ -24,19 +33,23 @@ def unavailable() -> str | None:
         problem = "is not installed" if missing else f"does not load ({_gist(error)})"
         return f"The device 'cuda' needs CuPy, which {problem}: {_INSTALL}"
     try:
-        problem = "" if cupy.cuda.runtime.getDeviceCount() else "no device"
+        if not cupy.cuda.runtime.getDeviceCount():
+            return _NO_GPU.format("there is no device")
     except Exception as error:
-        problem = _gist(error)
-    if problem:
-        return (
-            f"CuPy is installed, but finds no working NVIDIA GPU and driver ({problem}): check that"
-            " nvidia-smi shows a GPU and a CUDA version as new as CuPy's, or use device='cpu'"
-        )
+        return _NO_GPU.format(_gist(error))
     try:
         importlib.import_module("cuda.bindings.nvrtc").nvrtcVersion()
     except Exception as error:
         return f"The device 'cuda' needs NVRTC, from cuda-bindings ({_gist(error)}): {_INSTALL}"
     return None
+
+
+def _has_driver() -> bool:
+    try:
+        ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
+    except OSError:
+        return False
+    return True
 
 
 def _gist(error: Exception) -> str:

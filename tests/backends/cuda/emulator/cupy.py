@@ -162,7 +162,8 @@ for _name in [*_BINARY, *(f"r{name}" for name in _BINARY), *_OTHERS]:
 def __getattr__(name):
     if name.startswith("_") or name in _UNLIKE_NUMPY:
         raise AttributeError(name)
-    return _on_device(getattr(np, name))
+    found = getattr(np, name)
+    return _on_device(found) if callable(found) else found
 
 
 def asarray(a, dtype=None, order=None):
