@@ -42,7 +42,7 @@ def catalogue() -> str:
     for item in PASSES.values():
         lines += _section(item)
     # The last digits of a folded exp or log depend on the processor.
-    return re.sub(r"\d+\.\d{6,}", lambda number: f"{float(number[0]):.5f}", "\n".join(lines)) + "\n"
+    return re.sub(r"\d+\.\d{6,}", lambda number: f"{float(number[0]):.6g}", "\n".join(lines)) + "\n"
 
 
 def demonstration(rule: Rule) -> Result:

@@ -39,8 +39,7 @@ class Case:
 def cases_of(example: Example, args: Sequence[Any] = ()) -> Iterator[Case]:
     """The example as given, and then each variation that can be traced."""
     if isinstance(example, np.ufunc):
-        ufunc = example
-        example = (lambda x: ufunc(x)) if ufunc.nin == 1 else lambda x, y: ufunc(x, y)
+        example = _as_function(example)
     if not isinstance(example, Graph) and not inspect.signature(example).parameters:
         example = example()
         if not isinstance(example, Graph):
@@ -66,6 +65,10 @@ def cases_of(example: Example, args: Sequence[Any] = ()) -> Iterator[Case]:
             yield case
     if not seen:
         raise Error(f"The example cannot be traced, so give it arguments: {failures[0]}")
+
+
+def _as_function(ufunc: np.ufunc) -> Callable[..., Any]:
+    return (lambda x: ufunc(x)) if ufunc.nin == 1 else lambda x, y: ufunc(x, y)
 
 
 def _traced(
