@@ -6,6 +6,7 @@ from graphlib import TopologicalSorter
 from importlib.resources import files
 
 _IMPORT = re.compile(r'^import \{[^}]*\} from "\./([\w.]+)";\n', re.MULTILINE)
+_STYLES = ("theme.css", "explorer.css", "pipeline.css", "stage.css", "details.css", "graph.css")
 
 
 def _read(name: str) -> str:
@@ -26,4 +27,4 @@ def script(entry: str) -> str:
 
 
 def styles(*extra: str) -> str:
-    return "\n".join(map(_read, ("theme.css", "explorer.css", "pipeline.css", "graph.css", *extra)))
+    return "\n".join(map(_read, (*_STYLES, *extra)))

@@ -5,6 +5,7 @@ A resource has a key:
     refusal/3       the node of the third refusal, and the nodes around it
     block/5/0/40    block 5 in the original graph and after step 40
     block/5         block 5 at all times, which can stand in for any of the above
+    all/0/40        every node, with no blocks, in the original graph and after step 40
     code/cpu        the generated kernels
 """
 
@@ -80,6 +81,8 @@ class Exhibit:
             refusal = self.model["refusals"][int(number) - 1]
             time = self.result.passes[refusal["pass"]].stop
             return [self.scenes.around(refusal["nodes"], [time])]
+        if kind == "all":
+            return self.scenes.of_span(None, int(number), int(times[0]))
         if not times:
             return [self.scenes.of_block(int(number), None)]
         return self.scenes.of_span(int(number), *map(int, times))

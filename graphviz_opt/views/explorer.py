@@ -115,7 +115,7 @@ class Explorer(_Viewer):
         self._show(Exhibit(subject), Findings(), self._own_panels)
         self.options = Options(subject.result, self._rerun)
         self.against = dropdown(
-            "Compare with", [("the original", None), *((f"level {n}", n) for n in LEVELS)]
+            "Compare with", [("the original", ""), *((f"level {n}", n) for n in LEVELS)]
         )
         self.against.observe(lambda _: self._rerun(), "value")
         self.device = dropdown("Time on", _DEVICES)
@@ -193,7 +193,7 @@ class Explorer(_Viewer):
                 return
             self.status.progress(0.5, "Optimizing")
             subject = self._subject = self._subject.reoptimized(*chosen)
-            if against is None:
+            if not against:
                 route = _route_to(lifted, subject.result) if lifted else ""
                 self._show(Exhibit(subject), Findings(), self._own_panels, route)
             else:

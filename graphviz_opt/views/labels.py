@@ -57,23 +57,26 @@ def face_of(version: Version, constant_inputs: Sequence[tuple[int, Version]] = (
     backward = any(origin.backward for origin in node.origin)
     title = _clipped(version.op)
     note = "" if name == title else name
+    if len(title) > 12 and version.name.lower().startswith(title.lower()):
+        note = short_name(version.name[len(title) :])  # the name would repeat a long op
     return Face(title, note, tuple(map(_clipped, rows)), node.definition.family, backward)
 
 
 def constant_text(node: Node) -> str:
     """A small constant's value, and only the shape of a weight."""
     value = constants.describe(node.attrs["value"]) if node.op == "Const" else None
-    return value or f"⟨{shape_text(node.outputs[0].spec)}⟩"
+    return value or f"⟨{shape_text(node.outputs[0].spec, '{}')}⟩"
 
 
-def shape_text(spec: Spec) -> str:
-    """Such as `batch×64`. The dtype is named unless it is float32."""
+def shape_text(spec: Spec, vector: str = "[{}]") -> str:
+    """Such as `batch×64`, or `[64]`, which is no value. The dtype is named unless it is float32."""
     if spec.shape is None:
         shape = "?"
     else:
         labels = [dims.label(dim) for dim in spec.shape]
         short = [_abbreviated(label) for label in labels]
         shape = "×".join(short if len(set(short)) == len(set(labels)) else labels) or "scalar"
+        shape = vector.format(shape) if spec.rank == 1 else shape
     return _clipped(shape if spec.dtype in (FLOAT32, None) else f"{spec.dtype} {shape}")
 
 

@@ -14,7 +14,7 @@ from .labels import EDGE_LABEL_HEIGHT, text_width
 from .scenes import Appearance, Box, Scene
 
 Json = dict[str, Any]
-TIME_LIMIT = 10.0
+TIME_LIMIT, _SCENES_PER_LIMIT = 5.0, 10
 _MOST_CAREFUL_LINKS, _MOST_REMEMBERED = 220, 2000
 _POINTS_PER_INCH, _GRID = 72, 16
 
@@ -35,7 +35,8 @@ class Layouts:
             self._known.clear()
         sources = [_source(s, hasty or len(s.links) > _MOST_CAREFUL_LINKS) for s in scenes]
         if new := [source for source in dict.fromkeys(sources) if source not in self._known]:
-            text, decoder = run_dot(new, "json0", TIME_LIMIT).decode(), json.JSONDecoder()
+            seconds = TIME_LIMIT * (1 + len(new) // _SCENES_PER_LIMIT)
+            text, decoder = run_dot(new, "json0", seconds).decode(), json.JSONDecoder()
             position = 0
             for source in new:
                 graph, position = decoder.raw_decode(text, text.index("{", position))

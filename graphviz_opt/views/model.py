@@ -41,6 +41,7 @@ def graph_model(scenes: Scenes) -> Json:
         "end": timeline.end,
         "nodes": nodes,
         "origins": [[o.name, o.op, o.place, _without_paths(o.code)] for o in origins],
+        "canOpenAll": scenes.can_open_all,
         "ops": blocks.ops,
         "blocks": [{"name": block.name, "parent": block.parent} for block in blocks.all],
         "figures": [],

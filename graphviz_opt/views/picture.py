@@ -13,7 +13,7 @@ from .scenes import Appearance, Scene, Scenes
 from .timeline import Timeline
 
 FORMATS = ("dot", "svg", "png")
-_TIME_LIMIT, _OVERVIEW_TIME_LIMIT, _MOST_CAREFUL_LINKS = 60, 5, 400
+_TIME_LIMIT, _OVERVIEW_TIME_LIMIT, _MOST_CAREFUL_LINKS = 60, 10, 400
 _MOST_PNG_INCHES = 160  # Cairo cannot make an image of more than 32,767 pixels a side
 _FONT, _MUTED = "Helvetica,Arial,sans-serif", "#5d6878"
 # The fill, border and sign of each mark, as in static/theme.css.
@@ -104,7 +104,9 @@ def _mark(timeline: Timeline, key: int, time: int, other: int) -> str:
         return ""
     later = max(time, other)
     while not (heir := timeline.at(key, later)) and key in timeline.became:
-        key = timeline.became[key]
+        gone, key = timeline.versions[key][-1], timeline.became[key]
+        if all(version.born != gone.died for version in timeline.versions[key]):
+            break  # it gave way to a node that was already there
     if heir and heir.op.startswith("Fused") and heir.born > min(time, other):
         return "fused"
     return "rewritten" if there else "added" if time > other else "removed"

@@ -32,8 +32,8 @@ if TYPE_CHECKING:
     from graphviz_opt.measure.diff import Diff
 
 Progress = Callable[[str], object]
-_LAYOUT_SECONDS, _BATCH = 25, 100
-_MOST_UNPACKED_BYTES, _MOST_TRANSCRIBED = 1_000_000, 300
+_LAYOUT_SECONDS, _BATCH = 20, 100
+_MOST_UNPACKED_BYTES, _MOST_TRANSCRIBED, _MOST_KERNELS = 1_000_000, 300, 1000
 _PAGE = Template("""<!DOCTYPE html>
 <html lang="en">
 <head>
@@ -128,8 +128,10 @@ def _without_repeats(progress: Progress | None) -> Progress:
 
 def _resources(exhibit: Exhibit, say: Progress) -> dict[str, Json]:
     say("Generating the kernels' code")
-    has_code = any(node.op.startswith("Fused") for node in exhibit.result.graph.nodes)
-    found = exhibit.resources(["code/cpu", "code/cuda"] if has_code else [])
+    fused = sum(node.op.startswith("Fused") for node in exhibit.result.graph.nodes)
+    code = ["code/cpu", "code/cuda"]
+    found = {key: {"error": f"A report has no room for {fused:,} kernels."} for key in code}
+    found |= exhibit.resources(code if 0 < fused <= _MOST_KERNELS else [])
     keys = list(dict.fromkeys(_scenes_by_worth(exhibit)))
     remaining, deadline = iter(keys), time.monotonic() + _LAYOUT_SECONDS
     say(f"Laying out {len(keys):,} pictures")
@@ -150,6 +152,8 @@ def _scenes_by_worth(exhibit: Exhibit) -> Iterator[str]:
     yield from (f"step/{number + 1}" for number in range(timeline.end))
     yield from (f"refusal/{number + 1}" for number in range(len(model["refusals"])))
     yield from (f"block/{block.index}/0/{timeline.end}" for block in blocks.all)
+    if exhibit.scenes.can_open_all:
+        yield f"all/0/{timeline.end}"
     points = sorted({0, *(stop for _, stop in spans)})
     yield from (f"block/0/{start}/{stop}" for start, stop in combinations(points, 2))
     for start, stop in spans:

@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 
 from graphviz_opt.ir import constants
 
@@ -16,7 +17,8 @@ from .blocks import MOST_UNDIVIDED, Blocks
 from .labels import Face, face_of, shape_text, short_name
 from .timeline import FOREVER, Edge, Timeline, Times
 
-_MOST_CHANGED, _LEAST_NEARBY, _MOST_NEIGHBOURS = 60, 9, 12
+_MOST_UNCROPPED, _MOST_CHANGED, _LEAST_NEARBY, _MOST_NEIGHBOURS = 28, 60, 9, 12
+_MOST_OPENED = 300  # nodes of a graph whose blocks can all be opened at once
 Place = tuple[str, int]  # ("node", slot) or ("block", index)
 
 
@@ -59,6 +61,7 @@ class Scene:
 class Scenes:
     def __init__(self, timeline: Timeline) -> None:
         self.timeline, self.blocks = timeline, Blocks(timeline)
+        self.can_open_all = len(self.blocks.all) > 1 and len(timeline.versions) <= _MOST_OPENED
         self.is_small = len(timeline.versions) <= 2 * MOST_UNDIVIDED and len(self.blocks.all) == 1
 
     def of_step(self, time: int) -> Scene:
@@ -66,7 +69,8 @@ class Scenes:
 
     def around(self, keys: Sequence[int], times: Sequence[int]) -> Scene:
         """These nodes and their nearest neighbours, or all of a small graph."""
-        if self.is_small:
+        lives, everything = self.timeline.lives, self.timeline.versions
+        if self.is_small and sum(lives(key, times) for key in everything) <= _MOST_UNCROPPED:
             return self.whole(times, keys)
         is_constant = {key: self._is_inside(key, times) for key in keys}
         few = sum(is_constant.values()) <= 4 or all(is_constant.values())
@@ -100,13 +104,14 @@ class Scenes:
                     places[key] = place
         return self._scene(places, times, index, outside)
 
-    def of_span(self, index: int, start: int, stop: int) -> list[Scene]:
-        """A block at two times. When much has changed, a shared layout would be mostly gaps."""
-        shared = self.of_block(index, (start, stop))
+    def of_span(self, index: int | None, start: int, stop: int) -> list[Scene]:
+        """A block, or every node, at two times: one scene, or two if one would be mostly gaps."""
+        scene_at = self.whole if index is None else partial(self.of_block, index)
+        shared = scene_at((start, stop))
         gaps = sum(not box.is_block and len(box.appearances) < 2 for box in shared.boxes)
         if stop - start < 2 or 3 * gaps < len(shared.boxes):
             return [shared]
-        return [self.of_block(index, [time]) for time in (start, stop)]
+        return [scene_at([time]) for time in (start, stop)]
 
     def _place(self, key: int) -> Place:
         return "node", self.timeline.slot(key)

@@ -71,6 +71,11 @@ def test_a_step_is_marked_and_the_rest_stays_in_place(open_report):
     assert dashes != "none"
 
 
+def test_a_bypassed_node_is_removed_even_if_its_input_is_fused_later(open_report):
+    page, view = open_report(subject_of(lambda x: np.exp(np.tanh(x) * 1), (normal(4),)))
+    assert {"tanh: Tanh, fused", "mul: Mul, removed"} <= set(boxes(view, "before"))
+
+
 def test_pan_and_zoom_are_linked(open_report):
     page, view = open_report(SMALL, "step=1")
     start = boxes(view, "after")["tanh: Tanh"]
@@ -123,6 +128,9 @@ def test_blocks_open_and_close_and_nothing_is_hidden_in_silence(open_report):
     expect(view.locator(".before .gvo-census")).to_contain_text("hidden")
     page.keyboard.press("u")
     shown(view, "block=0")
+    view.get_by_role("button", name="open every block").click()
+    shown(view, "all=1")
+    expect(view.locator(".before .gvo-box", has_text="MatMul")).to_have_count(12)
 
 
 def test_repeated_steps_are_grouped_and_can_be_skipped(open_report):

@@ -117,6 +117,7 @@ def test_a_weight_sits_inside_its_op_and_a_small_constant_shows_its_value():
         (Spec((), "float32"), "scalar"),
         (Spec(("batch_size", "sequence_length", 8), "int64"), "int64 batch×seq×8"),
         (Spec(("dim_0", "dim_1")), "dim_0×dim_1"),
+        (Spec((2,)), "[2]"),
         (Spec(None, None), "?"),
     ],
 )

@@ -34,15 +34,35 @@ export class App {
     this.legend = html("div.gvo-legend");
     this.crumbs = html("div.gvo-crumbs");
     this.panels = html("div.gvo-panels");
-    const save = (format) => button(format.toUpperCase(), `Save as ${format.toUpperCase()}`, () => this.save(format));
+    const save = (format) =>
+      button(format.toUpperCase(), `Save as ${format.toUpperCase()}`, () => this.save(format));
     const fullScreen = button("⤢", "Full screen (F)", () => this.toggleFullScreen());
-    this.toolbar = html("div.gvo-toolbar", {}, this.tabs, this.search.element, save("svg"), save("png"), fullScreen);
+    this.toolbar = html(
+      "div.gvo-toolbar",
+      {},
+      this.tabs,
+      this.search.element,
+      save("svg"),
+      save("png"),
+      fullScreen,
+    );
     const footer = html("footer", {}, this.stepper.element, this.legend);
     const stage = html("div.gvo-stage", {}, this.caption, this.crumbs, this.panes.element, footer);
     this.graphs = html("div.gvo-graphs", {}, this.pipeline.element, stage, this.inspector.element);
     // The data attribute keeps JupyterLab from taking the arrow keys for moving between cells.
-    const attributes = { tabindex: 0, "data-lm-suppress-shortcuts": true, onkeydown: (e) => this.key(e) };
-    this.element = html("div.gvo", attributes, this.headline, this.toolbar, this.graphs, this.panels);
+    const attributes = {
+      tabindex: 0,
+      "data-lm-suppress-shortcuts": true,
+      onkeydown: (e) => this.key(e),
+    };
+    this.element = html(
+      "div.gvo",
+      attributes,
+      this.headline,
+      this.toolbar,
+      this.graphs,
+      this.panels,
+    );
   }
 
   go(route) {
@@ -69,7 +89,8 @@ export class App {
   moveKind(direction) {
     const now = this.view.step?.number ?? this.view.from + 0.5;
     const firsts = [...this.history.kinds.values()].map(([first]) => first.number);
-    const next = direction > 0 ? firsts.find((n) => n > now) : (firsts.findLast((n) => n < now) ?? 0);
+    const next =
+      direction > 0 ? firsts.find((n) => n > now) : (firsts.findLast((n) => n < now) ?? 0);
     if (next != null) this.goToStep(next);
   }
 
@@ -92,7 +113,9 @@ export class App {
     const livesIn = (...times) => times.some((time) => history.at(node, time));
     if (livesIn(view.from, view.to)) {
       const stays = panes.boxesOf([node]).length > 0;
-      this.amend({ node, tab: null, block: stays ? this.route.block : block }).then(() => panes.aim([node]));
+      this.amend({ node, tab: null, block: stays ? this.route.block : block }).then(() =>
+        panes.aim([node]),
+      );
     } else {
       this.go(livesIn(0, history.end) ? { block, node } : { step: versions[0].born, node });
     }
@@ -135,7 +158,11 @@ export class App {
     this.keepingFocus(() => {
       fill(this.headline, headline(this));
       fill(this.tabs, tabs(this));
-      if (hasNewFindings || !this.panels.firstChild) fill(this.panels, history.panels.map((item) => panel(this, item)));
+      if (hasNewFindings || !this.panels.firstChild)
+        fill(
+          this.panels,
+          history.panels.map((item) => panel(this, item)),
+        );
       for (const item of this.panels.children) item.hidden = item.dataset.panel !== this.tab;
       this.graphs.hidden = this.tab != null;
       this.panels.hidden = this.tab == null;
@@ -146,7 +173,10 @@ export class App {
     });
     this.stepper.slider.value = view.step?.number ?? view.from;
 
-    const waiting = setTimeout(() => view === this.view && this.keepingFocus(() => this.panes.say("Laying out…")), PATIENCE_MS);
+    const waiting = setTimeout(
+      () => view === this.view && this.keepingFocus(() => this.panes.say("Laying out…")),
+      PATIENCE_MS,
+    );
     const scene = await this.host.fetch(view.scenes);
     clearTimeout(waiting);
     if (view !== this.view) return;
@@ -164,7 +194,9 @@ export class App {
     panes.highlight(route.node);
     this.element.dataset.shown = formatRoute(route);
     if (keepsCamera && isSame) return;
-    const changed = scene.boxes.flatMap((box) => (box.isBlock || box.isOutside ? [] : box.faces.map(({ id }) => id)));
+    const changed = scene.boxes.flatMap((box) =>
+      box.isBlock || box.isOutside ? [] : box.faces.map(({ id }) => id),
+    );
     const hasBlocks = scene.boxes.some((box) => box.isBlock && !box.isOutside);
     const wanted = [
       view.nodes,
@@ -189,7 +221,9 @@ export class App {
   save(format) {
     const charts = [...this.panels.querySelectorAll(":scope > :not([hidden]) svg")];
     if (this.tab ? !charts.length : !this.panes.scene) return;
-    const picture = this.tab ? pictureOfCharts(this.element, charts) : pictureOfPanes(this.element, this.panes);
+    const picture = this.tab
+      ? pictureOfCharts(this.element, charts)
+      : pictureOfPanes(this.element, this.panes);
     const name = `${this.history.title} ${formatRoute({ ...this.route, node: null })}`.trim();
     savePicture(picture, name.replace(/[^\w.]+/g, "-"), format);
   }
@@ -198,8 +232,14 @@ export class App {
     const isTyping = event.target.matches("select, textarea, pre, input:not([type=range])");
     if (isTyping || event.ctrlKey || event.metaKey || event.altKey) return;
     const { panes, history } = this;
-    const up = () => history.blocks[panes.scene?.block]?.parent ?? history.byId.get(this.view.nodes[0])?.block;
-    const pans = { ArrowLeft: [-PAN, 0], ArrowRight: [PAN, 0], ArrowUp: [0, -PAN], ArrowDown: [0, PAN] };
+    const up = () =>
+      history.blocks[panes.scene?.block]?.parent ?? history.byId.get(this.view.nodes[0])?.block;
+    const pans = {
+      ArrowLeft: [-PAN, 0],
+      ArrowRight: [PAN, 0],
+      ArrowUp: [0, -PAN],
+      ArrowDown: [0, PAN],
+    };
     const actions = {
       ArrowRight: () => this.move(1),
       ArrowLeft: () => this.move(-1),
@@ -219,7 +259,9 @@ export class App {
       Escape: () => this.select(null),
     };
     const pan = event.shiftKey && pans[event.key];
-    const action = pan ? () => panes.pan(...pan) : actions[event.key.length > 1 ? event.key : event.key.toLowerCase()];
+    const action = pan
+      ? () => panes.pan(...pan)
+      : actions[event.key.length > 1 ? event.key : event.key.toLowerCase()];
     if (!action || (this.tab && event.key !== "/")) return;
     event.preventDefault();
     event.stopPropagation();

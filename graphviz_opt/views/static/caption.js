@@ -5,12 +5,24 @@ import { counted, html, link, number, withShortNames } from "./dom.js";
 export function caption(app) {
   const { history, view } = app;
   const { step, refusal, pass } = view;
-  const parts = step ? ofStep(app, step) : refusal ? ofRefusal(app, refusal) : pass ? ofPass(app, pass) : ofSpan(app);
-  const doc = history.rules?.[(step ?? refusal)?.rule]?.split("\n\n")[0].replace(/\s*->\s*/g, " → ");
+  const parts = step
+    ? ofStep(app, step)
+    : refusal
+      ? ofRefusal(app, refusal)
+      : pass
+        ? ofPass(app, pass)
+        : ofSpan(app);
+  const doc = history.rules?.[(step ?? refusal)?.rule]
+    ?.split("\n\n")[0]
+    .replace(/\s*->\s*/g, " → ");
   const reason = withShortNames(parts.reason);
   return [
     html("div.gvo-kicker", {}, parts.kicker),
-    html(reason.length > 170 ? "p.gvo-reason.long" : "p.gvo-reason", { title: parts.reason }, reason),
+    html(
+      reason.length > 170 ? "p.gvo-reason.long" : "p.gvo-reason",
+      { title: parts.reason },
+      reason,
+    ),
     html("p.gvo-aside", {}, parts.aside, doc && html("span", {}, doc)),
   ];
 }
@@ -38,7 +50,11 @@ function ofRefusal({ history, view, host }, refusal) {
   const meaning = missing.map((name) => history.permissions[name]).join(", and ");
   const allow = () => host.request({ action: "allow", refusal: refusal.number });
   const offer = host.request
-    ? html("button.gvo-action", { type: "button", onclick: allow }, `Allow ${missing.join(" and ")}`)
+    ? html(
+        "button.gvo-action",
+        { type: "button", onclick: allow },
+        `Allow ${missing.join(" and ")}`,
+      )
     : html("code", {}, `allow=${JSON.stringify(missing)}`);
   return {
     kicker: [tag("! Refused", "refused"), html("span", {}, `${view.pass.name} › ${refusal.rule}`)],
@@ -71,7 +87,9 @@ function ofSpan(app) {
   const isWhole = steps.length === history.end;
   const done = steps.length
     ? `${counted(steps.length, "step")} in ${counted(passes, "pass", "passes")} turned the graph on the left into the one on the right.`
-    : isWhole ? "No rule changed this graph." : "The graph at one point of the pipeline.";
+    : isWhole
+      ? "No rule changed this graph."
+      : "The graph at one point of the pipeline.";
   const bad = findings.badStep;
   return {
     kicker: [
@@ -83,7 +101,9 @@ function ofSpan(app) {
       "span",
       {},
       history.end > 0 && "Press → to go through the steps. ",
-      history.blocks.length > 1 ? "Click a block to open it, or a node to inspect it." : "Click a node to inspect it.",
+      history.blocks.length > 1
+        ? "Click a block to open it, or a node to inspect it."
+        : "Click a node to inspect it.",
     ),
   };
 }

@@ -10,7 +10,10 @@ export function headline(app) {
   const change = ({ label, before, after }) =>
     figure(label, html("span.was", {}, `${before} → `), after);
   const timeIt = () => app.openTab("timing");
-  const offer = host.request && history.panels.some((item) => item.id === "timing" && item.can_run) && link("time it", timeIt);
+  const offer =
+    host.request &&
+    history.panels.some((item) => item.id === "timing" && item.can_run) &&
+    link("time it", timeIt);
   const speedup = findings.speedup ?? offer;
   const title = html("h2", { title: history.title }, history.title);
   return [
@@ -21,7 +24,12 @@ export function headline(app) {
 }
 
 export function stepper(app) {
-  const slider = html("input", { type: "range", min: 0, max: app.history.end, "aria-label": "Step" });
+  const slider = html("input", {
+    type: "range",
+    min: 0,
+    max: app.history.end,
+    "aria-label": "Step",
+  });
   slider.addEventListener("input", () => app.goToStep(+slider.value));
   const element = html(
     "div.gvo-stepper",
@@ -39,8 +47,14 @@ export function legend(app) {
   const entry = (kind, sign, text) => html(`span.${kind}`, {}, html("i", {}, sign), text);
   // Only the final graph was timed, so switching the heat on goes to a picture of it.
   const isFinal = app.view.to === history.end;
-  const onchange = () => (route.heat || isFinal ? app.amend({ heat: route.heat ? null : 1 }) : app.go({ heat: 1 }));
-  const heat = html("input", { type: "checkbox", checked: Boolean(route.heat), "data-key": "heat", onchange });
+  const onchange = () =>
+    route.heat || isFinal ? app.amend({ heat: route.heat ? null : 1 }) : app.go({ heat: 1 });
+  const heat = html("input", {
+    type: "checkbox",
+    checked: Boolean(route.heat),
+    "data-key": "heat",
+    onchange,
+  });
   return [
     Object.entries(MARKS).map(([mark, { sign, text }]) => entry(`mark-${mark}`, sign, text)),
     entry("control", "", "control edge"),
@@ -53,6 +67,12 @@ export function breadcrumbs(app, scene) {
   const { history, route, view } = app;
   if (history.blocks.length === 1) return null;
   const isNearby = scene.block == null;
+  if (isNearby && !view.nodes.length) {
+    return [
+      html("b", {}, history.title),
+      link("(close the blocks)", () => app.amend({ all: null })),
+    ];
+  }
   const path = history.path(scene.block ?? history.byId.get(view.nodes[0])?.block ?? 0);
   const crumb = (block) => {
     const { name } = history.blocks[block];
@@ -60,9 +80,12 @@ export function breadcrumbs(app, scene) {
   };
   const crumbs = path.map(crumb);
   if (isNearby) crumbs.push(html("b", {}, `around the ${view.step ? "change" : "node"}`));
+  const isPrepared = app.host.request || view.to - view.from === history.end;
+  const canOpenAll = history.canOpenAll && !view.nodes.length && isPrepared;
   const canReturn = !isNearby && route.block != null && view.nodes.length > 0;
   return [
     crumbs.map((item, index) => [index > 0 && html("span", {}, "›"), item]),
+    canOpenAll && link("(open every block)", () => app.amend({ block: null, all: 1 })),
     canReturn && link("(back to the change)", () => app.amend({ block: null })),
   ];
 }

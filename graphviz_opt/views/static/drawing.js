@@ -42,14 +42,15 @@ function drawVacancy({ centre: [x, y], size: [width] }) {
 }
 
 function drawLink({ route, label, spans, isControl }, time, other) {
-  const labelsAt = (t) => spans.filter(([born, died]) => during({ born, died }, t)).map((s) => s[2]);
+  const labelsAt = (t) =>
+    spans.filter(([born, died]) => during({ born, died }, t)).map((s) => s[2]);
   const labels = [...new Set(labelsAt(time))];
   if (!labels.length) return null;
   const [x, y, tipX, tipY] = route.slice(-4);
   const [dx, dy] = [0.42 * (tipY - y), 0.42 * (x - tipX)];
   const curve = route.length > 4 ? `C${route.slice(2, -2)}` : `L${tipX},${tipY}`;
   const classes = ["gvo-edge", isControl && "control", !labelsAt(other).length && "changed"];
-  const text = labels.length > 1 ? "various" : labels[0];
+  const text = labels.length > 1 ? `${labels.length} shapes` : labels[0];
   return svg(
     "g",
     { class: classes.filter(Boolean).join(" ") },
@@ -68,10 +69,16 @@ function drawBox(box, time, look) {
   const mark = box.isBlock ? null : look.history.mark(face.id, look.from, look.to);
   const isRefused = !box.isBlock && look.refused.includes(face.id);
   const heat = time === look.history.end && (box.isBlock ? total.heat : look.heat?.[face.id]);
-  const name = box.isBlock ? look.history.blocks[face.id].name : look.history.at(face.id, time).name;
+  const name = box.isBlock
+    ? look.history.blocks[face.id].name
+    : look.history.at(face.id, time).name;
   const said = box.isBlock ? `Open the block ${name}` : `${name}: ${face.title}`;
   const classes = ["gvo-box", `family-${face.family}`, mark && `mark-${mark}`];
-  classes.push(isRefused && "mark-refused", face.backward && "backward", box.isOutside && "outside");
+  classes.push(
+    isRefused && "mark-refused",
+    face.backward && "backward",
+    box.isOutside && "outside",
+  );
   const rx = face.family === "port" || face.family === "constant" ? 14 : 6;
   const rows = face.rows ?? [];
   const top = (height - TITLE_HEIGHT - ROW_HEIGHT * rows.length) / 2;

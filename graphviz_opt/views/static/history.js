@@ -46,6 +46,13 @@ export class History {
     if (before === after) return null;
     const heir = this.heir(id, to);
     if (heir == null) return "removed";
+    if (!after) {
+      // Its readers were sent to a node that was already there: a twin, or one of its own inputs.
+      const { versions, became } = this.byId.get(id);
+      const { died, op } = versions.at(-1);
+      const next = this.nearest(became, died);
+      if (next.born < died) return next.op === op ? "merged" : "removed";
+    }
     const result = this.at(heir, to);
     if (result.op.startsWith("Fused") && result.born > from) return "fused";
     return before && after ? "rewritten" : after ? "added" : "merged";
@@ -89,7 +96,7 @@ export class History {
   // What happened to a node, and then to whatever it became: {time, text, id}.
   life(id) {
     const events = [];
-    for (let since = -1; id != null; ) {
+    for (let since = -1; id != null;) {
       const { versions, became } = this.byId.get(id);
       versions.forEach(({ born, op, name }, index) => {
         if (born <= since) return;
@@ -102,7 +109,8 @@ export class History {
         break;
       }
       const heir = became != null && this.nearest(became, died);
-      const fate = heir ? `becomes ${heir.name} (${heir.op})` : "is removed";
+      const verb = heir && (heir.born < died ? "gives way to" : "becomes");
+      const fate = heir ? `${verb} ${heir.name} (${heir.op})` : "is removed";
       events.push({ time: died, text: `${name} ${fate}`, id });
       [id, since] = [became, died];
     }
@@ -117,7 +125,8 @@ export class History {
     for (const { nodes } of steps) {
       const known = nodes.map((id) => this.positions.get(id)).filter((at) => at != null);
       const positions = known.length ? known : [byBlock.get(this.byId.get(nodes[0])?.block) ?? 0];
-      for (const position of positions) counts[Math.floor((stretches * position) / (this.ops.length || 1))] += 1;
+      for (const position of positions)
+        counts[Math.floor((stretches * position) / (this.ops.length || 1))] += 1;
     }
     return counts;
   }

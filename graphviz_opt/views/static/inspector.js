@@ -24,7 +24,9 @@ export class Inspector {
     const predecessors = history.predecessors.get(id)?.map((node) => node.id) ?? [];
     const kernel = findings.kernels?.[id];
     const close = button("×", "Close (Esc)", () => this.app.select(null));
-    const widen = button("↔", "Make this wider or narrower", () => this.element.classList.toggle("wide"));
+    const widen = button("↔", "Make this wider or narrower", () =>
+      this.element.classList.toggle("wide"),
+    );
     fill(
       this.element,
       html("header", {}, html("h3", {}, version.op), widen, close),
@@ -32,12 +34,15 @@ export class Inspector {
       html(
         "dl",
         {},
-        fact("type", version.types?.map((type) => html("div", {}, type))),
+        fact(
+          "type",
+          version.types?.map((type) => html("div", {}, type)),
+        ),
         Object.entries(version.attributes ?? {}).map(([key, text]) => fact(key, [text])),
         fact("reads", this.links(sources(false), seen)),
         fact("waits for", this.links(sources(true), seen)),
         fact("read by", this.links(history.readers(id, seen), seen)),
-        fact("made of", this.links(predecessors, seen)),
+        fact("replaces", this.links(predecessors, seen)),
         fact("part of", version.backward && ["the backward pass"]),
         fact("time", kernel && [kernel]),
       ),
@@ -50,9 +55,17 @@ export class Inspector {
 
   links(ids, time) {
     const { app } = this;
-    const one = (id) => html("div", {}, link(app.history.nearest(id, time).name, () => app.reveal(id)));
+    const one = (id) =>
+      html(
+        "div",
+        {},
+        link(app.history.nearest(id, time).name, () => app.reveal(id)),
+      );
     const rest = ids.length - MOST_LINKS;
-    return [...ids.slice(0, MOST_LINKS).map(one), ...(rest > 0 ? [`and ${number(rest)} more`] : [])];
+    return [
+      ...ids.slice(0, MOST_LINKS).map(one),
+      ...(rest > 0 ? [`and ${number(rest)} more`] : []),
+    ];
   }
 
   life(id) {
@@ -60,10 +73,19 @@ export class Inspector {
     const item = ({ time, text, id: node, isLast }) => {
       const isStep = time > 0 && !isLast;
       const step = app.history.steps[time - 1];
-      const when = isStep ? `Step ${time}, ${app.history.passes[step.pass].name}` : time ? "End" : "Start";
+      const when = isStep
+        ? `Step ${time}, ${app.history.passes[step.pass].name}`
+        : time
+          ? "End"
+          : "Start";
       const block = app.history.byId.get(node).block;
       const route = isStep ? { step: time, node: id } : { block, node };
-      return html("li", {}, link(when, () => app.go(route)), html("div", {}, text));
+      return html(
+        "li",
+        {},
+        link(when, () => app.go(route)),
+        html("div", {}, text),
+      );
     };
     return html("ol.gvo-life", {}, app.history.life(id).map(item));
   }
@@ -92,10 +114,15 @@ export class Inspector {
       const code = await app.host.fetch([`code/${device}`]);
       if (this.device !== device) return;
       const source = code.nodes?.[id]?.map((index) => code.sources[index]).join("\n");
-      listing.textContent = code.error ?? source ?? "A library call does this work, so no code is generated.";
+      listing.textContent =
+        code.error ?? source ?? "A library call does this work, so no code is generated.";
     };
     const tabs = Object.entries(LANGUAGES).map(([device, language]) =>
-      html("button", { type: "button", "data-device": device, onclick: () => load(device) }, language),
+      html(
+        "button",
+        { type: "button", "data-device": device, onclick: () => load(device) },
+        language,
+      ),
     );
     load(this.device);
     return section("Generated code", [html("div.gvo-switch", {}, tabs), listing]);

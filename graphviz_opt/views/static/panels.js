@@ -9,7 +9,12 @@ export function tabs(app) {
   return [{ id: null, title: "Graphs" }, ...offered].map(({ id, title }) => {
     const state = { role: "tab", "aria-selected": String(id === app.tab), "data-key": `tab ${id}` };
     const warning = id === "numerics" && findings.isWrong && html("span.gvo-bad", {}, " ✗");
-    return html("button", { type: "button", ...state, onclick: () => app.openTab(id) }, title, warning);
+    return html(
+      "button",
+      { type: "button", ...state, onclick: () => app.openTab(id) },
+      title,
+      warning,
+    );
   });
 }
 
@@ -25,5 +30,10 @@ export function panel(app, { id, title, question, can_run: canRun }) {
   const attributes = { type: "button", disabled: isWaiting, onclick: () => app.measure(id) };
   const run = canRun && app.host.request && html("button.gvo-action", attributes, label);
   const header = html("header", {}, html("h3", {}, question), run);
-  return html("section.gvo-panel", { "data-panel": id, "aria-label": title, hidden: id !== app.tab }, header, body);
+  return html(
+    "section.gvo-panel",
+    { "data-panel": id, "aria-label": title, hidden: id !== app.tab },
+    header,
+    body,
+  );
 }

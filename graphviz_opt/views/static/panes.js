@@ -30,14 +30,24 @@ export class Panes {
       button("−", "Zoom out (−)", () => this.zoom(0.8)),
       button("Fit", "Fit the whole picture (0)", () => this.fit()),
     );
-    this.element = html("div.gvo-panes", {}, this.sides.map((s) => s.element), tools, this.message);
+    this.element = html(
+      "div.gvo-panes",
+      {},
+      this.sides.map((s) => s.element),
+      tools,
+      this.message,
+    );
     this.observer = new ResizeObserver(() => (this.wasMoved ? this.render() : this.aim()));
     this.observer.observe(this.sides[1].element);
   }
 
   makeSide(name, index) {
     const { history } = this.app;
-    const canvas = svg("svg", { class: "gvo-canvas", role: "group", "aria-label": `Graph ${name}` });
+    const canvas = svg("svg", {
+      class: "gvo-canvas",
+      role: "group",
+      "aria-label": `Graph ${name}`,
+    });
     const point = html("select", { "aria-label": `Point shown ${name}` }, pointOptions(history));
     point.addEventListener("change", () => {
       const { from, to } = this.app.view;
@@ -198,7 +208,10 @@ export class Panes {
     if (!this.scene) return;
     const [width, height] = this.scene.size;
     for (const { canvas, census, counts } of this.sides) {
-      canvas.setAttribute("viewBox", `${-MARGIN} ${-MARGIN} ${width + 2 * MARGIN} ${height + 2 * MARGIN}`);
+      canvas.setAttribute(
+        "viewBox",
+        `${-MARGIN} ${-MARGIN} ${width + 2 * MARGIN} ${height + 2 * MARGIN}`,
+      );
       canvas.firstChild.removeAttribute("transform");
       census.textContent = counts.filter(Boolean).join(" · ");
     }
@@ -248,6 +261,10 @@ function pointOptions({ passes, steps, sides }) {
   return [
     option(0, sides?.[0] ?? "the original"),
     html("optgroup", { label: "Passes" }, ends),
-    html("optgroup", { label: "Steps" }, within.map((s) => option(s.number, `after step ${s.number}`))),
+    html(
+      "optgroup",
+      { label: "Steps" },
+      within.map((s) => option(s.number, `after step ${s.number}`)),
+    ),
   ];
 }

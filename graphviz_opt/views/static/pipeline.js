@@ -25,8 +25,18 @@ export class Pipeline {
     const { history, route } = this.app;
     const isWhole = !view.pass && route.from == null;
     const count = html("span.gvo-count", {}, number(history.end));
-    const all = this.row("whole", {}, isWhole, html("span.name", {}, "Whole pipeline"), count);
-    fill(this.element, all, this.entries.map((entry) => this.passItem(entry, view)));
+    const all = this.row(
+      "whole",
+      {},
+      isWhole,
+      html("span.name", {}, history.sides ? "All changes" : "Whole pipeline"),
+      count,
+    );
+    fill(
+      this.element,
+      all,
+      this.entries.map((entry) => this.passItem(entry, view)),
+    );
     const current = [...this.element.querySelectorAll("[aria-current]")].at(-1);
     const [row, list] = [current ?? all, this.element].map((e) => e.getBoundingClientRect());
     // scrollIntoView would scroll the notebook too.
@@ -40,21 +50,25 @@ export class Pipeline {
   }
 
   passItem({ pass, route, steps, refusals, where }, view) {
-    const isOpen = pass === view.pass;
+    const isOpen = pass === view.pass || this.entries.length === 1;
     const isIdle = !steps.length && !refusals.length;
     const refused = { title: `${number(refusals.length)} refused` };
     const head = this.row(
       isIdle ? "pass.idle" : "pass",
       route,
-      isOpen && !view.step && !view.refusal,
+      pass === view.pass && !view.step && !view.refusal,
       html("span.name", { title: pass.summary }, pass.name),
-      steps.some((step) => this.isBad(step)) && html("span.gvo-bad", { title: "Changes results" }, "✗"),
+      steps.some((step) => this.isBad(step)) &&
+        html("span.gvo-bad", { title: "Changes results" }, "✗"),
       refusals.length > 0 && html("span.gvo-count.refused", refused, `!${number(refusals.length)}`),
       html("span.gvo-count", { title: counted(steps.length, "step") }, number(steps.length)),
       where,
     );
     if (!isOpen || isIdle) return head;
-    const items = [this.items("step", steps, view.step), this.items("refusal", refusals, view.refusal)];
+    const items = [
+      this.items("step", steps, view.step),
+      this.items("refusal", refusals, view.refusal),
+    ];
     return [head, html("div.gvo-steps", {}, items)];
   }
 
@@ -74,7 +88,9 @@ export class Pipeline {
       return [
         head,
         more(group[start - 1], start),
-        group.slice(start, start + MOST_LISTED).map((item) => this.item(kind, item, item === current, true)),
+        group
+          .slice(start, start + MOST_LISTED)
+          .map((item) => this.item(kind, item, item === current, true)),
         more(group[start + MOST_LISTED], group.length - start - MOST_LISTED),
       ];
     });

@@ -4,14 +4,19 @@ import { App } from "./app.js";
 import { button } from "./dom.js";
 import { formatRoute, parseRoute } from "./route.js";
 
-const UNPREPARED = "This report was too large to hold this picture. The explorer in a notebook draws it.";
+const UNPREPARED =
+  "This report was too large to hold this picture. The explorer in a notebook draws it.";
 
 async function unpacked(text) {
   const bytes = Uint8Array.from(atob(text), (letter) => letter.charCodeAt(0));
-  return new Response(new Blob([bytes]).stream().pipeThrough(new DecompressionStream("gzip"))).json();
+  return new Response(
+    new Blob([bytes]).stream().pipeThrough(new DecompressionStream("gzip")),
+  ).json();
 }
 
-const { model, findings, scenes, packed } = JSON.parse(document.getElementById("gvo-data").textContent);
+const { model, findings, scenes, packed } = JSON.parse(
+  document.getElementById("gvo-data").textContent,
+);
 const everything = packed ? unpacked(packed).then((rest) => ({ ...scenes, ...rest })) : scenes;
 
 const app = new App(model, findings, {
@@ -26,7 +31,7 @@ const app = new App(model, findings, {
     const write = () => window.history.replaceState(null, "", `#${formatRoute(route)}`);
     const isSoon = performance.now() - this.lastWrite < 100;
     if (isSoon) this.pending = setTimeout(write, 100);
-    else (this.lastWrite = performance.now()), write();
+    else ((this.lastWrite = performance.now()), write());
   },
 });
 
@@ -38,7 +43,10 @@ function switchTheme() {
 
 app.toolbar.append(button("◐", "Switch between light and dark", switchTheme));
 document.getElementById("gvo-report").replaceChildren(app.element);
-document.addEventListener("keydown", (event) => app.element.contains(event.target) || app.key(event));
+document.addEventListener(
+  "keydown",
+  (event) => app.element.contains(event.target) || app.key(event),
+);
 window.addEventListener("hashchange", () => app.go(parseRoute(location.hash)));
 window.addEventListener("beforeprint", () => app.panes.prepareToPrint());
 window.addEventListener("afterprint", () => app.panes.aim());

@@ -2,7 +2,7 @@
 
 import { clamp } from "./dom.js";
 
-const NUMBERS = ["step", "pass", "refusal", "from", "to", "block", "node", "heat"];
+const NUMBERS = ["step", "pass", "refusal", "from", "to", "block", "node", "heat", "all"];
 
 export function parseRoute(fragment) {
   const fields = new URLSearchParams(fragment.replace(/^#/, ""));
@@ -33,5 +33,6 @@ export function resolve(route, history) {
   const scenes = [`block/${block}/${from}/${to}`, `block/${block}`];
   if (chosen == null && step) scenes.unshift(`step/${step.number}`);
   if (chosen == null && refusal) scenes.unshift(`refusal/${refusal.number}`);
+  if (route.all && chosen == null && history.canOpenAll) scenes.unshift(`all/${from}/${to}`);
   return { step, refusal, pass, from, to, nodes, scenes };
 }

@@ -35,7 +35,10 @@ export function pictureOfPanes(root, { scene, sides }) {
   const halves = shown.map(({ canvas, label, point, counts }, index) => {
     const x = GAP + index * (width + GAP);
     const drawing = styledCopy(canvas.firstChild);
-    drawing.setAttribute("transform", `translate(${x + (width - scene.size[0]) / 2},${HEADING + 16})`);
+    drawing.setAttribute(
+      "transform",
+      `translate(${x + (width - scene.size[0]) / 2},${HEADING + 16})`,
+    );
     const about = [point.selectedOptions[0]?.text, ...counts].filter(Boolean).join(" · ");
     return [
       svg("text", { x, y: 24, "font-size": 15, "font-weight": 700 }, label.textContent),

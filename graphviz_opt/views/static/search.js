@@ -16,7 +16,12 @@ export class Search {
     });
     // Safari does not focus a clicked button, so the list would close before the click.
     this.results = html("div.gvo-results", { onmousedown: (event) => event.preventDefault() });
-    this.element = html("div.gvo-search", { onkeydown: (e) => this.key(e) }, this.input, this.results);
+    this.element = html(
+      "div.gvo-search",
+      { onkeydown: (e) => this.key(e) },
+      this.input,
+      this.results,
+    );
   }
 
   list() {
@@ -25,10 +30,14 @@ export class Search {
     const words = query.split(/\s+/);
     const found = [];
     for (const { id, versions } of this.app.history.nodes) {
-      const matches = ({ name, op }) => words.every((w) => `${name} ${op}`.toLowerCase().includes(w));
+      const matches = ({ name, op }) =>
+        words.every((w) => `${name} ${op}`.toLowerCase().includes(w));
       const version = versions.find(matches);
       if (!version) continue;
-      const rank = [version.name, version.op].map((text) => text.toLowerCase()).reverse().indexOf(query);
+      const rank = [version.name, version.op]
+        .map((text) => text.toLowerCase())
+        .reverse()
+        .indexOf(query);
       found.push({ id, version, rank: id < 0 ? -2 : rank });
     }
     found.sort((a, b) => b.rank - a.rank);
@@ -46,7 +55,13 @@ export class Search {
       this.app.element.focus({ preventScroll: true });
       this.app.reveal(id);
     };
-    return html("button", { type: "button", onclick }, html("b", {}, version.op), " ", version.name);
+    return html(
+      "button",
+      { type: "button", onclick },
+      html("b", {}, version.op),
+      " ",
+      version.name,
+    );
   }
 
   key(event) {

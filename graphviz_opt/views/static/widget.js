@@ -10,13 +10,15 @@ function kernelHost(widget, { edition, scenes }) {
   const waiting = new Map();
   const prepare = (keys) => {
     const wanted = keys.filter((key) => !promised.has(key));
-    for (const key of wanted) promised.set(key, new Promise((resolve) => waiting.set(key, resolve)));
+    for (const key of wanted)
+      promised.set(key, new Promise((resolve) => waiting.set(key, resolve)));
     if (wanted.length) widget.send({ action: "fetch", edition, keys: wanted });
   };
   return {
     fetch: async ([key]) => (prepare([key]), promised.get(key)),
     // Asking in batches spares Python a start of Graphviz for every step.
-    prepare: (keys) => keys.slice(0, keys.length / 2 + 1).some((key) => !promised.has(key)) && prepare(keys),
+    prepare: (keys) =>
+      keys.slice(0, keys.length / 2 + 1).some((key) => !promised.has(key)) && prepare(keys),
     request: (message) => widget.send({ edition, ...message }),
     receive(message) {
       if (message.edition !== edition) return;
