@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from .measure.check import check
     from .measure.check_rule import check_rule
     from .passes import optimize
-    from .rewrite import rule
+    from .rewrite.rule import rule
     from .workbench import benchmark, diff, explore, report, save, start
 
 __version__ = "0.1.0"

@@ -14,11 +14,12 @@ from .backends.program import Program
 from .backends.shortcut import NO_SHORTCUT, Shortcut, can_guard, never
 from .frontend import trace
 from .frontend.gradients import differentiate
+from .frontend.location import TracingError
 from .frontend.recording import current_recording
 from .frontend.tracer import Tracer
 from .frontend.tracing import bind, is_input, parameters_of
 from .ir import Error, Graph, Spec
-from .ir.tree import Signature
+from .ir.tree import Signature, flatten
 from .passes import optimize
 from .rewrite import levels
 
@@ -79,7 +80,7 @@ class Jitted:
         )
         if found and not kwargs and can_guard(args):  # worth it only for a repeated call
             if shortcut.applies is never:
-                shortcut = shortcut.guarded(args, self._mode)
+                shortcut = shortcut.guarded(args, self._mode, self._device)
                 self._by_signature.keep(key, (shortcut, signature))
             self._latest = shortcut
         results = shortcut.finish(shortcut.run(*leaves))
@@ -150,9 +151,31 @@ def value_and_grad(
     def both(*args: Any, **kwargs: Any) -> Any:
         if recording := current_recording.get():
             return differentiate(recording, fn, argnums, args, kwargs, has_aux)
-        return compile(trace(both, *args, **kwargs), "eager")(*args, **kwargs)
+        try:
+            graph = trace(both, *args, **kwargs)
+        except TracingError as error:
+            return _with_other_arguments_concrete(both, argnums, args, kwargs, error)
+        return compile(graph, "eager")(*args, **kwargs)
 
     return both
+
+
+def _with_other_arguments_concrete(
+    both: Callable[..., Any], argnums: Any, args: Sequence[Any], kwargs: Any, first: Error
+) -> Any:
+    """JAX does not trace the arguments outside `argnums`, so code may branch or index on them."""
+    chosen = {position % len(args): args[position] for position in np.ravel(argnums).tolist()}
+    leaves, others = flatten((args, kwargs), lambda item: type(item) is np.ndarray)
+    frozen_args, frozen_kwargs = others.build(np.broadcast_to(x, x.shape) for _, x in leaves)
+
+    def of_chosen(own: dict[int, Any]) -> Any:
+        return both(*(own.get(i, item) for i, item in enumerate(frozen_args)), **frozen_kwargs)
+
+    try:
+        graph = trace(of_chosen, chosen)
+    except (Error, ValueError):
+        raise first from None
+    return compile(graph, "eager")(chosen)
 
 
 def grad(

@@ -1,6 +1,7 @@
 """What NumPy lacks. Each function works on arrays and on traced values."""
 
 import functools
+import operator
 import secrets
 from collections.abc import Callable
 from typing import Any
@@ -11,6 +12,7 @@ from . import ops
 from .api import Jitted
 from .frontend.shaping import axes_of
 from .frontend.tracer import Tracer, lift, record, recording_of, unlisted
+from .frontend.tracing import is_input
 from .frontend.ufuncs import result_type
 from .ir import Error
 from .ir.spec import FLOAT64, Array
@@ -42,7 +44,26 @@ def _floats(*items: Any) -> list[Tracer]:
 
 def _array(item: Any) -> Any:
     item = unlisted(item)
-    return np.asarray(item) if type(item) in (list, tuple, int) else item
+    if is_input(item):
+        return item
+    try:
+        array = np.asarray(item)
+    except ValueError as error:
+        raise Error(f"Expected an array: {error}") from None
+    if array.dtype.kind not in "biuf":
+        raise Error(f"Expected an array, not {item!r}")
+    return array
+
+
+def _optional(item: Any) -> Any:
+    return item if item is None or type(item) is int else _array(item)
+
+
+def _axis(axis: Any) -> int:
+    try:
+        return operator.index(axis)
+    except TypeError:
+        raise Error(f"axis must be one integer, not {axis!r}") from None
 
 
 _relu = _also_on_arrays(lambda x: record(ops.Relu, x))
@@ -76,7 +97,7 @@ def gelu(x: Array, approximate: bool | str = False) -> Array:
 
 def softmax(x: Array, axis: int = -1) -> Array:
     """exp(x) / sum(exp(x)) along an axis, computed so that it does not overflow."""
-    return _softmax(_array(x), axis)
+    return _softmax(_array(x), _axis(axis))
 
 
 @_also_on_arrays
@@ -96,7 +117,9 @@ def layer_norm(
         result = (x - x.mean(axes, keepdims=True)) / np.sqrt(x.var(axes, keepdims=True) + epsilon)
         return result * (1 if scale is None else scale) + (0 if bias is None else bias)
     # As text, epsilon is fixed in the graph; a float argument would be a run-time input.
-    return _layer_norm(_array(x), _array(scale), _array(bias), axis, repr(float(epsilon)))
+    return _layer_norm(
+        _array(x), _optional(scale), _optional(bias), _axis(axis), repr(float(epsilon))
+    )
 
 
 @_also_on_arrays
@@ -132,8 +155,7 @@ def fused_matmul(
         "transpose_b": bool(transpose_b),
         "activation": activation,
     }
-    bias = bias if isinstance(bias, int) else _array(bias)
-    return _fused_matmul(_array(a), _array(b), bias, attrs, repr(float(alpha)))
+    return _fused_matmul(_array(a), _array(b), _optional(bias), attrs, repr(float(alpha)))
 
 
 @_also_on_arrays
@@ -154,7 +176,7 @@ def dropout(x: Array, keep_prob: Array, seed: Array = None) -> Array:
     if type(keep_prob) in (int, float) and keep_prob == 1:
         return x
     if type(keep_prob) in (int, float, np.ndarray) or issubclass(type(keep_prob), np.generic):
-        if np.ndim(keep_prob) or not 0 < keep_prob <= 1:  # type: ignore[operator]
+        if np.ndim(keep_prob) or not 0 < keep_prob <= 1:
             raise Error(f"keep_prob must be one number above 0 and at most 1, not {keep_prob}")
         if keep_prob == 1:
             return x

@@ -24,7 +24,8 @@ def as_array(value: Any, node: Node) -> Array:
         raise Error(f"The input {node.name!r} is not an array: {error}") from None
     if array.dtype.kind not in "biuf":
         raise Error(f"The input {node.name!r} must be {spec}, not {type(value).__name__}")
-    if hasattr(value, "dtype") or spec.dtype is None:
+    is_number = node.attrs.get("weak") and isinstance(value, np.generic)
+    if (hasattr(value, "dtype") and not is_number) or spec.dtype is None:
         return array
     with np.errstate(all="ignore"):
         converted = array.astype(spec.dtype)

@@ -62,7 +62,7 @@ class Program:
         run = whole.runner(arrays)
         if is_plain and len(arrays) == len(args):
             if run is self._latest and can_guard(args):  # worth it only for a repeated call
-                self._shortcut = self.shortcut(args).guarded(args, self.mode)
+                self._shortcut = self.shortcut(args).guarded(args, self.mode, self.device)
             self._latest = run
         results, signature = self._results(run(*arrays)), self.graph.signature
         if signature is not None and signature.updates:

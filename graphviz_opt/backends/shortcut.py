@@ -16,9 +16,9 @@ class Shortcut(NamedTuple):
     run: Runner
     finish: Callable[[Sequence[Any]], Any]
 
-    def guarded(self, examples: Sequence[Any], mode: str) -> "Shortcut":
+    def guarded(self, examples: Sequence[Any], mode: str, device: str) -> "Shortcut":
         """The guard is native code only where LLVM is in use anyway."""
-        if mode == "fused" and not any(map(backend.is_on_gpu, examples)):
+        if mode == "fused" and device != "cuda" and not any(map(backend.is_on_gpu, examples)):
             return self._replace(applies=backend.generator("cpu").guard_for(examples))
         kinds, expected = list(map(type, examples)), _signatures(examples)
         return self._replace(

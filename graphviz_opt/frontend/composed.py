@@ -101,7 +101,7 @@ def select(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
     recording = recording_of(condlist, choicelist)
     result = lift(recording, default, result_type(*choicelist, default))
     for condition, choice in reversed(list(zip(condlist, choicelist, strict=True))):
-        result = np.where(condition, choice, result)  # type: ignore[assignment]
+        result = np.where(condition, choice, result)
     return result
 
 
@@ -154,7 +154,7 @@ def cross(a: Any, b: Any) -> Any:
 @handles(np.diagonal)
 def diagonal(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Any:
     matrices = np.moveaxis(a, (axis1, axis2), (-2, -1))
-    rows, columns = np.eye(*matrices.shape[-2:], offset, bool).nonzero()
+    rows, columns = np.eye(matrices.shape[-2], matrices.shape[-1], offset, bool).nonzero()
     return _as_view_of(a, matrices[..., rows, columns])
 
 
@@ -207,7 +207,7 @@ def convolve(a: Any, v: Any, mode: str = "full") -> Any:
         reverse=True,
     )
     spare = len(v) - 1
-    padding = {"full": spare, "same": (spare - spare // 2, spare // 2), "valid": 0}[mode]
+    padding: Any = {"full": spare, "same": (spare - spare // 2, spare // 2), "valid": 0}[mode]
     return sliding_window_view(np.pad(a, padding), len(v)) @ v[::-1]
 
 
@@ -253,7 +253,8 @@ def at(ufunc: np.ufunc, target: Any, index: Any, values: Any = None) -> None:
     values = lift(recording, values, target.dtype)
     values = values if ufunc is np.add else -values
     if isinstance(index, Tracer | np.ndarray) and index.dtype.kind != "b":
-        base, places = target, lift(recording, index)
+        base: Any = target
+        places = lift(recording, index)
         shape = (*places.shape, *target.shape[1:])
     else:
         base, places = np.ravel(target), record(ops.Positions, target)[index]

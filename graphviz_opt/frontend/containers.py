@@ -28,7 +28,8 @@ class Watch:
 
     def changes(self) -> tuple[tuple[Update, ...], dict[str, Any]]:
         """The updates, and their new values in order, each under a name such as `params.w`."""
-        updates, values = [], {}
+        updates = []
+        values: dict[str, Any] = {}
         for path, container, before in self._before:
             after = _contents(container)
             new = tuple(key for key in after if key not in before or after[key] is not before[key])

@@ -83,7 +83,7 @@ def _loss(recording: Recording, fn: Callable[..., Any], returned: Any, has_aux: 
     loss = returned[0] if has_aux else returned
     if not is_input(loss):
         raise Error(f"grad needs {name} to return a scalar loss, not a {type(loss).__name__}")
-    tracer = lift(recording, loss)
+    tracer: Tracer = lift(recording, loss)
     if tracer.dims or tracer.dtype.kind != "f":
         raise Error(
             f"grad needs {name} to return a floating-point scalar, and it returns {tracer.dtype} of"

@@ -105,7 +105,7 @@ class Recording:
         try:
             return self.builder.emit(op, operands, attrs)
         except Error as error:
-            raise untraceable(str(error).partition(": ")[2]) from None
+            raise untraceable(f"{op.name}: {str(error).partition(': ')[2]}") from None
 
 
 # Set during a trace, so that `grad` joins it even when only its function's closure is traced.

@@ -226,3 +226,10 @@ def test_a_gradient_may_be_written_to_inside_a_trace():
 
     first, second = gvo.jit(function)(np.ones(2), np.ones(2))
     assert (first.tolist(), second.tolist()) == ([0, 0], [4, 4])
+
+
+def test_other_arguments_may_be_used_as_concrete_values():
+    def loss(w, labels, decay):
+        return (w * np.eye(3)[labels]).sum() + (decay * (w * w).sum() if decay > 0 else 0)
+
+    assert gvo.grad(loss)(np.ones(3), ROWS, 0.5).tolist() == [2, 1, 3]

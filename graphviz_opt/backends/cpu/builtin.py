@@ -46,7 +46,8 @@ def compile_file(name: str, functions: Sequence[str], **fields: object) -> list[
         address = ctypes.cast(getattr(ctypes.pythonapi, symbol), ctypes.c_void_p).value
         llvm.add_symbol(symbol, address)
     template = string.Template(Path(__file__).with_name(name).read_text())
-    natives = compile_functions(template.safe_substitute(fields, array_data=ARRAY_DATA), functions)
+    source = template.safe_substitute(fields, array_data=ARRAY_DATA)
+    natives = compile_functions(source, functions, effort=0)  # a first call waits for this
     keep_for_ever(natives)
     return natives
 

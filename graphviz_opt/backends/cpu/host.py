@@ -55,7 +55,7 @@ class Native:
     code: _Code
 
 
-def compile_functions(source: str, names: Sequence[str]) -> list[Native]:
+def compile_functions(source: str, names: Sequence[str], effort: int = 2) -> list[Native]:
     """LLVM's IR optimizer is skipped: the IR is already in vectors, and compile time counts."""
     machine = host()
     if machine.has("sse2") and not machine.has("f16c") and " x half>" in source:
@@ -63,7 +63,7 @@ def compile_functions(source: str, names: Sequence[str]) -> list[Native]:
     context = llvm.create_context()
     module = llvm.parse_assembly(source, context)
     target = llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(
-        machine.name, ",".join(sorted(machine.features, reverse=True)), opt=2, jit=True
+        machine.name, ",".join(sorted(machine.features, reverse=True)), opt=effort, jit=True
     )
     engine = llvm.create_mcjit_compiler(module, target)
     code = _Code(engine, context)

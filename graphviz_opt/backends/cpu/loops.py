@@ -1,5 +1,6 @@
 """Prints a kernel as an LLVM function."""
 
+import functools
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -17,7 +18,7 @@ from .schedule import (
     unit_counts,
 )
 from .tile import Rows, Tile
-from .vector import Vector, primitive, where
+from .vector import Vector, accumulate, primitive, where
 
 
 def print_kernel(kernel: Kernel) -> Function:
@@ -107,16 +108,11 @@ class _RowPrinter:
             return
         if whole == columns:
             totals = step(tile, 0, totals)
+        elif whole and totals:
+            totals = accumulate(totals, 0, whole, columns, functools.partial(step, tile))
         elif whole:
-            carried = [[total.type, total.text] for total in totals]
-            with function.loop(0, whole, columns, carried) as position:
-                current = [
-                    Vector(function, c[1], t.dtype, t.lanes)
-                    for c, t in zip(carried, totals, strict=True)
-                ]
-                totals = step(tile, position, current)
-                for pair, total in zip(carried, totals, strict=True):
-                    pair[1] = total.text
+            with function.loop(0, whole, columns) as position:
+                step(tile, position, ())
         if tail.columns_used:
             totals = step(tail, whole, totals)
         for number, total in zip(stage.reductions, totals, strict=True):

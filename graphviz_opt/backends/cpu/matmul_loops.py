@@ -7,9 +7,9 @@ from . import access
 from .function import Function, memory_type
 from .matmul import MatMulKernel
 from .tile import Rows, Tile
-from .vector import Vector, joined
+from .vector import Vector, accumulate, joined
 
-_CACHE_LINE = 64
+_LONGEST_SUM = 256  # longer ones are added up in parts, to keep rounding errors small
 _LONGEST_UNROLLED_EPILOGUE = 12  # instructions
 
 
@@ -121,30 +121,47 @@ class _Printer:
         width: int,
     ) -> None:
         kernel, function = self.kernel, self.function
-        dtype, lanes = kernel.dtype, kernel.lanes
-        down, across = kernel.a_strides[-2:]
-        a, panel = self._at(a, index[-1:], [down]), self._at(panels, [column], [kernel.depth])
-        vectors = math.ceil(width / lanes)
-        zero = Vector.full(function, 0, dtype, lanes)
-        sums = [[zero.type, zero.text] for _ in range(height * vectors)]
-        function.comment(f"a tile of {height} x {width}, in {len(sums)} registers")
-        with function.loop(0, kernel.depth, 1, sums) as k:
-            of_a, of_b = self._at(a, [k], [across]), self._at(panel, [k], [kernel.tile[1]])
-            row_of_b = [
-                access.load(function, of_b, dtype, range(v * lanes, (v + 1) * lanes))
-                for v in range(vectors)
+        a = self._at(a, index[-1:], kernel.a_strides[-2:-1])
+        panel = self._at(panels, [column], [kernel.depth])
+        vectors = math.ceil(width / kernel.lanes)
+        zeros = [Vector.full(function, 0, kernel.dtype, kernel.lanes)] * (height * vectors)
+        function.comment(f"a tile of {height} x {width}, in {len(zeros)} registers")
+
+        def sums_over(start: str | int, stop: str | int) -> list[Vector]:
+            return accumulate(
+                zeros, start, stop, 1, lambda k, sums: self._step(a, panel, k, sums, vectors)
+            )
+
+        def add_part(start: str, totals: Sequence[Vector]) -> list[Vector]:
+            stop = function.least(function.dot([start], [1], _LONGEST_SUM), kernel.depth)
+            return [
+                total + part for total, part in zip(totals, sums_over(start, stop), strict=True)
             ]
-            for row in range(height):
-                factor = access.load(function, of_a, dtype, [row * down] * lanes)
-                for pair, part in zip(sums[row * vectors :], row_of_b, strict=False):
-                    pair[1] = factor.mul_add(part, Vector(function, pair[1], dtype, lanes)).text
-        totals = [Vector(function, text, dtype, lanes) for _, text in sums]
-        self._finish(
-            [totals[row * vectors : (row + 1) * vectors] for row in range(height)],
-            index,
-            column,
-            width,
-        )
+
+        if kernel.depth <= 2 * _LONGEST_SUM:
+            totals = sums_over(0, kernel.depth)
+        else:
+            totals = accumulate(zeros, 0, kernel.depth, _LONGEST_SUM, add_part)
+        rows = [totals[row * vectors : (row + 1) * vectors] for row in range(height)]
+        self._finish(rows, index, column, width)
+
+    def _step(
+        self, a: str, panel: str, k: str, sums: Sequence[Vector], vectors: int
+    ) -> list[Vector]:
+        """Add the outer product of a column of a and a row of b to a tile."""
+        kernel, function = self.kernel, self.function
+        dtype, lanes, (down, across) = kernel.dtype, kernel.lanes, kernel.a_strides[-2:]
+        of_a, of_b = self._at(a, [k], [across]), self._at(panel, [k], [kernel.tile[1]])
+        starts = range(0, vectors * lanes, lanes)
+        row_of_b = [access.load(function, of_b, dtype, range(s, s + lanes)) for s in starts]
+        new: list[Vector] = []
+        for row in range(len(sums) // vectors):
+            factor = access.load(function, of_a, dtype, [row * down] * lanes)
+            new += [
+                factor.mul_add(b, total)
+                for b, total in zip(row_of_b, sums[row * vectors :], strict=False)
+            ]
+        return new
 
     def _finish(
         self,

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -220,6 +220,25 @@ def joined(parts: Sequence[Vector]) -> Vector:
         pairs = zip(parts[::2], [*parts[1::2], parts[-1]], strict=False)
         parts = [a.shuffled(range(2 * a.lanes), b) for a, b in pairs]
     return parts[0]
+
+
+def accumulate(
+    initial: Sequence[Vector],
+    start: str | int,
+    stop: str | int,
+    step: int,
+    body: Callable[[str, Sequence[Vector]], list[Vector]],
+) -> list[Vector]:
+    """A loop in which `body(counter, values)` gives the next values."""
+    carried = [[item.type, item.text] for item in initial]
+    with initial[0].function.loop(start, stop, step, carried) as counter:
+        pairs = zip(initial, carried, strict=True)
+        values = body(
+            counter, [replace(item, text=text, literal=None) for item, (_, text) in pairs]
+        )
+        for pair, value in zip(carried, values, strict=True):
+            pair[1] = value.text
+    return values
 
 
 def lane_mask(function: Function, active: Sequence[bool]) -> Vector:

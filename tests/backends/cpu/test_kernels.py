@@ -58,6 +58,11 @@ def test_a_long_float32_sum_stays_accurate():
     assert gvo.jit(lambda x: x.sum())(x) == pytest.approx(x.sum(dtype="float64"), rel=1e-5)
 
 
+def test_a_deep_product_stays_accurate():
+    a, b = abs(normal(4, 20000)), abs(normal(20000, 4))
+    np.testing.assert_allclose(gvo.jit(np.matmul)(a, b), a.astype(float) @ b, rtol=1e-6)
+
+
 def test_reductions_keep_nan_and_masked_softmax_gives_zero():
     x = normal(20, 37)
     x[3, 36], x[5, :30] = np.nan, -np.inf
