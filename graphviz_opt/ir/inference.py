@@ -72,7 +72,7 @@ def _elements(
 def _fitted(element: Dim | None, result: Spec) -> Dim | None:
     if not isinstance(element, int) or result.dtype == BOOL:
         return element
-    limits = np.iinfo(np.dtype(result.dtype))
+    limits = np.iinfo(str(result.dtype))
     return int(element) if limits.min <= element <= limits.max else None
 
 

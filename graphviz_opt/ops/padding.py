@@ -76,11 +76,12 @@ def _pad(x: Value, *fill: Value, pads: Any, mode: str = "constant", axes: Any = 
     value = fill[0] if fill else x.lift(0)
     value = value if value.shape == () else Reshape(value, shape=())
     result = x
-    for axis, widths in reversed(list(enumerate(pad_widths(len(x.spec.sizes), pads, axes)))):
+    widths = pad_widths(len(x.spec.sizes), pads, axes)
+    for axis, (before, after) in reversed(list(enumerate(widths))):
         if mode == "constant":
-            result = _crop(_extend(result, axis, *widths, value, mode), axis, *widths)
+            result = _crop(_extend(result, axis, before, after, value, mode), axis, before, after)
         else:
-            result = _extend(_crop(result, axis, *widths), axis, *widths, value, mode)
+            result = _extend(_crop(result, axis, before, after), axis, before, after, value, mode)
     return Snapshot(result) if result == x or result.op.aliases else result
 
 

@@ -11,6 +11,7 @@ import numpy as np
 from graphviz_opt.ir import Dim, Error, Op, Spec, Value, dims
 from graphviz_opt.ir.spec import FLOATS, INT64, Array
 
+from .arithmetic import Add
 from .define import common_dtype, wide
 from .indexing import Gather
 from .padding import Pad
@@ -66,12 +67,12 @@ def _resample(x: Value, axis: int, places: Array, mode: str, rounding: str, cubi
 
     if mode == "nearest":
         return at(RESIZE_ROUNDINGS[rounding](places))
-    terms = []
+    terms: list[Value] = []
     for offset in (0, 1) if mode == "linear" else (-1, 0, 1, 2):
         neighbour = np.floor(places) + offset
         weights = _kernel(abs(places - neighbour), mode, cubic).astype(x.dtype)
         terms.append(at(neighbour) * weights.reshape(-1, *[1] * (len(x.spec.sizes) - axis - 1)))
-    return functools.reduce(operator.add, terms)
+    return functools.reduce(Add, terms)
 
 
 def _resize(

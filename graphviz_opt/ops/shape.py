@@ -61,7 +61,7 @@ def _range_length(start: Any, stop: Any, step: Any) -> Dim | None:
         if not math.isfinite((stop - start) / step):
             raise Error(f"there is no range from {start} to {stop} in steps of {step}")
         return max(0, int(math.ceil((stop - start) / step)))
-    return stop if (start, step) == (0, 1) else None  # type: ignore[no-any-return]
+    return stop if (start, step) == (0, 1) else None
 
 
 def _range(xp: Any, start: Any, stop: Any, step: Any, dtype: DType) -> Array:

@@ -20,6 +20,7 @@ from graphviz_opt.ir import Dim, Error, Op, Spec, Value, dims
 from graphviz_opt.ir.errors import unknown_name
 from graphviz_opt.ir.spec import FLOATS, Array
 
+from .arithmetic import Div
 from .define import NUMBERS, common_dtype, wide
 from .linalg import ACTIVATIONS, DEFAULT_LEAK, FusedMatMul
 from .padding import Pad
@@ -244,8 +245,10 @@ def _avg_pool(x: Value, window: Sequence[int], count_pads: bool = False, **motio
     sweeps = _sweeps(window, **motion)
     windows = _padded_windows(x, sweeps).cast(wide(x.dtype))
     covered = [_covered(s, n, count_pads) for s, n in zip(sweeps, x.spec.sizes[2:], strict=True)]
-    counts = np.maximum(functools.reduce(np.multiply.outer, covered), 1).astype(windows.dtype)
-    return (Sum(windows, axes=tuple(range(-len(window), 0))) / counts).cast(x.dtype)
+    counts: Array = np.maximum(functools.reduce(np.multiply.outer, covered), 1).astype(
+        windows.dtype
+    )
+    return Div(Sum(windows, axes=tuple(range(-len(window), 0))), counts).cast(x.dtype)
 
 
 # `window` is the size on each spatial axis. With `ceil_mode`, a last window may hang over the end.

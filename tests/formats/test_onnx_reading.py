@@ -5,6 +5,7 @@ import pytest
 from onnx import TensorProto, helper, numpy_helper
 
 import graphviz_opt as gvo
+from graphviz_opt.formats.onnx.readers import READERS
 from graphviz_opt.ir.verify import verify
 from tests.formats.onnx_models import (
     check_against_runtime,
@@ -14,7 +15,7 @@ from tests.formats.onnx_models import (
     run_in_runtime,
     saved,
 )
-from tests.support import assert_close, normal, ops_of
+from tests.support import ROOT, assert_close, normal, ops_of
 
 X = normal(2, 3, 4)
 
@@ -238,3 +239,9 @@ def test_an_op_that_an_opset_lacks_cannot_be_moved_there():
     graph = gvo.load(parse("g (float[2, 2] x) => (float y) { y = Det(x) }"))
     with pytest.raises(gvo.Error, match="Det 'y' cannot be moved from opset 17 to 9"):
         saved(graph, 9)
+
+
+def test_the_manual_lists_the_ops_that_are_read():
+    section = (ROOT / "docs/formats.md").read_text().partition("### Ops that run")[2]
+    rows = section.split("\n\n")[1].splitlines()[2:]
+    assert {op for row in rows for op in row.split("|")[2].split()} == READERS.keys()

@@ -170,6 +170,9 @@ def test_what_onnx_cannot_express_is_an_error():
         saved(gvo.trace(step, normal(2), normal(2)))
     with pytest.raises(gvo.Error, match="needs opset 11 or later, not 9"):
         saved(gvo.trace(lambda x: np.cumsum(x), normal(2)), 9)
+    builder = Builder()
+    with pytest.raises(gvo.Error, match="number of axes .* 'x' is only known"):
+        saved(builder.finish({"y": -builder.input("x", Spec(None))}))
     for opset in (6, 99, "17", 17.0):
         with pytest.raises(gvo.Error, match="opset must be a whole number"):
             saved(gvo.trace(lambda x: -x, normal(2)), opset)

@@ -16,7 +16,7 @@ from .header import recorded_header
 from .names import Names
 from .schemas import NEWEST_OPSET, OLDEST_OPSET
 from .structure import opsets_of
-from .tensors import is_foreign, spec_of, type_of
+from .tensors import is_complete, is_foreign, spec_of, type_of
 from .translating import Translator, check_expressible
 
 DEFAULT_OPSET = 20  # the first with Gelu
@@ -49,16 +49,15 @@ def assemble(graph: Graph, opset: int | None) -> Assembly:
     assembler = _Assembler(header, draft.opset, names)
     assembler.add_steps(_live(draft.steps, outputs))
     model = assembler.model
+    old_inputs = {item.name: item for item in header.graph.input}
+    old_outputs = {item.name: item for item in header.graph.output}
     for node in graph.inputs:
-        model.graph.input.append(_declared(node.name, node.outputs[0].spec, header.graph.input))
+        model.graph.input.append(assembler.declared(node.name, node.outputs[0].spec, old_inputs))
         if "default" in node.attrs:
             assembler.weights[node.name] = node.attrs["default"]
     for output, wire in zip(graph.outputs, outputs, strict=True):
-        kind = assembler.types.get(names[wire])
-        info = _declared(names[wire], output.tensor.spec, header.graph.output)
-        model.graph.output.append(
-            helper.make_value_info(info.name, kind) if kind and not info.type.ByteSize() else info
-        )
+        spec = output.tensor.spec
+        model.graph.output.append(assembler.declared(names[wire], spec, old_outputs))
     model.graph.name = model.graph.name or graph.name or "graph"
     return Assembly(model, assembler.weights)
 
@@ -117,18 +116,10 @@ def _live(steps: Sequence[Step], outputs: Sequence[Wire]) -> list[Step]:
     return kept[::-1]
 
 
-def _declared(name: str, spec: Spec, originals: Sequence[ValueInfoProto]) -> ValueInfoProto:
-    """An input or output as its source file declared it, unless that says less or is wrong."""
-    for original in originals:
-        if original.name == name:
-            said = spec_of(original.type)
-            sizes = zip(said.shape or (), spec.shape or (), strict=False)
-            agrees = spec.rank in (None, said.rank) and not any(
-                dims.differ(*pair) for pair in sizes
-            )
-            if is_foreign(original.type) or (agrees and spec.dtype in {None, said.dtype}):
-                return original
-    return helper.make_value_info(name, type_of(spec))
+def _agrees(said: Spec, spec: Spec) -> bool:
+    sizes = zip(said.shape or (), spec.shape or (), strict=False)
+    fits = spec.rank in (None, said.rank) and not any(dims.differ(*pair) for pair in sizes)
+    return fits and spec.dtype in {None, said.dtype}
 
 
 class _Assembler:
@@ -151,6 +142,21 @@ class _Assembler:
         self.model.ir_version = max(header.ir_version, oldest, 4)
         if not header.ir_version:
             self.model.producer_name = "graphviz_opt"
+
+    def declared(
+        self, name: str, spec: Spec, originals: Mapping[str, ValueInfoProto]
+    ) -> ValueInfoProto:
+        """An input or output as its source file declared it, unless that says less or is wrong."""
+        original = originals.get(name)
+        if original and (is_foreign(original.type) or _agrees(spec_of(original.type), spec)):
+            return original
+        kind = self.types.get(name, TypeProto()) if spec.dtype is None else type_of(spec)
+        if not is_complete(kind) and original is None:
+            raise Error(
+                "ONNX needs the dtype and the number of axes of each input and output, and"
+                f" {name!r} is only known to be {spec}"
+            )
+        return helper.make_value_info(name, kind)
 
     def add_steps(self, steps: Sequence[Step]) -> None:
         originals = {

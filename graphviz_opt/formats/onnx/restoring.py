@@ -28,7 +28,8 @@ def _rename_captured(node: NodeProto, renamed: dict[str, str]) -> None:
         for inner in graph.node:
             inner.input[:] = [n if n in local else renamed.get(n, n) for n in inner.input]
         for output in graph.output:
-            output.name = output.name if output.name in local else renamed[output.name]
+            if output.name not in local:
+                output.name = renamed.get(output.name, output.name)
 
 
 def in_opset(
@@ -44,9 +45,9 @@ def in_opset(
         return [node]
     read = dict.fromkeys([*filter(None, node.input), *captures(node)])
     made = list(filter(None, node.output))
-    ends = ([helper.make_value_info(n, type_of(n)) for n in names] for names in (read, made))
+    ins, outs = ([helper.make_value_info(n, type_of(n)) for n in names] for names in (read, made))
     alone = helper.make_model(
-        helper.make_graph([node], "node", *ends), opset_imports=header.opset_import
+        helper.make_graph([node], "node", ins, outs), opset_imports=header.opset_import
     )
     try:
         converted = version_converter.convert_version(alone, opset).graph

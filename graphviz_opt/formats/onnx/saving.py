@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 import numpy as np
-from onnx import GraphProto, ModelProto, TensorProto, ValueInfoProto, checker, helper, numpy_helper
+from onnx import GraphProto, ModelProto, TensorProto, checker, helper, numpy_helper
 
 from graphviz_opt.formats.files import Chunk, write_whole
 from graphviz_opt.ir import Error, Graph
@@ -15,7 +15,7 @@ from graphviz_opt.ir.spec import Array
 from .assembling import Assembly, assemble
 from .schemas import ONNX_ERRORS, first_line, schema_of
 from .structure import domain_of, nested, opsets_of
-from .tensors import CODES
+from .tensors import CODES, is_complete
 
 LARGEST_FILE = 2**31 - 2**20  # protobuf's limit, less room for the weights' names and shapes
 _LARGEST_SMALL = 1024  # bytes. Shapes and axes have to stay where shape inference can read them.
@@ -68,7 +68,9 @@ def _check(assembly: Assembly) -> None:
     model.CopyFrom(assembly.model)
     graph, opset = model.graph, opsets_of(model)[""]
     standard = {node.op_type for node in nested(graph.node) if not domain_of(node.domain)}
-    if not all(schema_of(op, opset) for op in standard) or not all(map(_is_typed, graph.input)):
+    if not all(schema_of(op, opset) for op in standard) or not all(
+        is_complete(item.type) for item in graph.input
+    ):
         return
     inputs = {item.name for item in graph.input}
     graph.input.extend(
@@ -77,7 +79,7 @@ def _check(assembly: Assembly) -> None:
         if name not in inputs
     )
     for index in reversed(range(len(graph.output))):
-        if not _is_typed(graph.output[index]):
+        if not is_complete(graph.output[index].type):
             del graph.output[index]
     try:
         checker.check_model(model, full_check=True)
@@ -85,12 +87,6 @@ def _check(assembly: Assembly) -> None:
         raise Error(
             f"The graph cannot be saved as valid ONNX in opset {opset}: {first_line(error)}"
         ) from None
-
-
-def _is_typed(info: ValueInfoProto) -> bool:
-    if info.type.HasField("tensor_type"):
-        return bool(info.type.tensor_type.elem_type and info.type.tensor_type.HasField("shape"))
-    return info.type.WhichOneof("value") is not None
 
 
 def _described(name: str, array: Array) -> TensorProto:

@@ -107,6 +107,13 @@ def is_foreign(kind: TypeProto) -> bool:
     return kind.WhichOneof("value") is not None
 
 
+def is_complete(kind: TypeProto) -> bool:
+    """Whether a type says as much as ONNX asks of a model's inputs and outputs."""
+    if kind.HasField("tensor_type"):
+        return bool(kind.tensor_type.elem_type and kind.tensor_type.HasField("shape"))
+    return kind.WhichOneof("value") is not None
+
+
 def _named(name: str) -> Dim | None:
     return None if not isinstance(name, str) or name in _NO_NAME or name[0] == "?" else name
 

@@ -2,9 +2,13 @@
 
 from typing import Any
 
+import numpy as np
+
 from graphviz_opt import ops
+from graphviz_opt.formats.limits import MOST_AXES
 from graphviz_opt.ir import Error, Value, dims
 from graphviz_opt.ir.spec import BOOL, FLOAT32, FLOATS
+from graphviz_opt.ops.define import wide
 
 from .shapes import flatten
 from .table import Call, dtype_of, integers, rank_of, reads, require
@@ -111,7 +115,8 @@ def _resize(
     if scales is None or scales.spec.rank not in (1, None) or scales.dtype not in {FLOAT32, None}:
         raise Error("it needs sizes, or a float32 vector of scales")
     # ONNX's own tests and ONNX Runtime place the corners differently if a size is not whole.
-    require(grid != "align_corners" or (scales.is_constant and not (scales.constant % 1).any()))
+    are_whole = scales.constant is not None and not np.any(scales.constant % 1)
+    require(grid != "align_corners" or are_whole)
     return ops.Resize(x, scales=scales, **attrs)
 
 
@@ -167,14 +172,15 @@ def _layer_norm(
 
 
 def _trailing_axes(x: Value, axis: int) -> tuple[int, ...]:
-    return tuple(range(axis, 0) if axis < 0 else range(dims.axis_in(rank_of(x), axis), rank_of(x)))
+    rank = MOST_AXES if axis < 0 and x.shape is None else rank_of(x)
+    return tuple(range(dims.axis_in(rank, axis) - rank, 0))
 
 
 @reads("RMSNormalization")
 def _rms_norm(
     call: Call, x: Value, scale: Value, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
 ) -> Value:
-    z = x.cast(ops.wide(dtype_of(x)))
+    z = x.cast(wide(dtype_of(x)))
     power = ops.Mean(ops.Square(z), axes=_trailing_axes(x, axis), keepdims=True)
     return (z / ops.Sqrt(power + epsilon)).cast(dtype_of(scale)) * scale
 

@@ -73,7 +73,7 @@ def convert(call: Call, inputs: Sequence[Value | None]) -> Sequence[Value | None
         require(not any(call.wanted[len(results) :]))
     except Unsupported:
         return None
-    return results  # type: ignore[no-any-return]
+    return results
 
 
 @cache

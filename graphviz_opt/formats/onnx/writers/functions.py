@@ -22,7 +22,9 @@ def _call(op: str, *operands: Any, **attrs: Any) -> Wire:
     return draft.apply(op, *operands, **attrs)
 
 
-def _spelled(name: str, has_node: Callable[[Draft, Wire], bool] | None = None) -> Any:
+def _spelled(
+    name: str, has_node: Callable[[Draft, Wire], bool] | None = None
+) -> Callable[[Formula], Formula]:
     """Write an op as the ONNX node of its name where `has_node`, and as a formula elsewhere."""
 
     def register(formula: Formula) -> Formula:

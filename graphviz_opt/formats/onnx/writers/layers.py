@@ -7,6 +7,7 @@ import numpy as np
 from graphviz_opt import ops
 from graphviz_opt.ir import Spec, dims
 from graphviz_opt.ir.spec import FLOAT32, FLOAT64, FLOATS
+from graphviz_opt.ops.define import wide
 
 from ..draft import Draft, Wire
 from .reductions import reduction
@@ -165,8 +166,8 @@ def _normalized(out: Draft, x: Wire, axes: tuple[int, ...], epsilon: float) -> W
     """Spelled as PyTorch exports it, which is the form that runtimes recognise."""
     if x.spec.rank is not None and out.opset < 11:
         axes = dims.axes_in(x.spec.rank, axes)
-    wide = x.cast(ops.wide(x.dtype))
-    centred = wide - reduction(out, "ReduceMean", wide, axes, True)
+    z = x.cast(wide(x.dtype))
+    centred = z - reduction(out, "ReduceMean", z, axes, True)
     variance = reduction(out, "ReduceMean", out.add("Pow", centred, 2), axes, True)
     return (centred / out.add("Sqrt", variance + epsilon)).cast(x.dtype)
 

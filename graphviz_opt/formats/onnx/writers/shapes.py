@@ -55,8 +55,8 @@ def reshape(out: Draft, x: Wire, shape: Any, copy_zeros: bool = False) -> Wire:
         out.need(14)
     if copy_zeros or not (has_zero or (sizes.array is None and out.opset >= 14)):
         return out.add("Reshape", x, sizes)
-    if out.opset < 14 and x.dtype is not None:
-        return out.constant(np.zeros(sizes.array, x.dtype))  # type: ignore[arg-type]
+    if out.opset < 14 and sizes.array is not None and x.dtype is not None:
+        return out.constant(np.zeros(sizes.array, x.dtype))
     return out.add("Reshape", x, sizes, allowzero=1)
 
 
