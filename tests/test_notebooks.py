@@ -1,9 +1,11 @@
 """The course: every notebook runs, hidden solutions included, and is stored clean."""
 
+import json
 import re
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import nbformat
 import numpy as np
@@ -57,6 +59,21 @@ def test_a_notebook_runs_with_its_solutions(path, folder):
     if re.search(r"gvo\.(explore|start)\(", path.read_text(encoding="utf-8")):
         assert {WIDGET, "image/png"} <= shown
     assert not list(folder.iterdir())
+
+
+def test_gpu_results_are_shown_only_if_recorded_and_are_labelled(tmp_path, monkeypatch, capsys):
+    (source,) = (c.source for c in nbformat.read(NOTEBOOKS[-1], 4).cells if "gpu*" in c.source)
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "data" / "benchmarks").mkdir(parents=True)
+    exec(source, {"json": json, "Path": Path})
+    assert capsys.readouterr().out == "There are no recorded GPU results.\n"
+    made_up = {"hardware": "a card", "date": "a day", "workloads": {"w": {"seconds": {"fused": 1}}}}
+    (tmp_path / "data" / "benchmarks" / "gpu.json").write_text(json.dumps(made_up))
+    exec(source, {"json": json, "Path": Path})
+    assert capsys.readouterr().out.splitlines() == [
+        "Recorded on a card, a day. Not measured here.",
+        "  w: fused 1,000,000.0 µs",
+    ]
 
 
 @each_notebook

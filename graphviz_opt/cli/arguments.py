@@ -4,6 +4,7 @@ import os
 import tempfile
 from argparse import Namespace
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from difflib import get_close_matches
 from pathlib import Path
@@ -137,9 +138,7 @@ def _check_folder(path: str) -> None:
         if not target.parent.is_dir():
             raise Error(f"Cannot write {path}: there is no folder {target.parent}")
         tempfile.TemporaryFile(dir=target.parent).close()
-        target.stat()  # finds a name that is too long
-    except FileNotFoundError:
-        if not os.access(target.parent, os.W_OK):
-            raise Error(f"Cannot write {path}: its folder is read-only") from None
+        with suppress(FileNotFoundError):
+            target.stat()  # finds a name that is too long
     except OSError as error:
         raise Error(f"Cannot write {path}: {error.strerror}") from None

@@ -63,8 +63,8 @@ def optimize(options: Namespace) -> None:
     steps = counted(sum(summary["steps"].values()), "step")
     show(op_table(summary["before"], summary["after"]))
     show(f"\n{steps} at level {options.level}, and {summary['refusals']:,} refused.")
-    if saves_onnx and summary["counted_in"] == "graph":
-        show(f"In ONNX, which has no fused ops, that is {counted(summary['nodes_saved'], 'node')}.")
+    if saves_onnx and summary["nodes_saved"] != summary["after"].total():
+        show(f"Spelt out in ONNX's own ops, that is {counted(summary['nodes_saved'], 'node')}.")
     show(_wrote(options.output) if options.output else "Nothing was saved: add -o FILE.")
 
 
