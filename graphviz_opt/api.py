@@ -4,14 +4,16 @@ import functools
 import types
 import warnings
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from .backends.backend import check_choice
+from .backends.arguments import as_array
+from .backends.backend import check_choice, is_on_gpu
 from .backends.cache import BoundedCache
 from .backends.program import Program
-from .backends.shortcut import NO_SHORTCUT, Shortcut, can_guard, never
+from .backends.shortcut import MISSED, Prepared, no_shortcut, shortcut
 from .frontend import trace
 from .frontend.gradients import differentiate
 from .frontend.location import TracingError
@@ -35,6 +37,13 @@ def compile(graph: Graph, mode: str = "fused", device: str = "auto") -> Program:
     return Program(graph, mode, device)
 
 
+@dataclass
+class _Entry:
+    prepared: Prepared
+    signature: Signature
+    shortcut: Callable[..., Any] | None = None
+
+
 class Jitted:
     """A function that is traced, optimized and compiled once for each signature of a call."""
 
@@ -53,15 +62,12 @@ class Jitted:
         functools.update_wrapper(self, fn, updated=())
         self._fn, self._level, self._passes = fn, level, passes
         self._mode, self._device, self._parameters = mode, device, parameters_of(fn)
-        self._by_signature: BoundedCache[tuple[Shortcut, Signature]] = BoundedCache(
-            _MOST_SIGNATURES
-        )
-        self._latest = NO_SHORTCUT
+        self._by_signature: BoundedCache[_Entry] = BoundedCache(_MOST_SIGNATURES)
+        self._shortcut: Callable[..., Any] = no_shortcut
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        applies, run, finish = self._latest
-        if not kwargs and applies(*args):
-            return finish(run(*args))
+        if not kwargs and (result := self._shortcut(*args)) is not MISSED:
+            return result
         if kwargs:  # a graph's inputs are in the order of the parameters
             bound = bind(self._fn, self._parameters, args, kwargs)
             args, kwargs = bound.args, bound.kwargs
@@ -75,18 +81,18 @@ class Jitted:
             raise Error(
                 f"An argument that is not an array is fixed, so it must be hashable: {error}"
             ) from None
-        shortcut, signature = found or self._by_signature.keep(
-            key, self._prepare(args, kwargs, leaves)
-        )
-        if found and not kwargs and can_guard(args):  # worth it only for a repeated call
-            if shortcut.applies is never:
-                shortcut = shortcut.guarded(args, self._mode, self._device)
-                self._by_signature.keep(key, (shortcut, signature))
-            self._latest = shortcut
-        results = shortcut.finish(shortcut.run(*leaves))
-        return signature.write_back(results, args, kwargs) if signature.updates else results
+        entry = found or self._by_signature.keep(key, self._prepare(args, kwargs, leaves))
+        prepared, signature = entry.prepared, entry.signature
+        arrays = [leaf if is_on_gpu(leaf) else np.asarray(leaf) for leaf in leaves]
+        if signature.updates:
+            return signature.write_back(
+                lambda: prepared.finish(prepared.run(*arrays)), args, kwargs
+            )
+        if found and not kwargs:  # only a call that has been repeated is worth a shortcut
+            self._shortcut = entry.shortcut = entry.shortcut or shortcut(args, prepared)
+        return prepared.finish(prepared.run(*arrays))
 
-    def _prepare(self, args: Any, kwargs: Any, leaves: list[Any]) -> tuple[Shortcut, Signature]:
+    def _prepare(self, args: Any, kwargs: Any, leaves: list[Any]) -> _Entry:
         if len(self._by_signature) == _SUSPICIOUSLY_MANY and self._mode == "fused":
             warnings.warn(
                 f"{self!r} has been compiled {_SUSPICIOUSLY_MANY} times, once for each new shape or"
@@ -95,7 +101,8 @@ class Jitted:
             )
         graph = optimize(trace(self._fn, *args, **kwargs), self._level, self._passes).graph
         assert graph.signature is not None
-        return Program(graph, self._mode, self._device).shortcut(leaves), graph.signature
+        arrays = list(map(as_array, leaves, graph.inputs))
+        return _Entry(Program(graph, self._mode, self._device).prepare(arrays), graph.signature)
 
     def __get__(self, instance: Any, owner: Any = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)

@@ -1,5 +1,6 @@
 """The part of a graph that some outputs need, prepared once for each input signature."""
 
+import functools
 from collections.abc import Iterable, Sequence
 
 from graphviz_opt import ops
@@ -82,6 +83,7 @@ class Executable:
             return run
         sources, written, check = self.sources, self.written, arguments.check_writable
 
+        @functools.wraps(run, assigned=(), updated=())
         def checked(*arrays: Array) -> Sequence[Array]:
             check(sources, arrays, written)
             return run(*arrays)

@@ -1,6 +1,5 @@
 """A compiled graph, as the user calls it."""
 
-import functools
 import operator
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
@@ -11,13 +10,13 @@ from graphviz_opt import ops
 from graphviz_opt.ir import Error, Graph, Node, Output
 from graphviz_opt.ir.errors import listing, unknown_name
 from graphviz_opt.ir.spec import Array
-from graphviz_opt.ir.tree import LEAF
+from graphviz_opt.ir.tree import LEAF, flatten
 
 from .arguments import as_array
-from .backend import check_choice, is_on_gpu
+from .backend import Runner, check_choice
 from .cache import BoundedCache
 from .executable import Executable
-from .shortcut import NO_SHORTCUT, Shortcut, can_guard, never
+from .shortcut import MISSED, Prepared, is_input, no_shortcut, shortcut
 
 _FORMS: dict[str, Callable[[Array], Any]] = {
     "array": lambda array: array,
@@ -39,35 +38,40 @@ class Program:
         self._parts: BoundedCache[Executable] = BoundedCache(16)
         self._variables: dict[int, Array] = {}
         self._results = result_builder(graph)
-        self._shortcut, self._latest = NO_SHORTCUT, NO_SHORTCUT.run
-        signature = graph.signature
-        self._takes_plain_arrays = signature is None or (
-            all(tree == LEAF for tree in signature.arguments.values())
-            and list(signature.arguments) == list(signature.parameters.parameters)
-        )
+        self._shortcut: Callable[..., Any] = no_shortcut
+        self._latest: Runner | None = None
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        applies, run, finish = self._shortcut
-        if not kwargs and applies(*args):
-            return finish(run(*args))
-        inputs = self.graph.inputs
-        is_plain = not kwargs and len(args) == len(inputs) and self._takes_plain_arrays
-        leaves = args if is_plain else self._leaves(args, kwargs)
-        whole = self._whole or self._prepare_whole()
+        if not kwargs and (result := self._shortcut(*args)) is not MISSED:
+            return result
+        inputs, signature = self.graph.inputs, self.graph.signature
+        leaves = self._leaves(args, kwargs)
         arrays = list(map(as_array, leaves, inputs))
-        for index in whole.written:
+        prepared = self.prepare(arrays)
+        for index in prepared.written:
             if index < len(leaves) and arrays[index] is not leaves[index]:
                 _check_is_array(leaves[index], inputs[index])
-        arrays += [self._variable(node, whole) for node in whole.sources[len(arrays) :]]
-        run = whole.runner(arrays)
-        if is_plain and len(arrays) == len(args):
-            if run is self._latest and can_guard(args):  # worth it only for a repeated call
-                self._shortcut = self.shortcut(args).guarded(args, self.mode, self.device)
-            self._latest = run
-        results, signature = self._results(run(*arrays)), self.graph.signature
         if signature is not None and signature.updates:
-            return signature.write_back(results, args, kwargs)
-        return results
+            return signature.write_back(
+                lambda: prepared.finish(prepared.run(*arrays)), args, kwargs
+            )
+        # Only a call that has been repeated is worth a shortcut.
+        if prepared.run is self._latest and not kwargs and _are_the_inputs(args, arrays):
+            self._shortcut = shortcut(args, prepared)
+        self._latest = prepared.run
+        return prepared.finish(prepared.run(*arrays))
+
+    def prepare(self, arrays: Sequence[Array]) -> Prepared:
+        """The whole program, for inputs like these."""
+        whole = self._whole or self._prepare_whole()
+        variables = [self._variable(node, whole) for node in whole.sources[len(arrays) :]]
+        run = whole.runner([*arrays, *variables])
+        if variables:
+            return Prepared(
+                lambda *inputs: run(*inputs, *variables), None, whole.written, self._results
+            )
+        unchecked = run.__wrapped__ if whole.written else None  # type: ignore[attr-defined]
+        return Prepared(run, unchecked, whole.written, self._results)
 
     def run(
         self, feeds: Mapping[str, Any], outputs: Iterable[str] | None = None
@@ -96,19 +100,6 @@ class Program:
         return {
             output.name: array for output, array in zip(part.graph.outputs, results, strict=True)
         }
-
-    def shortcut(self, examples: Sequence[Any]) -> Shortcut:
-        """The quickest call for flat inputs typed like these, in a graph without variables."""
-        inputs = self.graph.inputs
-        arrays = list(map(as_array, examples, inputs))
-        on_arrays = run = (self._whole or self._prepare_whole()).runner(arrays)
-        if any(array is not example for array, example in zip(arrays, examples, strict=True)):
-            converters = [_converter(*pair) for pair in zip(examples, arrays, strict=True)]
-
-            def run(*values: Any) -> Sequence[Array]:
-                return on_arrays(*map(operator.call, converters, values))
-
-        return Shortcut(never, run, self._results)
 
     def _prepare_whole(self) -> Executable:
         graph = self.graph
@@ -165,11 +156,14 @@ class Program:
         return f"Program {self.graph.name}({inputs}), {self.mode}, on device {self.device!r}"
 
 
-def _converter(example: Any, array: Array) -> Callable[[Any], Array]:
-    if is_on_gpu(array):
-        return lambda same: same
-    is_number = type(example) is float and array.dtype != np.float64
-    return functools.partial(np.asarray, dtype=array.dtype) if is_number else np.asarray
+def _are_the_inputs(args: Sequence[Any], arrays: Sequence[Array]) -> bool:
+    """Whether the arguments hold just these arrays, in this order, and none needed converting."""
+    leaves = [leaf for _, leaf in flatten(args, is_input)[0]]
+    return len(leaves) == len(arrays) and all(
+        leaf is array
+        or (np.isscalar(leaf) and np.result_type(leaf) == array.dtype and leaf == array)
+        for leaf, array in zip(leaves, arrays, strict=True)
+    )
 
 
 def _fed(node: Node, given: Mapping[str, Any]) -> Array:

@@ -1,43 +1,90 @@
-"""The short way through a call whose arguments are typed like those of an earlier one."""
+"""The short way through a call whose arguments are typed like those of an earlier one.
+
+Walking nested arguments and building a cache key takes longer than a small kernel. So a repeated
+call gets a function of its own, which unpacks and checks its arguments in a straight line.
+"""
 
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from . import backend
-from .backend import Runner
+from graphviz_opt.ir.spec import Array
+
+from .backend import Runner, is_on_gpu
+
+MISSED = object()
 
 
-class Shortcut(NamedTuple):
-    """`finish(run(*arguments))` is the call's result whenever `applies(*arguments)`."""
+def is_input(item: Any) -> bool:
+    return isinstance(item, float | np.ndarray | np.generic) or is_on_gpu(item)
 
-    applies: Callable[..., bool]
+
+def no_shortcut(*args: Any) -> Any:
+    return MISSED
+
+
+class Prepared(NamedTuple):
+    """A program for one signature of its flat inputs."""
+
     run: Runner
-    finish: Callable[[Sequence[Any]], Any]
+    unchecked: Runner | None  # the same, once the written arrays are known to be safe to write
+    written: Sequence[int]
+    finish: Callable[[Sequence[Array]], Any]
 
-    def guarded(self, examples: Sequence[Any], mode: str, device: str) -> "Shortcut":
-        """The guard is native code only where LLVM is in use anyway."""
-        if mode == "fused" and device != "cuda" and not any(map(backend.is_on_gpu, examples)):
-            return self._replace(applies=backend.generator("cpu").guard_for(examples))
-        kinds, expected = list(map(type, examples)), _signatures(examples)
-        return self._replace(
-            applies=lambda *given: (
-                list(map(type, given)) == kinds and _signatures(given) == expected
+
+def shortcut(args: Sequence[Any], prepared: Prepared) -> Any:
+    """A function that gives the result for arguments like these, and MISSED for any others."""
+    names: dict[str, Any] = {"MISSED": MISSED, "asarray": np.asarray, **prepared._asdict()}
+    lines: list[str] = []
+    inputs: list[str] = []
+    on_host: list[str] = []
+
+    def known(value: Any) -> str:
+        names[name := f"known{len(names)}"] = value
+        return name
+
+    def unpack(source: str, items: Sequence[Any], stem: str) -> None:
+        variables = [f"{stem}_{index}" for index in range(len(items))]
+        lines.append(f"[{', '.join(variables)}] = {source}")
+        for variable, item in zip(variables, items, strict=True):
+            visit(variable, item)
+
+    def visit(name: str, item: Any) -> None:
+        tests = [f"type({name}) is {known(type(item))}"]
+        if isinstance(item, dict):
+            tests.append(f"[*{name}] == {known(list(item))}")
+        elif isinstance(item, list | tuple):
+            tests.append(f"len({name}) == {len(item)}")
+        elif not is_input(item):
+            tests.append(f"{name} == {known(item)}")
+        elif isinstance(item, np.ndarray) or is_on_gpu(item):
+            tests += [f"{name}.{key} == {known(getattr(item, key))}" for key in _ARRAY_FIELDS]
+            on_host.extend([name] * isinstance(item, np.ndarray))
+        lines.append(f"if not ({' and '.join(tests)}): return MISSED")
+        if isinstance(item, dict):
+            unpack(f"{name}.values()", list(item.values()), name)
+        elif isinstance(item, list | tuple):
+            unpack(name, item, name)
+        elif is_input(item):
+            inputs.append(
+                name if type(item) is np.ndarray or is_on_gpu(item) else f"asarray({name})"
             )
+
+    lines.append(f"if len(args) != {len(args)}: return MISSED")
+    unpack("args", args, "arg")
+    listed, written = ", ".join(inputs), [inputs[index] for index in prepared.written]
+    if written and set(written) <= set(on_host):
+        # Distinct arrays that own their memory cannot overlap.
+        separate = [f"{name}.base is None" for name in on_host]
+        separate += [f"{name}.flags.writeable" for name in written]
+        separate.append(
+            f"len({{{', '.join(f'id({name})' for name in on_host)}}}) == {len(on_host)}"
         )
+        lines.append(f"if {' and '.join(separate)}: return finish(unchecked({listed}))")
+    lines.append(f"return finish(run({listed}))")
+    exec(compile("\n    ".join(["def call(*args):", *lines]), "<shortcut>", "exec"), names)
+    return names["call"]
 
 
-def never(*arguments: Any) -> bool:
-    return False
-
-
-NO_SHORTCUT = Shortcut(never, list, list)
-
-
-def can_guard(arguments: Sequence[Any]) -> bool:
-    return all(type(item) in (np.ndarray, float) or backend.is_on_gpu(item) for item in arguments)
-
-
-def _signatures(items: Sequence[Any]) -> list[Any]:
-    return [(item.shape, item.strides, item.dtype) for item in items if type(item) is not float]
+_ARRAY_FIELDS = ("shape", "strides", "dtype")

@@ -1,9 +1,8 @@
 """Notices what a traced function does to the dicts and lists that it was given."""
 
-from collections.abc import Iterator
 from typing import Any
 
-from graphviz_opt.ir.tree import Update
+from graphviz_opt.ir.tree import Update, containers
 
 Contents = dict[Any, Any]
 
@@ -12,19 +11,13 @@ def _contents(container: Any) -> Contents:
     return dict(container if isinstance(container, dict) else enumerate(container))
 
 
-def _walk(value: Any, path: tuple[Any, ...]) -> Iterator[tuple[tuple[Any, ...], Any, Contents]]:
-    if isinstance(value, dict | list | tuple):
-        contents = _contents(value)
-        yield path, value, contents
-        for key, item in contents.items():
-            yield from _walk(item, (*path, key))
-
-
 class Watch:
     """Made before the function runs, and asked afterwards."""
 
     def __init__(self, arguments: dict[str, Any]) -> None:
-        self._before = [found for key, item in arguments.items() for found in _walk(item, (key,))]
+        self._before = [
+            (path, item, _contents(item)) for path, item in containers(arguments) if path
+        ]
 
     def changes(self) -> tuple[tuple[Update, ...], dict[str, Any]]:
         """The updates, and their new values in order, each under a name such as `params.w`."""

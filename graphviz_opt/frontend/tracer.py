@@ -90,6 +90,10 @@ class Tracer:
             for axis, size in enumerate(self.dims)
         )
 
+    @shape.setter
+    def shape(self, shape: Any) -> None:
+        raise untraceable("assigning to .shape cannot be traced. Write x = x.reshape(...).")
+
     @property
     def dtype(self) -> DType:
         assert self.value.dtype is not None

@@ -76,6 +76,14 @@ def flatten(
     return leaves, Tree(kind, keys, tuple(tree for _, tree in parts))
 
 
+def containers(value: Any, path: tuple[Any, ...] = ()) -> Iterator[tuple[tuple[Any, ...], Any]]:
+    """Each dict, list and tuple in a value, with the keys that lead to it."""
+    if isinstance(value, dict | list | tuple):
+        yield path, value
+        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from containers(item, (*path, key))
+
+
 Form = Literal["array", "scalar", "number"]  # the last two are NumPy's and Python's
 
 
@@ -97,16 +105,18 @@ class Signature:
     forms: tuple[Form, ...]  # for each output
     updates: tuple[Update, ...] = ()  # with any, `results` is a pair: the result, and new values
 
-    def write_back(self, results: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        """Make the function's changes to the caller's dicts and lists, and return its result."""
-        result, new_values = results
-        given, values = (
-            self.parameters.bind_partial(*args, **kwargs).arguments,
-            iter(new_values.values()),
-        )
-        targets: list[Any] = [
-            reduce(operator.getitem, update.path, given) for update in self.updates
-        ]
+    def write_back(
+        self, run: Callable[[], Any], args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Any:
+        """Run, change the caller's dicts and lists as the function did, and return its result."""
+        given = self.parameters.bind_partial(*args, **kwargs).arguments
+        targets: list[Any] = [reduce(operator.getitem, item.path, given) for item in self.updates]
+        changed = {id(target) for target in targets}
+        places = [id(item) for _, item in containers(given) if id(item) in changed]
+        if len(places) > len(changed):
+            raise Error("The function changes a dict or list that is passed twice: pass a copy")
+        result, new_values = run()
+        values = iter(new_values.values())
         for target, update in zip(targets, self.updates, strict=True):
             items = [next(values) if key in update.new else target[key] for key in update.keys]
             target.clear()

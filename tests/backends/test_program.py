@@ -173,6 +173,26 @@ def test_jit_tells_apart_arguments_that_only_look_alike():
                 assert_close(double(x, y), x * 2 + y)
 
 
+@pytest.mark.parametrize(
+    "make", [gvo.jit, lambda f: gvo.compile(gvo.trace(f, {"w": normal(3), "g": normal(3)}, 0.5))]
+)
+def test_a_repeated_call_is_still_checked(make):
+    def step(p, lr):
+        p["w"] -= lr * p["g"]
+
+    fast, w, g = make(step), np.zeros(3, "float32"), np.ones(3, "float32")
+    for _ in range(3):
+        fast({"w": w, "g": g}, 1.0)
+    for _ in range(3):
+        fast({"g": g, "w": w}, 2.0)
+    assert (w.tolist(), g.tolist()) == ([-9] * 3, [1] * 3)
+    with pytest.raises(gvo.Error, match="shares memory"):
+        fast({"w": w, "g": w}, 1.0)
+    w.flags.writeable = False
+    with pytest.raises(gvo.Error, match="read-only"):
+        fast({"w": w, "g": g}, 1.0)
+
+
 def test_jit_takes_keywords_in_any_order():
     fast = gvo.jit(lambda x, y, *, lr, beta: (x - y) * lr + beta)
     assert fast(beta=1.0, y=np.ones(1), lr=2.0, x=np.zeros(1)).tolist() == [-1]

@@ -85,10 +85,14 @@ def _block(
     """Split the columns first: blocks that share columns each pack the same part of b."""
     wanted = math.ceil(_UNITS_PER_THREAD * threads.count() / batch)
     panels, tiles = math.ceil(columns / tile[1]), math.ceil(rows / tile[0])
-    fewest = max(1, _BLOCK_BYTES // 4 // panel_bytes)  # enough to write whole runs of cache lines
-    per_block = min(panels, max(fewest, min(_BLOCK_BYTES // panel_bytes, panels // wanted)))
-    shortest = 4 if is_packed else 16
-    parts = max(1, min(math.ceil(wanted / math.ceil(panels / per_block)), tiles // shortest))
+    # Neighbouring panels write whole runs of cache lines, which matters if the depth is small.
+    fewest = min(
+        _BLOCK_BYTES // 4 // panel_bytes, panels // (2 * threads.count()) if batch == 1 else panels
+    )
+    per_block = min(panels, max(1, fewest, min(_BLOCK_BYTES // panel_bytes, panels // wanted)))
+    blocks = math.ceil(panels / per_block)
+    shortest = 4 if is_packed or batch * blocks < threads.count() else 16
+    parts = max(1, min(math.ceil(wanted / blocks), tiles // shortest))
     return math.ceil(tiles / parts) * tile[0], per_block * tile[1]
 
 
