@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+import graphviz_opt as gvo
 from graphviz_opt import ops
 from graphviz_opt.ir import Builder, Spec
 from tests.passes.trials import (
@@ -95,6 +96,29 @@ def test_a_step_function_needs_reassociate(function):
     x = np.float32([41, 82, 123])
     assert refusal_of(same_bits(function, x, level="default"), RULE).missing == ("reassociate",)
     assert RULE in rules_of(optimized(function, x, allow=["reassociate"]))
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda i: (i / 255 * 255).astype("uint8"),
+        lambda i: (np.clip(i / 255, 0, 1) * 255).astype("uint8"),
+        lambda i: (((i / 255 - 0.5) / 0.5 * 0.5 + 0.5) * 255).astype("uint8"),
+        lambda i: np.clip(i / 49, 0, 9).astype(int),
+        lambda i: np.where(i > 3, i / 49, 0).astype(int),
+        lambda i: np.floor(abs(-(i / 49))),
+        lambda i: np.floor(i / 49 - 1),
+        lambda i: (i / 49).reshape(-1, 2).max(1).astype(int),
+        lambda i: abs(i / 49) >= 1,
+    ],
+)
+def test_pixels_and_bins_do_not_move(function):
+    same_bits(function, np.arange(256, dtype="uint8"), level="default")
+
+
+def test_the_test_in_the_gradient_of_a_relu_does_not_stop_the_rewrite():
+    gradient = gvo.grad(lambda x: gvo.nn.relu(x / 3 + 1).sum())
+    assert "Div" not in ops_of(optimized(gradient, normal(3)).graph)
 
 
 def test_an_input_with_a_default_is_not_a_constant():

@@ -42,7 +42,7 @@ def gelu_of_a_product(x):
 
 
 def erf_(x):
-    return erf(x).astype(x.dtype, copy=False) if isinstance(x, np.ndarray) else gvo.nn.erf(x)
+    return erf(x).astype(x.dtype, copy=False) if type(x) is np.ndarray else gvo.nn.erf(x)
 
 
 FORMS = [
