@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING
 
 from graphviz_opt.analysis.cost import graph_cost
 from graphviz_opt.backends import inspection
-from graphviz_opt.ir import Error
+from graphviz_opt.ir import Error, dims
 from graphviz_opt.ir.errors import byte_size, listing
 from graphviz_opt.measure.subject import Subject
 from graphviz_opt.rewrite.levels import LEVELS
@@ -89,7 +89,21 @@ class Exhibit:
 
     def _subtitle(self) -> str:
         extra = sorted(self.result.permissions - LEVELS[self.result.level])
-        return f"level {self.result.level}" + (f", allowing {listing(extra)}" if extra else "")
+        parts = [f"level {self.result.level}", *([f"allowing {listing(extra)}"] if extra else [])]
+        try:
+            inputs = self.subject.inputs()
+        except Error:
+            return ", ".join(parts)
+        # The figures beside it hold only for these sizes.
+        sizes = {
+            dims.label(dim): size
+            for node in self.result.original.inputs
+            for dim, size in zip(
+                node.outputs[0].spec.shape or (), inputs[node.name].shape, strict=False
+            )
+            if isinstance(dim, str)
+        }
+        return ", ".join([*parts, *(f"{name} = {size}" for name, size in sizes.items())])
 
     def _figures(self) -> list[Json]:
         graphs = self.result.original, self.result.graph

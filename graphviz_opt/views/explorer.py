@@ -91,10 +91,10 @@ class _Viewer(widgets.VBox):  # type: ignore[misc]
         """
         still = self._still()
         summary = {"text/plain": repr(outer).partition("\n")[0]}
-        display(widgets.Widget._repr_mimebundle_(outer) | summary, raw=True)
+        _publish(widgets.Widget._repr_mimebundle_(outer) | summary)
         if "text/html" in still:
             still["text/html"] = f'<div class="{self.canvas.still}">{still["text/html"]}</div>'
-            display(still, raw=True)
+            _publish(still)
 
     def __repr__(self) -> str:
         return repr(self._exhibit.result) if hasattr(self, "_exhibit") else type(self).__name__
@@ -219,6 +219,10 @@ class DiffExplorer(_Viewer):
         self.diff = diff
         self._show(Exhibit.of_diff(diff), Findings.of_diff(diff), DIFF_PANELS)
         self.children = [row(self.export_button, self.status.widget), self.canvas]
+
+
+def _publish(bundle: Bundle) -> None:
+    display(bundle, raw=True)  # type: ignore[no-untyped-call]
 
 
 def _route_to(lifted: Refusal, result: Result) -> str:

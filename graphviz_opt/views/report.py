@@ -31,7 +31,7 @@ from .picture import overview
 if TYPE_CHECKING:
     from graphviz_opt.measure.diff import Diff
 
-Progress = Callable[[str], object]
+Progress = Callable[[str], None]
 _LAYOUT_SECONDS, _BATCH = 20, 100
 _MOST_UNPACKED_BYTES, _MOST_TRANSCRIBED, _MOST_KERNELS = 1_000_000, 300, 1000
 _PAGE = Template("""<!DOCTYPE html>
@@ -88,7 +88,7 @@ def write_diff_report(diff: Diff, path: str | os.PathLike[str]) -> Path:
 def report_html(
     exhibit: Exhibit, findings: Findings, panels: Sequence[Panel], say: Progress
 ) -> str:
-    model = exhibit.model | {"panels": [asdict(panel) for panel in panels]}
+    model: Json = exhibit.model | {"panels": [asdict(panel) for panel in panels]}
     resources = _resources(exhibit, say)
     data: Json = {"model": model, "findings": findings.as_json(), "scenes": resources}
     if len(text := _json(resources)) > _MOST_UNPACKED_BYTES:

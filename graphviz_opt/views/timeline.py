@@ -97,7 +97,7 @@ class Timeline:
             self._remove(node.id)
         for old in dict.fromkeys([*(tensor.node for tensor in patch.forwarded), *patch.became]):
             for edge in [edge for edge in self.outgoing[old] if edge.died == FOREVER]:
-                if edge.tensor in patch.forwarded:
+                if edge.tensor and edge.tensor in patch.forwarded:
                     edge.died, tensor = self.end, patch.forwarded[edge.tensor]
                     self._connect(tensor.node, edge.target, tensor, edge.position)
                 elif edge.tensor is None and old in patch.became:

@@ -113,3 +113,10 @@ def test_an_expression_means_what_it_means_in_numpy():
 def test_a_bad_expression_names_the_cause(text, cause):
     with pytest.raises(gvo.Error, match=cause):
         function_of(text)
+
+
+def test_the_headline_names_the_sizes_that_its_figures_assume():
+    graph = gvo.trace(np.tanh, gvo.Spec(("batch", 4)))
+    model = model_of(Explorer(subject_of(graph, dims={"batch": 5})))
+    assert model["subtitle"] == "level default, batch = 5"
+    assert model["figures"][-1] == {"label": "bytes moved", "before": "160 B", "after": "160 B"}

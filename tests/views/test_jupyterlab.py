@@ -69,6 +69,7 @@ def test_a_large_graph_is_laid_out_on_demand(page):
     expect(view.locator(".after .selected")).to_have_attribute("aria-label", "tanh_9: Tanh")
     view.locator(".gvo-life button").last.click()
     expect(view.locator(".gvo-code")).to_contain_text("define void")
+    assert view.locator("dt").first.bounding_box()["width"] > 20  # JupyterLab would squeeze it
 
 
 def test_allowing_a_permission_shows_the_step_that_it_makes_possible(page):
