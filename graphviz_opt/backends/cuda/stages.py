@@ -48,7 +48,8 @@ class Body:
             else f"{memory_type(dtype)}* p{n}"
             for n, (dtype, _, read_only) in enumerate(self.pointers)
         ]
-        head = f'extern "C" __global__ void __launch_bounds__({threads}) {name}('
+        # Without the 1, ptxas spills a few registers in order to fit more blocks.
+        head = f'extern "C" __global__ void __launch_bounds__({threads}, 1) {name}('
         return "\n".join([head, "    " + ",\n    ".join(parameters) + ") {", *self.lines, "}"])
 
     def split_index(self, flat: str, sizes: Sequence[int], used: Sequence[Sequence[int]]) -> None:

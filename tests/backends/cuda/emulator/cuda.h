@@ -1,7 +1,7 @@
 // What a generated kernel needs of CUDA, so that g++ compiles its source unchanged.
 #define __global__
 #define __device__
-#define __launch_bounds__(threads)
+#define __launch_bounds__(threads, blocks)
 #define __align__(bytes) __attribute__((aligned(bytes)))
 #define __shared__ static  // blocks run one after another
 

@@ -92,7 +92,7 @@ class Machine:
     def compile(self, source):
         """For each kernel, a function of the blocks, the threads in each, and the addresses."""
         self.modules += 1
-        bounds = {name: int(n) for n, name in re.findall(r"bounds__\((\d+)\) (\w+)\(", source)}
+        bounds = {name: int(n) for n, name in re.findall(r"bounds__\((\d+), 1\) (\w+)\(", source)}
         entries = [
             f'extern "C" int enter_{name}(void** at) {{ return enter({name}, at); }}'
             for name in bounds
