@@ -5,7 +5,7 @@ does what a person would write by hand, down to reusing a temporary and `w -= st
 """
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -15,11 +15,12 @@ from graphviz_opt import ops
 from graphviz_opt.analysis.aliasing import buffers
 from graphviz_opt.analysis.liveness import last_readers
 from graphviz_opt.ir import Error, Graph, Node, Tensor, constants
-from graphviz_opt.ir.spec import Array
+from graphviz_opt.ir.spec import FLOAT16, Array
 
 from .backend import Runner
 
 _FILE_NAME = "<eager program>"
+_REDUCERS: dict[str, np.ufunc] = {"Sum": np.add, "Max": np.maximum, "Min": np.minimum}
 
 
 def prepare(graph: Graph, xp: Any) -> Runner:
@@ -101,8 +102,7 @@ class _Writer:
             return f"{_variable(result)} = {arguments[0]}"
         function = f"f{node.id}"
         if op.ufunc is None:
-            assert op.evaluate is not None
-            self.names[function] = partial(op.evaluate, self.xp, **node.attrs)
+            self.names[function] = self.bound(node)
         else:
             self.names[function] = getattr(self.xp, op.ufunc)
             target = self.assigned_next(position) or self.spare(position, node.inputs, result)
@@ -114,6 +114,16 @@ class _Writer:
         if result.spec.shape == () and (result in self.returned or self.sharers[result] > 1):
             call = f"asarray({call})"
         return f"{_variable(result)} = {call}"
+
+    def bound(self, node: Node) -> Callable[..., Any]:
+        """The node's function with its attributes. A plain reduction skips NumPy's wrappers."""
+        spec, attrs = node.inputs[0].spec if node.inputs else None, node.attrs
+        is_plain = spec is not None and spec.size and spec.dtype != FLOAT16 and attrs.get("axes")
+        if self.xp is np and node.op in _REDUCERS and is_plain:
+            options = {"axis": attrs["axes"], "keepdims": attrs.get("keepdims", False)}
+            return partial(_REDUCERS[node.op].reduce, dtype=node.outputs[0].spec.dtype, **options)
+        assert node.definition.evaluate is not None
+        return partial(node.definition.evaluate, self.xp, **attrs)
 
     def assigned_next(self, position: int) -> Tensor | None:
         """The target of an Assign that takes this ufunc's result at once and is its only reader."""

@@ -73,6 +73,8 @@ def convert(call: Call, inputs: Sequence[Value | None]) -> Sequence[Value | None
         require(not any(call.wanted[len(results) :]))
     except Unsupported:
         return None
+    except TypeError as error:  # an operand of an undeclared type, which the checker lets through
+        raise Error(f"its inputs do not have the types that it needs ({error})") from error
     return results
 
 
