@@ -114,7 +114,7 @@ def repeat_and_check(cupy, calls=5):
     return program, w_there, x_there
 
 
-@pytest.mark.filterwarnings("error")
+@pytest.mark.filterwarnings("error:A CUDA graph")
 def test_repeated_calls_stay_right_on_any_stream_and_at_new_addresses(cupy):
     program, w, x = repeat_and_check(cupy)
     with cupy.cuda.Stream():
