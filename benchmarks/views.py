@@ -28,7 +28,7 @@ from tests.views.browser import chromium, offline_page, shown  # noqa: E402
 # From the key press until the frame that holds the new pictures has been drawn.
 STEP = """async (step) => {
   const start = performance.now();
-  document.dispatchEvent(new KeyboardEvent("keydown", { key: "ArrowRight" }));
+  document.body.dispatchEvent(new KeyboardEvent("keydown", { key: "ArrowRight", bubbles: true }));
   const frame = () => new Promise((done) => requestAnimationFrame(() => setTimeout(done)));
   do await frame(); while (document.querySelector(".gvo").dataset.shown !== `step=${step}`);
   return performance.now() - start;
