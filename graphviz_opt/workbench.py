@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from . import examples, formats, sources
+from .examples.fast_paths import overhead
 from .formats.files import write_whole
 from .ir import Error, Graph
 from .rewrite import Result, Rule
@@ -42,7 +43,8 @@ def explore(
     """
     from .views.explorer import Explorer
 
-    return Explorer(sources.subject_of(source, args, inputs, dims, level, passes, allow, rules))
+    subject = sources.subject_of(source, args, inputs, dims, level, passes, allow, rules)
+    return Explorer(subject, overhead)
 
 
 def report(
@@ -63,7 +65,7 @@ def start() -> Any:
     """A widget to pick an example, type an expression or upload a model, with no code."""
     from .views.start import Start
 
-    return Start(examples.EXAMPLES, sources.subject_of)
+    return Start(examples.EXAMPLES, sources.subject_of, overhead)
 
 
 def benchmark(
