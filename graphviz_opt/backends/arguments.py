@@ -16,7 +16,7 @@ def as_array(value: Any, node: Node) -> Array:
     if type(value) is np.ndarray or is_on_gpu(value):
         return value
     spec = node.outputs[0].spec
-    if isinstance(value, np.ma.MaskedArray):
+    if isinstance(value, np.ndarray) and isinstance(value, np.ma.MaskedArray):
         raise Error(f"The input {node.name!r} is a masked array, whose mask would be ignored")
     try:
         array = np.asarray(value)

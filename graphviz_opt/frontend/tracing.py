@@ -108,7 +108,8 @@ def _call(fn: Callable[..., Any], bound: inspect.BoundArguments) -> Any:
 
 
 def _input(recording: Recording, name: str, example: Any) -> Tracer:
-    if isinstance(example, np.ma.MaskedArray | np.matrix):
+    is_subclass = isinstance(example, np.ndarray) and type(example) is not np.ndarray
+    if is_subclass and isinstance(example, np.ma.MaskedArray | np.matrix):
         raise Error(f"The argument {name!r} is a {type(example).__name__}: pass a plain array")
     weak = isinstance(example, float) and not isinstance(example, np.generic)
     try:

@@ -115,7 +115,8 @@ class Lowering:
         for operand in operands:
             changes_along_rows = operand.ndim > 0 and operand.shape[-1] > 1
             is_computed = bool(operand.expr.args) and changes_along_rows
-            if is_computed and 0 < operand.size * _WORTH_STORING <= math.prod(shape):
+            repeats = _WORTH_STORING * (4 if is_computed and operand.reductions else 1)
+            if is_computed and 0 < operand.size * repeats <= math.prod(shape):
                 operand = self.emitter.lazy(self.emitter.copied(operand))
             exprs.append(operand.broadcast_to(shape).expr)
         return self._filled(node.definition.scalar(*exprs, **node.attrs), shape)

@@ -10,11 +10,13 @@ from graphviz_opt.kernel.lowering import identity
 from . import access
 from .function import Function
 from .schedule import (
+    CACHE_LINE,
     SCRATCH_BYTES,
     Schedule,
     choose,
     instruction_cost,
     power_of_two_from,
+    stage_to_prefetch_in,
     unit_counts,
 )
 from .tile import Rows, Tile
@@ -49,6 +51,7 @@ class _RowPrinter:
         self.per_row: dict[int, Vector] = {}
         self.saved: dict[tuple[int, int], int] = {}  # by instruction and length: where in scratch
         self.scratch_used = 0
+        self.slowest = stage_to_prefetch_in(self.kernel)
 
     def print(self) -> None:
         for number, stage in enumerate(self.kernel.stages):
@@ -73,6 +76,7 @@ class _RowPrinter:
         read = {*results, *(arg for number in varying for arg in kernel.instructions[number].args)}
         fixed = {n: tile.spread(self.per_row[n]) for n in sorted(read) if not kernel.varies[n]}
         saving = self._worth_saving(stage, later, varying, tile)
+        looks_ahead = stage is self.slowest and tile.rows == 1
         totals = [self._initial(number, tile) for number in stage.reductions]
 
         def step(part: Tile, position: str | int, totals: Sequence[Vector]) -> list[Vector]:
@@ -81,6 +85,8 @@ class _RowPrinter:
                 dtype = kernel.instructions[number].dtype
                 slot = self._slot(restored[number], position, dtype.itemsize)
                 values[number] = access.load(function, slot, dtype, range(tile.rows * columns))
+            if looks_ahead:
+                self._prefetch_next_row(position, columns)
             self.rows.compute(varying, values, part, position)
             for number, at in saving.items():
                 slot = self._slot(at, position, values[number].dtype.itemsize)
@@ -120,6 +126,14 @@ class _RowPrinter:
                 total, tile, kernel.instructions[number].payload.combiner
             )
         self.saved |= {(number, stage.length): at for number, at in saving.items()}
+
+    def _prefetch_next_row(self, position: str | int, columns: int) -> None:
+        for item in dict.fromkeys(self.kernel.accesses):
+            if item.step == 1 and item.strides[-1]:
+                size = self.kernel.parameters[item.parameter].itemsize
+                here = self.rows.address(item, position)
+                for ahead in range(0, columns * size, CACHE_LINE):
+                    access.prefetch(self.function, here, item.strides[-1] * size + ahead, level=2)
 
     def _initial(self, number: int, tile: Tile) -> Vector:
         _, dtype, _, reduction = self.kernel.instructions[number]

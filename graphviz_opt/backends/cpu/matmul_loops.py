@@ -1,5 +1,6 @@
 """Prints a matrix product as an LLVM function, with its epilogue applied in registers."""
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 
@@ -9,6 +10,7 @@ from .matmul import MatMulKernel
 from .tile import Rows, Tile
 from .vector import Vector, accumulate, joined
 
+_ROWS_AHEAD = 16
 _LONGEST_SUM = 256  # longer ones are added up in parts, to keep rounding errors small
 _LONGEST_UNROLLED_EPILOGUE = 12  # instructions
 
@@ -89,6 +91,9 @@ class _Printer:
         columns = side if rows > 1 else kernel.lanes
 
         def copy(row: str | int, rows_used: int) -> None:
+            if rows == 1:  # rows this far apart defeat the processor's own prefetcher
+                ahead = _ROWS_AHEAD * down * kernel.dtype.itemsize
+                access.prefetch(function, self._at(source, [row], [down]), ahead)
             for first in range(0, math.ceil(width / kernel.lanes) * kernel.lanes, columns):
                 used = max(0, min(columns, width - first))
                 if used:
@@ -127,26 +132,24 @@ class _Printer:
         zeros = [Vector.full(function, 0, kernel.dtype, kernel.lanes)] * (height * vectors)
         function.comment(f"a tile of {height} x {width}, in {len(zeros)} registers")
 
-        def sums_over(start: str | int, stop: str | int) -> list[Vector]:
-            return accumulate(
-                zeros, start, stop, 1, lambda k, sums: self._step(a, panel, k, sums, vectors)
-            )
+        step = functools.partial(self._step, a, panel, vectors)
 
         def add_part(start: str, totals: Sequence[Vector]) -> list[Vector]:
             stop = function.least(function.dot([start], [1], _LONGEST_SUM), kernel.depth)
             return [
-                total + part for total, part in zip(totals, sums_over(start, stop), strict=True)
+                total + part
+                for total, part in zip(totals, accumulate(zeros, start, stop, 1, step), strict=True)
             ]
 
         if kernel.depth <= 2 * _LONGEST_SUM:
-            totals = sums_over(0, kernel.depth)
+            totals = accumulate(zeros, 0, kernel.depth, 1, step)
         else:
             totals = accumulate(zeros, 0, kernel.depth, _LONGEST_SUM, add_part)
         rows = [totals[row * vectors : (row + 1) * vectors] for row in range(height)]
         self._finish(rows, index, column, width)
 
     def _step(
-        self, a: str, panel: str, k: str, sums: Sequence[Vector], vectors: int
+        self, a: str, panel: str, vectors: int, k: str, sums: Sequence[Vector]
     ) -> list[Vector]:
         """Add the outer product of a column of a and a row of b to a tile."""
         kernel, function = self.kernel, self.function

@@ -3,9 +3,9 @@
 import functools
 import math
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
-from numpy.polynomial import Chebyshev, Polynomial
 
 from .vector import Vector
 
@@ -19,26 +19,35 @@ def horner(x: Vector, coefficients: Coefficients) -> Vector:
     return total
 
 
+def _interpolated(function: Callable[[Any], Any], low: float, high: float, degree: int) -> Any:
+    """The polynomial through Chebyshev's points, which is nearly the best of its degree."""
+    points = (low + high) / 2 + (high - low) / 2 * np.cos(
+        np.pi * (np.arange(degree + 1) + 0.5) / (degree + 1)
+    )
+    return np.linalg.solve(np.vander(points, increasing=True), function(points))
+
+
 @functools.cache
 def economized(term: Callable[[int], float], low: float, high: float, degree: int) -> Coefficients:
     """A power series, with its tail replaced by the best that `degree` allows on an interval.
 
-    Only the small tail passes through the Chebyshev basis, so no precision is lost on the way.
+    Only the small tail is interpolated, so no precision is lost on the way.
     """
-    head = [term(power) for power in range(degree + 1)]
-    tail = Polynomial([0.0] * len(head) + [term(degree + 1 + extra) for extra in range(12)])
-    folded = Chebyshev.interpolate(tail, degree, [low, high]).convert(kind=Polynomial)
-    return tuple(map(float, (Polynomial(head) + folded).coef))
+    powers = range(degree + 1, degree + 13)
+    folded = _interpolated(lambda x: sum(term(n) * x**n for n in powers), low, high, degree)
+    return tuple(term(power) + float(extra) for power, extra in enumerate(folded))
 
 
 @functools.cache
 def log_erfcx(low: float, high: float, degree: int) -> Coefficients:
     """log(erfc(x)) + x**2 on an interval, in a variable that runs from -1 to 1."""
+    from numpy.polynomial import Chebyshev, Polynomial
 
     def value(u: float) -> float:
         x = (low + high) / 2 + u * (high - low) / 2
         return math.log(math.erfc(x) * math.exp(x * x))
 
+    # Many points and a second fit average out the rounding errors of the values.
     points = np.cos(np.linspace(0, math.pi, 1000))
     fitted = Chebyshev.fit(points, list(map(value, points)), degree, domain=[-1, 1])
     residual = Chebyshev.fit(points, [value(u) - fitted(u) for u in points], degree, domain=[-1, 1])

@@ -3,12 +3,13 @@
 import math
 from dataclasses import dataclass
 
-from graphviz_opt.kernel.form import Kernel
+from graphviz_opt.kernel.form import Kernel, Stage
 
 from .host import host
 from .transcendentals import FUNCTIONS
 
-SCRATCH_BYTES = 2**21
+CACHE_LINE, SCRATCH_BYTES = 64, 2**21
+_STAYS_IN_CACHE = 2**18  # elements
 _SLOW = {"Div": 6, "Sqrt": 8, "TruncDiv": 30, "FMod": 60} | dict.fromkeys(FUNCTIONS, 18)
 _BLOCK = 4096  # of a long row that has no reduction, for threads to share
 
@@ -51,13 +52,13 @@ def choose(kernel: Kernel) -> Schedule:
     if kernel.elements <= 256:
         registers = 1
     lanes = registers * host().vector_bytes // widest
-    moving = [access for access in kernel.accesses if access.step]
+    moving = [access for access in kernel.accesses if access.step and access.strides[-1]]
     across = sum(abs(a.step) > 1 and abs(a.strides[-1]) == 1 for a in moving)
     along = sum(abs(access.step) == 1 for access in moving)
     if height > 1 and (length == 1 or (across and not along)):
         return Schedule(min(lanes, power_of_two_from(height)), 1, length)
     if height >= 8 and across and length >= 8 and not reduces:  # a transpose
-        return Schedule(8, 8, min(length, 256))
+        return Schedule(8 if registers == 4 else 4, 8, min(length, 512))
     if height >= 16 and length < 8:
         return Schedule(
             max(2, power_of_two_from(max(16, lanes) // length + 1) // 2), length, length
@@ -65,6 +66,14 @@ def choose(kernel: Kernel) -> Schedule:
     return Schedule(
         1, min(lanes, power_of_two_from(length)), length if reduces else min(length, _BLOCK)
     )
+
+
+def stage_to_prefetch_in(kernel: Kernel) -> Stage | None:
+    """Only a row's first stage reads memory, so the bus would idle while the others compute."""
+    stages = [stage for stage in kernel.stages if stage.length > 1]
+    if len(stages) < 2 or kernel.elements <= _STAYS_IN_CACHE:
+        return None
+    return stages[1]
 
 
 def unit_counts(kernel: Kernel, schedule: Schedule) -> tuple[int, ...]:

@@ -80,8 +80,20 @@ class Rows:
             elif op == "Index":
                 value = self._positions(payload, tile, position)
             else:
+                op = "ExpUpToZero" if op == "Exp" and self._is_less_its_maximum(args[0]) else op
                 value = compute(op, dtype, *(values[arg] for arg in args))
             values[number] = value
+
+    def _is_less_its_maximum(self, number: int) -> bool:
+        """Whether an instruction is x - max(x), where the maximum covers every position."""
+        instructions = self.kernel.instructions
+        if instructions[number].op != "Sub":
+            return False
+        x, subtracted = instructions[number].args
+        op, _, args, reduction = instructions[subtracted]
+        if op != "Reduce" or args != (x,) or reduction.combiner != "Maximum":
+            return False
+        return all(stage.length <= reduction.length for stage in self.kernel.stages)
 
     def _positions(self, item: Access, tile: Tile, position: str | int) -> Vector:
         function = self.function

@@ -46,10 +46,12 @@ def _pieces(constant: Fraction, bits: int, count: int) -> list[float]:
     return [*pieces, float(constant)]
 
 
-def _nearest_multiple(x: Vector, unit: Fraction, bits: int, count: int) -> tuple[Vector, Vector]:
-    """n and r in x = n * unit + r. Only the low bits of the integer n are right."""
+def _nearest_multiple(
+    x: Vector, unit: Fraction, bits: int, count: int, bias: int = 0
+) -> tuple[Vector, Vector]:
+    """n + bias and r in x = n * unit + r. Only the low bits of that integer are right."""
     # Adding this leaves no bits for a fraction, so the sum's low bits are the nearest integer.
-    shifter = 1.5 * 2.0 ** _FORMATS[x.dtype].mantissa
+    shifter = 1.5 * 2.0 ** _FORMATS[x.dtype].mantissa + bias
     shifted = x.mul_add(float(1 / unit), shifter)
     whole = shifted - shifter
     for piece in _pieces(unit, bits, count):
@@ -84,6 +86,16 @@ def exp(x: Vector) -> Vector:
     scale = _power_of_two(n, where(is_negative, x.like(2.0**64), 0.25))
     last = where(is_negative, x.like(2.0**-64), 4)
     return where(vanishes, 0, scale.mul_add(p, scale) * last)
+
+
+def exp_up_to_zero(x: Vector) -> Vector:
+    """exp for a softmax, whose arguments are never positive. That spares a quarter of the work."""
+    form = _FORMATS[x.dtype]
+    vanishes = x < -(form.bias + form.mantissa) * math.log(2)
+    n, r = _nearest_multiple(where(vanishes, 0, x), _LN2, form.mantissa - 11, 2, form.bias + 64)
+    series = (1, 1, *economized(polynomials.expm1_term, -0.347, 0.347, form.exp_degree))
+    shrunk = horner(r, tuple(term * 2.0**-64 for term in series))
+    return where(vanishes, 0, shrunk * (n << form.mantissa).bits_as(x.dtype))
 
 
 def expm1(x: Vector) -> Vector:
@@ -176,6 +188,7 @@ def power(x: Vector, y: Vector) -> Vector:
 
 FUNCTIONS: dict[str, Callable[..., Vector]] = {
     "Exp": exp,
+    "ExpUpToZero": exp_up_to_zero,
     "Expm1": expm1,
     "Tanh": tanh,
     "Log": log,

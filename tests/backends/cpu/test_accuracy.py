@@ -36,3 +36,12 @@ def test_error_in_ulps(name, dtype):
     ulps = np.abs(actual[finite] - exact[finite]) / np.spacing(np.abs(rounded[finite]))
     reference_error = np.finfo(LONG).eps == info.eps
     assert ulps.max() <= bound + reference_error
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_the_exp_inside_a_softmax(dtype):
+    x = -np.geomspace(1e-3, 800, 9000).astype(dtype)
+    x[:3] = 0, -np.inf, -1e30
+    actual = gvo.jit(lambda x: np.exp(x - x.max()))(x)
+    exact = np.exp(x.astype(LONG))
+    assert (np.abs(actual - exact) <= 1.5 * np.spacing(exact.astype(dtype))).all()
