@@ -109,7 +109,8 @@ def benchmark(
     found: dict[str, Any] = {}
     skipped: dict[str, str] = {}
     done, interrupted = 0.0, False
-    for part in wanted:
+    # The kernels' times need nothing more compiled, so a short budget goes to them first.
+    for part in sorted(wanted, key=lambda part: part not in ("speed", "kernels")):
         seconds, message = _PLAN[part]
         if interrupted:
             skipped[part] = "The measurement was stopped"

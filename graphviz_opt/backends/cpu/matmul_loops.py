@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from . import access
 from .function import Function, memory_type
 from .matmul import MatMulKernel
+from .schedule import CACHE_LINE
 from .tile import Rows, Tile
 from .vector import Vector, accumulate, joined
 
@@ -92,8 +93,9 @@ class _Printer:
 
         def copy(row: str | int, rows_used: int) -> None:
             if rows == 1:  # rows this far apart defeat the processor's own prefetcher
-                ahead = _ROWS_AHEAD * down * kernel.dtype.itemsize
-                access.prefetch(function, self._at(source, [row], [down]), ahead)
+                here, size = self._at(source, [row], [down]), kernel.dtype.itemsize
+                for line in range(0, width * size, CACHE_LINE):
+                    access.prefetch(function, here, _ROWS_AHEAD * down * size + line)
             for first in range(0, math.ceil(width / kernel.lanes) * kernel.lanes, columns):
                 used = max(0, min(columns, width - first))
                 if used:

@@ -76,19 +76,12 @@ class Memory(Section):
 
 
 def measure_memory(original: Graph, fused: Graph, inputs: Mapping[str, Array], job: Job) -> Memory:
-    from graphviz_opt.backends.cpu.schedule import SCRATCH_BYTES
-
     job.prepare(job.message)
     eager = _usage(original, inputs, "eager")
     job.report(0.5)
     usage = _usage(fused, inputs, "fused")
-    notes = ["Peaks are traced allocations on the CPU. The curves follow from the graphs' shapes."]
-    if usage.peak - max(usage.live) >= SCRATCH_BYTES and usage.peak < 20 * SCRATCH_BYTES:
-        notes.append(
-            f"Up to {byte_size(SCRATCH_BYTES)} of the fused peak is scratch space that kernels"
-            " reserve and mostly leave untouched."
-        )
-    return Memory(eager, usage, notes=tuple(notes))
+    note = "Peaks are traced allocations on the CPU. The curves follow from the graphs' shapes."
+    return Memory(eager, usage, notes=(note,))
 
 
 def _usage(graph: Graph, inputs: Mapping[str, Array], mode: str) -> Usage:

@@ -114,6 +114,17 @@ def test_older_processors(name, features, monkeypatch):
     fused(lambda x, w: (nn.softmax(x @ w), np.floor(np.log(abs(x.T))), np.tanh(x) > 0), x, w)
 
 
+def test_schedules_for_512_bit_vectors(monkeypatch):
+    """LLVM splits wide vectors on any processor, so these schedules can be run anywhere."""
+    monkeypatch.setattr(host.Host, "vector_bytes", 64)
+    monkeypatch.setattr(host.Host, "registers", 32)
+    monkeypatch.setattr(compiler, "_CACHE", type(compiler._CACHE)(99))
+    test_matrix_products((50, 33, 130), "float32")
+    test_batched_products_and_long_epilogues()
+    test_reductions_over_every_choice_of_axes((331, 263))
+    test_elementwise_is_bit_identical_on_any_layout((37, 3))
+
+
 def test_strides_that_are_not_whole_elements():
     records = np.zeros(9, [("flag", "u1"), ("value", "f4")])
     records["value"] = normal(9)
