@@ -106,6 +106,41 @@ def test_a_lost_output_is_not_ok():
     assert found.ok is False and "Only the first graph returns q." in found.notes
 
 
+def test_graphs_with_no_output_in_common_are_not_called_identical():
+    found = compare(lambda x: (x + 1, x * 2), np.sin)
+    assert found.ok is False and found.check is None
+    assert "no output in common" in found.notes[-1]
+
+
+@pytest.mark.parametrize("other", [Spec((4, 4), "float16"), Spec((2,), "float32")])
+@pytest.mark.parametrize("function", [lambda x, y: x + 1, lambda x, y: x + y.sum()])
+def test_an_input_of_another_type_prevents_only_the_check(function, other):
+    found = diff(gvo.trace(function, X, X), gvo.trace(function, X, other))
+    assert found.changes and found.ok is None
+    assert f"takes y as {other}, not float32[4, 4]" in found.notes[-1]
+
+
+@pytest.mark.parametrize("shape", [(), (1,), (4,)])
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        (lambda x: x // 2, lambda x: (x / 2).astype("int32")),
+        (lambda x: x % 2, lambda x: np.fmod(x, 2)),
+        (lambda x: np.minimum(x, 3), lambda x: x + 0),
+    ],
+)
+def test_a_few_integers_are_tried_with_each_sign_and_parity(first, second, shape):
+    graphs = (gvo.trace(function, Spec(shape, "int32")) for function in (first, second))
+    assert diff(*graphs, timed=False).ok is False
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_a_flag_is_tried_both_ways(sign):
+    both = gvo.trace(lambda x, flag: np.where(flag, x, x * -1), X, Spec((), "bool"))
+    one = gvo.trace(lambda x, flag: x * sign, X, Spec((), "bool"))
+    assert diff(both, one, timed=False).ok is False
+
+
 def test_a_read_that_crosses_a_write_is_a_change():
     def read_first(x):
         y = np.exp(x.T)

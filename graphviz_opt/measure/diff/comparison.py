@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from graphviz_opt.ir import Error, Graph, dims
+from graphviz_opt.ir import Error, Graph, Spec, dims
 from graphviz_opt.ir.errors import listing
 from graphviz_opt.measure.check import Check, check
 from graphviz_opt.measure.inputs import complete_inputs
@@ -159,6 +159,14 @@ def _require_runnable(pair: Aligned, arrays: Arrays) -> None:
     first, second = Runner(pair.a), Runner(pair.b)
     if extra := [node.name for node in second.graph.inputs if node.name not in arrays]:
         raise Error(f"Only the second graph takes {listing(extra)}")
+    if pair.unpaired_outputs and not pair.a.outputs:
+        raise Error("The graphs have no output in common")
+    for node in second.graph.inputs:
+        own, other = arrays[node.name], node.outputs[0].spec
+        sizes = own.shape if other.shape is None else other.shape
+        same_shape = len(sizes) == own.ndim and not any(map(dims.differ, sizes, own.shape))
+        if not same_shape or (other.dtype is not None and other.dtype != own.dtype):
+            raise Error(f"The second graph takes {node.name} as {other}, not {Spec.of(own)}")
     first(arrays)
     second(arrays)
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from itertools import islice
+from itertools import chain, islice
 from typing import Any, Literal
 
 import numpy as np
@@ -20,6 +20,13 @@ _EXTREME: dict[str, Callable[[Any], Any]] = {
     "huge values": lambda info: [info.max, -info.max, info.max / 3],
     "subnormals": lambda info: [info.smallest_subnormal, -info.tiny / 3, info.tiny / 3],
 }
+_INTEGER_KINDS = {
+    "negative odd": [-7, -3, -5, -1],
+    "negative even": [-4, -2, -6, -8],
+    "positive odd": [7, 3, 5, 9],
+    "positive even": [4, 2, 6, 8],
+}
+_FEW_ELEMENTS = 16
 # The effort is counted in elements rather than seconds, so a check gives the same answer anywhere.
 _EFFORT, _EFFORT_PER_NODE = 10**8, 2000
 FEWEST_RUNS, _MOST_RUNS = 10, 60
@@ -45,7 +52,8 @@ def affordable_runs(graph: Graph, inputs: Arrays) -> int:
 def awkward_probes(graph: Graph, ordinary: Arrays) -> Iterator[Probe]:
     """Variations on the ordinary inputs, the most telling first, as many as the graph affords."""
     has_dynamic_shapes = any(node.dynamic for node in graph.nodes)
-    return islice(_variations(ordinary, has_dynamic_shapes), affordable_runs(graph, ordinary))
+    probes = chain(_variations(ordinary, has_dynamic_shapes), _each_kind_of_integer(ordinary))
+    return islice(probes, affordable_runs(graph, ordinary))
 
 
 def resized_probes(graph: Graph, given: Arrays, sizes: Mapping[str, int]) -> Iterator[Probe]:
@@ -94,6 +102,8 @@ def _variations(ordinary: Arrays, has_dynamic_shapes: bool) -> Iterator[Probe]:
 
         return vary
 
+    if flags := [name for name, array in ordinary.items() if array.dtype == bool]:
+        yield varied("the opposite booleans", "special", flags, np.logical_not)
     if integers := [name for name, array in ordinary.items() if array.dtype in INTEGERS]:
         yield varied("other integers", "special", integers, draw(np.arange(-9, 10)))
         if not has_dynamic_shapes:  # where a huge integer may be a size
@@ -118,6 +128,16 @@ def _variations(ordinary: Arrays, has_dynamic_shapes: bool) -> Iterator[Probe]:
     for text, value in _SPECIAL.items() if len(floats) > 1 else ():
         for name in floats:
             yield varied(f"{text} in {name}", "special", [name], sprinkle(value))
+
+
+def _each_kind_of_integer(ordinary: Arrays) -> Iterator[Probe]:
+    """A random draw of a few integers may well hold no negative odd one, for example."""
+    few = {k: a for k, a in ordinary.items() if a.dtype in INTEGERS and a.size < _FEW_ELEMENTS}
+    for text, values in _INTEGER_KINDS.items() if few else ():
+        changed = {name: np.empty_like(array) for name, array in few.items()}
+        for turn, array in enumerate(changed.values()):
+            array[...] = np.resize(np.roll(values, turn), array.shape)
+        yield Probe(f"{text} integers", "special", {**ordinary, **changed})
 
 
 def _integer_limits(info: Any) -> Array:
