@@ -34,7 +34,7 @@ def why_not(result: Result, rule: Rule | str, node: Node | str) -> str:
     ran = {item.name: (item, run) for run in result.passes for item in run.definition.rules}
     if rule_name not in ran:
         if isinstance(rule, Rule):
-            return f"{rule_name} never ran: its pass, {rule.pass_name}, was not in the pipeline."
+            return f"{rule_name} never ran: {_why_absent(result, rule)}."
         for run in result.passes:
             if run.name == rule_name and run.definition.rules:
                 return _why_not_pass(result, run.definition, name)
@@ -49,6 +49,12 @@ def why_not(result: Result, rule: Rule | str, node: Node | str) -> str:
         if any(made.name == name for made in step.patch.added) and step.index >= run.stop:
             return f"{name} did not exist yet: {step.rule} made it at step {step.index + 1}."
     raise unknown_name("node", name, (item.name for item in result.original.nodes))
+
+
+def _why_absent(result: Result, rule: Rule) -> str:
+    if any(run.name == rule.pass_name for run in result.passes):
+        return f"the pass {rule.pass_name} ran without it, because it was not among the rules given"
+    return f"its pass, {rule.pass_name}, was not in the pipeline"
 
 
 def _why_not_pass(result: Result, definition: Pass, name: str) -> str:

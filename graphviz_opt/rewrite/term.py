@@ -10,6 +10,7 @@ import numpy as np
 from graphviz_opt import ops
 from graphviz_opt.ir import Error, Op, Value
 from graphviz_opt.ir.scalar import COMPARISONS
+from graphviz_opt.ir.spec import FLOATS
 
 
 def op_of_ufunc(ufunc: np.ufunc) -> Op | None:
@@ -46,6 +47,13 @@ class Term(Value):
 
     def __matmul__(self, other: Any) -> Value:
         return ops.MatMul(self, other)
+
+    def __rtruediv__(self, other: Any) -> Any:
+        """`1 / c` has the bits of Reciprocal(c), which a rule for x / c does not match again."""
+        is_one = type(other) in (int, float) and other == 1
+        if is_one and self.is_constant and self.dtype in FLOATS:
+            return ops.Reciprocal(self)
+        return ops.Div(other, self)
 
     def __floordiv__(self, other: Any) -> Value:
         return ops.FloorDiv(self, other)

@@ -70,6 +70,23 @@ def test_a_number_stands_for_a_constant_of_the_nodes_type(spec):
     assert "Sub" not in ops_of(result.graph)
 
 
+def test_a_rule_for_division_may_write_one_over_its_constant():
+    @rule(ops.Div)
+    def by_constant(node):
+        x, divisor = node.inputs
+        return divisor.is_constant and x * (1 / divisor)
+
+    result = run(lambda x: x / 3, by_constant)
+    assert len(result.steps) == 1
+    assert_same_bits(gvo.compile(result.graph, "eager")(X), X * (1 / np.float32(3)))
+
+
+def test_why_not_notices_a_rule_that_was_not_passed_in():
+    forgotten = rule(ops.Div, pass_name="reciprocal")(first)
+    result = gvo.optimize(gvo.trace(lambda x: x / 3, X))
+    assert "the pass reciprocal ran without it" in result.why_not(forgotten, "div")
+
+
 def forgets_to_return(node):
     node.rewrite(first(node))
 
