@@ -208,7 +208,7 @@ class Explorer(_Viewer):
         self.status.progress(0.7, "Comparing")
         found = diff(first.result.graph, second.result.graph, first.given, first.sizes)
         sides = f"level {first.result.level}", f"level {second.result.level}"
-        self._show(Exhibit.of_diff(found, sides), Findings.of_diff(found), DIFF_PANELS)
+        self._show(Exhibit.of_diff(found, sides), Findings.of_diff(found, sides), DIFF_PANELS)
 
 
 class DiffExplorer(_Viewer):

@@ -11,6 +11,7 @@ from typing import Any
 
 from .dot import HASTY, TooSlow, run_dot
 from .labels import EDGE_LABEL_HEIGHT, text_width
+from .routes import take_shortcut, without_hooks
 from .scenes import Appearance, Box, Scene
 
 Json = dict[str, Any]
@@ -62,7 +63,8 @@ def _source(scene: Scene, hasty: bool) -> str:
     readers = Counter(link.source for link in scene.links)
     fed = {link.target for link in scene.links}
     for number, link in enumerate(scene.links):
-        width = max(text_width(label) for _, _, label in link.spans) * 0.92 + 8
+        several = ", …" * link.has_several_shapes
+        width = max(text_width(label + several) for _, _, label in link.spans) * 0.92 + 8
         room = f'<td width="{width:.0f}" height="{EDGE_LABEL_HEIGHT}"></td>'
         table = f'<table border="0" cellpadding="0" cellspacing="0"><tr>{room}</tr></table>'
         # Edges between ops pull hardest, so that a chain runs straight down and not as a staircase.
@@ -89,7 +91,7 @@ def _geometry(graph: Json) -> Json:
     for edge in graph.get("edges", ()):
         if "pos" in edge:  # the tip of the arrow, then the control points of a spline
             tip, *curve = map(point, edge["pos"].split(";")[0].split())
-            route = [number for xy in (*curve, tip) for number in xy]
+            route = [number for xy in (*without_hooks(curve), tip) for number in xy]
             geometry["links"][int(edge["id"])] = route, point(edge["lp"]) if "lp" in edge else tip
     return geometry
 
@@ -112,6 +114,7 @@ def _placed(scene: Scene, geometry: Json) -> Json:
         links.append(
             {"route": route, "label": label, "isControl": link.is_control, "spans": link.spans}
         )
+        take_shortcut(links[-1], boxes[link.source], boxes[link.target], boxes)
     frames = [geometry["frame"]] if "frame" in geometry else []
     drawn = {"boxes": boxes, "links": links, "frames": frames}
     return {"size": geometry["size"], "block": scene.block, **drawn}

@@ -111,7 +111,7 @@ class Findings:
             self.panels[OVERHEAD.id] = excuse("There are no timings", error)
 
     @staticmethod
-    def of_diff(diff: Diff) -> Findings:
+    def of_diff(diff: Diff, sides: tuple[str, str] = ("the first graph", "the second")) -> Findings:
         findings, notes = Findings(), " ".join(diff.notes)
         if diff.check is None:
             findings.panels[NUMERICS.id] = excuse("The results were not compared", notes)
@@ -122,7 +122,8 @@ class Findings:
         else:
             first, second = diff.seconds
             findings.marks["speedup"] = f"{first / second:.3g}×"
-            times = f"The first graph takes {duration(first)}, and the second {duration(second)}."
+            each = f"{duration(first)} for {sides[0]}", f"{duration(second)} for {sides[1]}"
+            times = f"A call takes {', and '.join(each)}."
             findings.panels[TIMING.id] = f"<p><b>{times}</b></p><p>{escape(notes)}</p>"
         return findings
 

@@ -6,7 +6,6 @@ touch is in the same place before and after.
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -49,6 +48,14 @@ class Link:
     target: int
     is_control: bool
     spans: list[tuple[int, int, str]] = field(default_factory=list)
+
+    @property
+    def has_several_shapes(self) -> bool:
+        return any(
+            born <= start < died and label != other
+            for born, died, label in self.spans
+            for start, _, other in self.spans
+        )
 
 
 @dataclass
@@ -151,13 +158,13 @@ class Scenes:
         outside: Iterable[Place] = (),
     ) -> Scene:
         outside = set(outside)
-        sizes = Counter(places.values())
-        numbers = {place: number for number, place in enumerate(sizes)}
+        numbers = {place: number for number, place in enumerate(dict.fromkeys(places.values()))}
         boxes = [Box(place[0] == "block", place in outside) for place in numbers]
         for (kind, index), number in numbers.items():
             if kind == "block":
                 # The blank row is room for the counts, which depend on the times compared.
-                room = " " * (16 + 4 * len(str(2 * sizes[kind, index])))
+                count = len(self.blocks.nodes_within(index))
+                room = " " * (16 + 4 * len(str(count)))
                 face = Face(short_name(self.blocks.all[index].name, 32), "", (room,), "block")
                 boxes[number].appearances.append(Appearance(index, *_extent(times), face))
         for key, place in places.items():

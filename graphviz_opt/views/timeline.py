@@ -106,11 +106,21 @@ class Timeline:
         for node in (*patch.added, *rewritten):
             self._add(node)
         self.became.update(patch.became)
+        self._note_embedded_constants(patch)
         for node in sorted(patch.removed, key=lambda node: node.order):
             heir = patch.became.get(node.id)
             if heir is not None and self.versions[heir][0].born == self.end:
                 self.replaces[heir] = node.id
         self.touched.append([node.id for node in (*rewritten, *patch.removed, *patch.added)])
+
+    def _note_embedded_constants(self, patch: Patch) -> None:
+        """A constant that moves into a fused node's body lives on there."""
+        kernels = {node.id for node in patch.added if "body" in node.attrs}
+        for node in patch.removed:
+            if node.op == "Const" and node.id not in patch.became:
+                readers = (edge.target for edge in self.outgoing[node.id] if edge.died == self.end)
+                for kernel in kernels.intersection(map(patch.became.get, readers)):
+                    self.became[node.id] = kernel
 
     def _add(self, node: Node) -> None:
         self.versions.setdefault(node.id, []).append(Version(node.name, node, born=self.end))

@@ -157,3 +157,33 @@ def test_a_slow_layout_is_tried_again_hastily_and_then_given_up_in_words(monkeyp
     monkeypatch.setattr(layout, "run_dot", run_dot)
     monkeypatch.setattr(layout, "TIME_LIMIT", 1e-6)
     assert "did not finish" in Exhibit(small_subject()).resources(["step/1"])["step/1"]["error"]
+
+
+def fused_chain():
+    x = normal(1000, 1000)
+    return Exhibit(subject_of(lambda x, y: np.maximum(x * y + 1, 0), (x, x + 1)))
+
+
+@pytest.mark.parametrize("make", [fused_chain, lambda: Exhibit(subject_of("tour"))])
+def test_no_edge_of_a_first_picture_climbs_on_its_way_down(make):
+    exhibit = make()
+    for link in exhibit.resources([exhibit.opening])[exhibit.opening]["links"]:
+        heights = np.array(link["route"][1::2])
+        assert (np.maximum.accumulate(heights) - heights).max() < 12
+
+
+def test_a_constant_in_a_fused_body_became_that_node():
+    exhibit = fused_chain()
+    (kernel,) = (node.id for node in exhibit.result.graph.nodes if node.op == "Fused")
+    constants = [node.id for node in exhibit.result.original.nodes if node.op == "Const"]
+    assert [exhibit.timeline.became[key] for key in constants] == [kernel, kernel]
+
+
+def test_a_neighbouring_block_has_room_for_all_of_its_counts():
+    scenes = Scenes(Timeline.of(deep_subject().result))
+    widths = {}
+    for block in scenes.blocks.all:
+        for box in scenes.of_block(block.index, None).boxes:
+            if box.is_block:
+                widths.setdefault(box.appearances[0].key, set()).add(box.appearances[0].face.size)
+    assert widths and all(len(sizes) == 1 for sizes in widths.values())

@@ -34,9 +34,7 @@ export function link(label, onclick) {
   return html("button.gvo-link", { type: "button", onclick }, label);
 }
 
-export function number(value) {
-  return value.toLocaleString("en-US");
-}
+export const number = new Intl.NumberFormat("en-US").format;
 
 export function counted(count, noun, plural = `${noun}s`) {
   return `${number(count)} ${count === 1 ? noun : plural}`;

@@ -44,16 +44,17 @@ function drawVacancy({ centre: [x, y], size: [width] }) {
 function drawLink({ route, label, spans, isControl }, time, other) {
   const labelsAt = (t) =>
     spans.filter(([born, died]) => during({ born, died }, t)).map((s) => s[2]);
-  const labels = [...new Set(labelsAt(time))];
+  const labels = [...new Set(labelsAt(time))].sort((a, b) => b.length - a.length);
   if (!labels.length) return null;
   const [x, y, tipX, tipY] = route.slice(-4);
   const [dx, dy] = [0.42 * (tipY - y), 0.42 * (x - tipX)];
   const curve = route.length > 4 ? `C${route.slice(2, -2)}` : `L${tipX},${tipY}`;
   const classes = ["gvo-edge", isControl && "control", !labelsAt(other).length && "changed"];
-  const text = labels.length > 1 ? `${labels.length} shapes` : labels[0];
+  const text = labels.length > 1 ? `${labels[0]}, …` : labels[0];
   return svg(
     "g",
     { class: classes.filter(Boolean).join(" ") },
+    labels.length > 1 && svg("title", {}, `Tensors of these shapes: ${labels.join(", ")}`),
     svg("path", { d: `M${route.slice(0, 2)}${curve}` }),
     route.length > 4 && svg("polygon", { points: [tipX, tipY, x + dx, y + dy, x - dx, y - dy] }),
     svg("text", { x: label[0] + 1, y: label[1] + 3.5 }, text),

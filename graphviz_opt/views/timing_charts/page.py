@@ -53,11 +53,12 @@ def bundle(measurement: Measurement) -> dict[str, Any]:
 
 
 def _section(section: Section) -> str:
+    state = " open" * isinstance(section, Speed)  # only its table has the compile times
     return (
         '<section style="margin-bottom: 1.6em">'
         f'<h3 style="margin: 0 0 0.2em">{escape(section.title)}</h3>'
         f'<p style="margin: 0 0 0.5em">{escape(section.headline)}</p>{chart(section)}'
-        '<details style="margin: 0.3em 0; overflow-x: auto">'
+        f'<details{state} style="margin: 0.3em 0; overflow-x: auto">'
         f'<summary style="cursor: pointer">Table</summary>{_table(*section.table())}</details>'
         f"{_notes(section.notes)}</section>"
     )
