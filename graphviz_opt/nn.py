@@ -14,7 +14,7 @@ from .frontend.shaping import axes_of
 from .frontend.tracer import Tracer, lift, record, recording_of, unlisted
 from .frontend.tracing import is_input
 from .frontend.ufuncs import result_type
-from .ir import Error
+from .ir import Error, Value
 from .ir.spec import FLOAT64, Array
 
 __all__ = [
@@ -46,6 +46,8 @@ def _array(item: Any) -> Any:
     item = unlisted(item)
     if is_input(item):
         return item
+    if isinstance(item, Value):
+        raise Error("In a rule, build with gvo.ops rather than gvo.nn: ops.Relu(x), for example")
     try:
         array = np.asarray(item)
     except ValueError as error:

@@ -114,6 +114,8 @@ def save(graph: Graph, path: str | os.PathLike[str], opset: int | None = None) -
     if not isinstance(graph, Graph):
         hint = ": pass its .graph" if isinstance(graph, Result) else ""
         raise Error(f"save takes a graph, not a {type(graph).__name__}{hint}")
+    if not isinstance(path, str | os.PathLike):
+        raise Error(f"save needs the path of a file to write, not {path!r}")
     suffix = Path(path).suffix.lower()
     if suffix == ".onnx":
         formats.save_onnx(graph, path, opset)
