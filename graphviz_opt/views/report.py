@@ -31,7 +31,7 @@ from .picture import overview
 if TYPE_CHECKING:
     from graphviz_opt.measure.diff import Diff
 
-Progress = Callable[[str], None]
+Progress = Callable[[str], object]
 _LAYOUT_SECONDS, _BATCH = 20, 100
 _MOST_UNPACKED_BYTES, _MOST_TRANSCRIBED, _MOST_KERNELS = 1_000_000, 300, 1000
 _PAGE = Template("""<!DOCTYPE html>
@@ -115,7 +115,7 @@ def _check_target(path: str | os.PathLike[str]) -> None:
         raise Error(f"Cannot write {path}: there is no folder {Path(path).parent}")
 
 
-def _without_repeats(progress: Progress | None) -> Progress:
+def _without_repeats(progress: Progress | None) -> Callable[[str], None]:
     said = {"Done"}  # by the benchmark, which is not the end here
 
     def say(sentence: str) -> None:
