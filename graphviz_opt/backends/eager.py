@@ -4,6 +4,7 @@ Dispatch, attributes and constants are resolved once, into a straight-line Pytho
 does what a person would write by hand, down to reusing a temporary and `w -= step`.
 """
 
+import contextvars
 from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -20,6 +21,7 @@ from graphviz_opt.ir.spec import FLOAT16, Array
 from .backend import Runner
 
 _FILE_NAME = "<eager program>"
+_WORTH_REUSING = 2**15  # bytes. Below that, checking `out=` for overlap costs more than allocating.
 _REDUCERS: dict[str, np.ufunc] = {"Sum": np.add, "Max": np.maximum, "Min": np.minimum}
 
 
@@ -28,8 +30,11 @@ def prepare(graph: Graph, xp: Any) -> Runner:
     writer = _Writer(graph, xp)
     exec(compile(writer.source(), _FILE_NAME, "exec"), writer.names)
     # Infinities and NaN are results like any other, and generated kernels do not warn of them.
-    run: Runner = np.errstate(all="ignore")(writer.names["run"])
-    return run
+    # NumPy keeps that setting in the context, and entering a ready one is quicker than errstate.
+    quiet = contextvars.Context()
+    quiet.run(np.seterr, all="ignore")
+    run = writer.names["run"]
+    return lambda *arrays: quiet.copy().run(run, *arrays)
 
 
 def failure(node: Node, error: Exception) -> Error:
@@ -136,6 +141,8 @@ class _Writer:
 
     def spare(self, position: int, operands: Sequence[Tensor], result: Tensor) -> Tensor | None:
         """A temporary that ends here, whose memory the result can take over."""
+        if (result.spec.nbytes or 0) < _WORTH_REUSING:
+            return None
         for tensor in operands:
             alone = self.memory[tensor] == tensor and self.sharers[tensor] == 1
             if (

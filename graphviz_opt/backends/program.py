@@ -13,7 +13,7 @@ from graphviz_opt.ir.spec import Array
 from graphviz_opt.ir.tree import LEAF, flatten
 
 from .arguments import as_array
-from .backend import Runner, check_choice
+from .backend import Runner, check_choice, is_on_gpu
 from .cache import BoundedCache
 from .executable import Executable
 from .shortcut import MISSED, Prepared, is_input, no_shortcut, shortcut
@@ -66,12 +66,13 @@ class Program:
         whole = self._whole or self._prepare_whole()
         variables = [self._variable(node, whole) for node in whole.sources[len(arrays) :]]
         run = whole.runner([*arrays, *variables])
+        is_native = (
+            self.mode == "fused" and self.device != "cuda" and not any(map(is_on_gpu, arrays))
+        )
+        prepared = Prepared(run, None, whole.written, self._results, is_native)
         if variables:
-            return Prepared(
-                lambda *inputs: run(*inputs, *variables), None, whole.written, self._results
-            )
-        unchecked = run.__wrapped__ if whole.written else None  # type: ignore[attr-defined]
-        return Prepared(run, unchecked, whole.written, self._results)
+            return prepared._replace(run=lambda *inputs: run(*inputs, *variables))
+        return prepared._replace(unchecked=vars(run)["__wrapped__"]) if whole.written else prepared
 
     def run(
         self, feeds: Mapping[str, Any], outputs: Iterable[str] | None = None

@@ -11,7 +11,7 @@ import numpy as np
 
 from graphviz_opt.ir.spec import Array
 
-from .backend import Runner, is_on_gpu
+from .backend import Runner, generator, is_on_gpu
 
 MISSED = object()
 
@@ -31,6 +31,7 @@ class Prepared(NamedTuple):
     unchecked: Runner | None  # the same, once the written arrays are known to be safe to write
     written: Sequence[int]
     finish: Callable[[Sequence[Array]], Any]
+    is_native: bool  # it runs on the CPU back end, so LLVM is loaded anyway
 
 
 def shortcut(args: Sequence[Any], prepared: Prepared) -> Any:
@@ -38,7 +39,7 @@ def shortcut(args: Sequence[Any], prepared: Prepared) -> Any:
     names: dict[str, Any] = {"MISSED": MISSED, "asarray": np.asarray, **prepared._asdict()}
     lines: list[str] = []
     inputs: list[str] = []
-    on_host: list[str] = []
+    arrays: dict[str, Array] = {}
 
     def known(value: Any) -> str:
         names[name := f"known{len(names)}"] = value
@@ -59,8 +60,7 @@ def shortcut(args: Sequence[Any], prepared: Prepared) -> Any:
         elif not is_input(item):
             tests.append(f"{name} == {known(item)}")
         elif isinstance(item, np.ndarray) or is_on_gpu(item):
-            tests += [f"{name}.{key} == {known(getattr(item, key))}" for key in _ARRAY_FIELDS]
-            on_host.extend([name] * isinstance(item, np.ndarray))
+            arrays[name] = item
         lines.append(f"if not ({' and '.join(tests)}): return MISSED")
         if isinstance(item, dict):
             unpack(f"{name}.values()", list(item.values()), name)
@@ -73,6 +73,16 @@ def shortcut(args: Sequence[Any], prepared: Prepared) -> Any:
 
     lines.append(f"if len(args) != {len(args)}: return MISSED")
     unpack("args", args, "arg")
+    on_host = [name for name, array in arrays.items() if not is_on_gpu(array)]
+    alike = " and ".join(
+        f"{name}.shape == {array.shape} and {name}.strides == {array.strides}"
+        f" and {name}.dtype == {known(array.dtype)}"
+        for name, array in arrays.items()
+    )
+    if arrays and prepared.is_native:
+        guard = generator("cpu").guard_for(list(arrays.values()))
+        alike = f"{known(guard)}({', '.join(arrays)}) or {alike}"
+    lines.append(f"if not ({alike or True}): return MISSED")
     listed, written = ", ".join(inputs), [inputs[index] for index in prepared.written]
     if written and set(written) <= set(on_host):
         # Distinct arrays that own their memory cannot overlap.
@@ -85,6 +95,3 @@ def shortcut(args: Sequence[Any], prepared: Prepared) -> Any:
     lines.append(f"return finish(run({listed}))")
     exec(compile("\n    ".join(["def call(*args):", *lines]), "<shortcut>", "exec"), names)
     return names["call"]
-
-
-_ARRAY_FIELDS = ("shape", "strides", "dtype")

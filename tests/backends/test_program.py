@@ -3,6 +3,7 @@
 import subprocess
 import sys
 import tracemalloc
+import warnings
 
 import numpy as np
 import pytest
@@ -191,6 +192,24 @@ def test_a_repeated_call_is_still_checked(make):
     w.flags.writeable = False
     with pytest.raises(gvo.Error, match="read-only"):
         fast({"w": w, "g": g}, 1.0)
+
+
+@both_modes
+def test_a_repeated_call_notices_other_strides_shapes_and_dtypes(mode):
+    program = gvo.compile(gvo.trace(lambda x: x / 0, gvo.Spec(("m", "n"))), mode)
+    square = normal(4, 4)
+    with warnings.catch_warnings(action="error"):
+        for x in (
+            square,
+            square.T,
+            square[:3],
+            square[:, :3],
+            square.astype(square.dtype.newbyteorder("=")),
+        ):
+            for _ in range(3):
+                assert_close(program(x), np.sign(x) * np.inf)
+    with pytest.raises(gvo.Error, match="dtype"):
+        program(square.view("int32"))
 
 
 def test_jit_takes_keywords_in_any_order():

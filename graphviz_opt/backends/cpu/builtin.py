@@ -14,6 +14,7 @@ from .host import Native, compile_functions
 
 _METH_FASTCALL = 0x80
 _PYTHON_FUNCTIONS = (
+    "PyBool_FromLong",
     "PyEval_RestoreThread",
     "PyEval_SaveThread",
     "PyThread_acquire_lock",

@@ -171,16 +171,18 @@ class _Binding:
             lines.append(f"{name} = {maker}({buffer.shape}, {name}_dtype, {size})")
         calls = self.calls()
         names |= {f"call{index}": call for index, call in enumerate(calls)}
-        keeps_arena = plan.arena_size < 16 * memory.LARGE
+        arena, keeps_arena = arrays[-1], self.arena_size and plan.arena_size < 16 * memory.LARGE
         names |= {"arenas": [], "byte": _BYTE, "aligned": memory.aligned}
         if keeps_arena:  # taking it off a list makes it this caller's own
-            lines += [f"try: {arrays[-1]} = arenas.pop()"]
-            lines += [f"except IndexError: {arrays[-1]} = aligned([{self.arena_size}], byte)"]
+            lines += [f"try: {arena} = arenas.pop()"]
+            lines += [f"except IndexError: {arena} = aligned([{self.arena_size}], byte)"]
+        elif self.arena_size:
+            lines.append(f"{arena} = recycled([{self.arena_size}], byte, {self.arena_size})")
         else:
-            lines.append(f"{arrays[-1]} = recycled([{self.arena_size}], byte, {self.arena_size})")
+            names[arena] = np.empty(0, _BYTE)
         lines.append(f"arrays = ({listed},)")
         lines += [f"call{index}(*arrays)" for index in range(len(calls))]
-        lines += [f"arenas.append({arrays[-1]})"] * keeps_arena
+        lines += [f"arenas.append({arena})"] if keeps_arena else []
         results = []
         for index, layout in enumerate(plan.outputs):
             names[f"view{index}"] = self.viewer(layout)

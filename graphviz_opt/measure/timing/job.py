@@ -13,7 +13,7 @@ from graphviz_opt.ir import Error
 
 Progress = Callable[[float, str], object]
 
-_LONGEST_BY_DEFAULT = 35.0
+_LONGEST_BY_DEFAULT = 28.0
 _SHARE_FOR_TIMING = 0.8  # the rest of a budget goes to compiling and comparing
 
 
