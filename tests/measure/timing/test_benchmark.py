@@ -184,13 +184,13 @@ def test_an_interrupt_keeps_what_is_finished(how):
     stop = threading.Event()
 
     def progress(fraction, message):
-        if "kernel" in message:
+        if "each pass" in message:
             if how == "keyboard":
                 raise KeyboardInterrupt
             stop.set()
 
     result = benchmark(subject_of(chain, (X, Y)), "cpu", progress=progress, stop=stop)
-    assert result.interrupted and result.passes and result.sweep is None
+    assert result.interrupted and result.kernels and result.sweep is None
     assert "Left out: sweep" in repr(result)
 
 
