@@ -3,13 +3,13 @@
 import contextlib
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from graphviz_opt.ir import Node
 from graphviz_opt.ir.scalar import Expr
-from graphviz_opt.ir.spec import FLOATS
+from graphviz_opt.ir.spec import FLOAT16, FLOAT32, FLOATS, DType
 from graphviz_opt.ops.define import wide
 
 from .emitter import Emitter
@@ -24,7 +24,8 @@ _FEW_MULTIPLICATIONS = 512
 class Product:
     """`out = epilogue`, an expression in which the leaf Product stands for `a @ b`.
 
-    `a` and `b` have any strides and are float32 or float64. `out` is row-major.
+    `a` and `b` are floats with any strides, and `out` is row-major. Products of float16 are added
+    up in float32, which is then the leaf's type.
     """
 
     a: Layout
@@ -67,10 +68,7 @@ def lower_product(
     ):
         total = _as_reduction(emitter, a, b, full)
         return finish(total.with_expr(total.expr.cast(dtype)).reshape(shape))
-    left, right = (
-        emitter.in_memory(x.with_expr(x.expr.cast(working))).broadcast_to((*batch, *x.shape[-2:]))
-        for x in (a, b)
-    )
+    left, right = (emitter.in_memory(x).broadcast_to((*batch, *x.shape[-2:])) for x in (a, b))
     leaf = Lazy(emitter.pool, Expr("Product", working).cast(dtype), shape)
     out = emitter.temporary(dtype, shape)
     multiply(
@@ -111,21 +109,34 @@ def _without_batch(product: Product) -> Product:
     return product
 
 
-def multiply_by_library(emitter: Emitter, product: Product) -> None:
-    """BLAS or cuBLAS, and then one kernel for the epilogue."""
-    epilogue, out = product.epilogue, product.out
-    same_dtype = out.buffer.dtype == product.a.buffer.dtype
-    raw = out if same_dtype else emitter.temporary(product.a.buffer.dtype, out.shape)
-    emitter.steps.append(
-        Call(
-            emitter.node,
-            lambda xp, inputs, outputs: xp.matmul(*inputs, out=outputs[0]),
-            [product.a, product.b],
-            [raw],
-        )
-    )
-    if epilogue.expr.op != "Product":
-        expr = emitter.pool.rebuild(
-            epilogue.expr, lambda e: load(raw) if e.op == "Product" else None
-        )
-        emitter.store([(epilogue.with_expr(expr), out)])
+def rearranged(emitter: Emitter, x: Layout, dtype: DType) -> Layout:
+    """A row-major copy of an operand. Matrices that the batch repeats are copied once."""
+    repeats = [stride == 0 for stride in x.strides[:-2]] + [False, False]
+    once = x.sliced([range(1 if same else n) for n, same in zip(x.shape, repeats, strict=True)])
+    value = emitter.lazy(once)
+    return emitter.copied(value.with_expr(value.expr.cast(dtype))).broadcast_to(x.shape)
+
+
+def widened(emitter: Emitter, product: Product) -> Product:
+    """For a back end that has no products of float16."""
+    if product.a.buffer.dtype != FLOAT16:
+        return product
+    a, b = (rearranged(emitter, x, FLOAT32) for x in (product.a, product.b))
+    return _without_batch(replace(product, a=a, b=b))
+
+
+def with_epilogue_apart(
+    emitter: Emitter, product: Product, multiply_into: Callable[[Layout], Call]
+) -> None:
+    """A library's product, in the operands' dtype, and then one kernel for the epilogue."""
+    epilogue, out, dtype = product.epilogue, product.out, product.a.buffer.dtype
+    raw = out if out.buffer.dtype == dtype else emitter.temporary(dtype, out.shape)
+    emitter.steps.append(multiply_into(raw))
+
+    def stored(expr: Expr) -> Expr | None:
+        uncast = expr.args[0] if expr.op == "Cast" else expr
+        return load(raw) if uncast.op == "Product" and expr.dtype == dtype else None
+
+    finished = epilogue.with_expr(emitter.pool.rebuild(epilogue.expr, stored))
+    if finished.layout != out:
+        emitter.store([(finished, out)])

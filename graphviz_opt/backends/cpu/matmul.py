@@ -2,7 +2,9 @@
 
 import math
 import weakref
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -10,8 +12,8 @@ from graphviz_opt.ir.spec import Array, DType
 from graphviz_opt.kernel.emitter import Emitter
 from graphviz_opt.kernel.form import Kernel, make_kernel
 from graphviz_opt.kernel.layout import Buffer, Layout, Sizes, row_major
-from graphviz_opt.kernel.products import Product, multiply_by_library
-from graphviz_opt.kernel.steps import Launch
+from graphviz_opt.kernel.products import Product, widened, with_epilogue_apart
+from graphviz_opt.kernel.steps import Call, Launch
 
 from . import memory, threads
 from .host import host
@@ -52,13 +54,16 @@ class MatMulKernel:
 
 
 def multiply(emitter: Emitter, product: Product) -> None:
+    product = widened(emitter, product)
     a, b = product.a, product.b
     dtype, (*batch, rows, columns), depth = a.buffer.dtype, product.out.shape, a.shape[-1]
     lanes = host().vector_bytes // dtype.itemsize
     tile = _tile(rows, columns, lanes)
     panel_bytes = depth * tile[1] * dtype.itemsize
     if panel_bytes > SCRATCH_BYTES:
-        return multiply_by_library(emitter, product)
+        return with_epilogue_apart(
+            emitter, product, lambda out: Call(emitter.node, _by_blas, [a, b], [out])
+        )
     is_packed = b.buffer.kind == "constant" and not any(b.strides[:-2])
     b = _packed(b, tile[1]) if is_packed else b
     block = _block(math.prod(batch), rows, columns, tile, panel_bytes, is_packed)
@@ -69,6 +74,10 @@ def multiply(emitter: Emitter, product: Product) -> None:
     )
     arguments += [(a.buffer, a.offset), (b.buffer, b.offset)]
     return emitter.steps.append(Launch(emitter.node, kernel, arguments))
+
+
+def _by_blas(xp: Any, inputs: Sequence[Array], outputs: Sequence[Array]) -> None:
+    xp.matmul(*inputs, out=outputs[0])
 
 
 def _tile(rows: int, columns: int, lanes: int) -> tuple[int, int]:

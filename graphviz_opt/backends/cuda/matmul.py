@@ -1,15 +1,19 @@
 """Matrix products: one tiled kernel where they are small or thin, and cuBLAS elsewhere."""
 
+import contextlib
 import math
 from dataclasses import dataclass
 
+import numpy as np
+
 from graphviz_opt.kernel.emitter import Emitter
 from graphviz_opt.kernel.form import Kernel, make_kernel
-from graphviz_opt.kernel.layout import Sizes
-from graphviz_opt.kernel.products import Product, multiply_by_library
-from graphviz_opt.kernel.steps import Launch
+from graphviz_opt.kernel.layout import Layout, NotAView, Sizes
+from graphviz_opt.kernel.products import Product, rearranged, with_epilogue_apart
+from graphviz_opt.kernel.steps import Call, Launch
 
-from .expressions import register_type
+from . import cublas
+from .expressions import memory_type, register_type
 from .schedule import Pointer, Schedule, index_type, parts, power_of_two_from
 from .stages import Body, offset
 
@@ -52,16 +56,42 @@ class MatMulKernel:
 
 
 def multiply(emitter: Emitter, product: Product) -> None:
-    a, b, shape = product.a, product.b, product.out.shape
-    depth = a.shape[-1]
-    is_small = math.prod(shape) * depth <= _FEW_MULTIPLICATIONS
-    is_thin = depth <= _SHALLOW or min(shape[-2:]) <= _SIDE
-    if depth > _DEEPEST or not (is_small or is_thin):
-        return multiply_by_library(emitter, product)
+    if not _suits_tiles(product):
+        return _multiply_by_cublas(emitter, product)
+    a, b = product.a, product.b
     epilogue, arguments = make_kernel([(product.epilogue, product.out)], merge_axes=False)
     arguments += [(a.buffer, a.offset), (b.buffer, b.offset)]
-    kernel = MatMulKernel(epilogue, depth, a.strides, b.strides)
+    kernel = MatMulKernel(epilogue, a.shape[-1], a.strides, b.strides)
     return emitter.steps.append(Launch(emitter.node, kernel, arguments))
+
+
+def _suits_tiles(product: Product) -> bool:
+    shape, depth = product.out.shape, product.a.shape[-1]
+    is_small = math.prod(shape) * depth <= _FEW_MULTIPLICATIONS
+    is_thin = depth <= _SHALLOW or min(shape[-2:]) <= _SIDE
+    return depth <= _DEEPEST and (is_small or is_thin)
+
+
+def _multiply_by_cublas(emitter: Emitter, product: Product) -> None:
+    operands = [_readable_by_cublas(emitter, x) for x in (product.a, product.b)]
+    workspace = emitter.temporary(np.dtype("uint8"), [cublas.WORKSPACE_BYTES])
+
+    def into(out: Layout) -> Call:
+        return Call(emitter.node, cublas.multiply, operands, [_one_batch_axis(out), workspace])
+
+    with_epilogue_apart(emitter, product, into)
+
+
+def _readable_by_cublas(emitter: Emitter, x: Layout) -> Layout:
+    if cublas.storage(x.shape, x.strides) is None or min(x.strides) < 0:
+        x = rearranged(emitter, x, x.buffer.dtype)
+    with contextlib.suppress(NotAView):
+        return _one_batch_axis(x)
+    return _one_batch_axis(emitter.copied(emitter.lazy(x)))
+
+
+def _one_batch_axis(x: Layout) -> Layout:
+    return x.reshape((math.prod(x.shape[:-2]), *x.shape[-2:]))
 
 
 def print_matmul(kernel: MatMulKernel, name: str) -> str:
@@ -75,7 +105,8 @@ def print_matmul(kernel: MatMulKernel, name: str) -> str:
         sum(abs(stride) * n for stride, n in zip(strides, (*batch, size, depth), strict=True))
         for *_, size, strides in operands
     ]
-    index, kind = index_type(form, *reaches), register_type(kernel.pointers[-1].dtype)
+    index, dtype = index_type(form, *reaches), kernel.pointers[-1].dtype
+    kind = register_type(dtype)
     body = Body(form, kernel.pointers, index)
     down, across = parts(rows, tall), parts(columns, wide)
     body.add(f"// {rows} x {depth} times {depth} x {columns}, in tiles of {tall} x {wide}.")
@@ -87,7 +118,8 @@ def print_matmul(kernel: MatMulKernel, name: str) -> str:
     for parameter, (label, first, tile, size, strides) in enumerate(operands, len(form.parameters)):
         sizes = ", ".join(map(str, (tile, size, depth, *strides[-2:])))
         matrix = f"p{parameter}{offset(strides[:-2])}"
-        body.add(f"Operand<{kind}, {index}, {sizes}> {label}{{{matrix}, {first}}};")
+        types = f"{memory_type(dtype)}, {kind}, {index}"
+        body.add(f"Operand<{types}, {sizes}> {label}{{{matrix}, {first}}};")
     body.add(f"{kind} sums[{each[0]}][{each[1]}] = {{}};")
     body.add(f"multiply_tiles<{depth}>(sums, a, b);")
     body.add("")

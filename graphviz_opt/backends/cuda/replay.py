@@ -5,65 +5,75 @@ graph is kept for each set of addresses that comes back, and nothing has to be c
 """
 
 import warnings
-from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
 
 from graphviz_opt.kernel.layout import Buffer
-from graphviz_opt.kernel.steps import Launch
+from graphviz_opt.kernel.plan import Plan
+from graphviz_opt.kernel.steps import Call, Launch
 
 from ..cache import BoundedCache
-from .matmul import MatMulKernel
 from .memory import Places, Pointers
-from .schedule import RowKernel
 from .source import written_by
 
 _FEWEST_KERNELS = 3
 # Kernels that write more than this keep the GPU busy for longer than it takes to launch them.
-_MOST_BYTES_EACH, _MOST_BYTES = 2**23, 2**28
+_MOST_BYTES_EACH = 2**23
+_MOST_BYTES_TO_COMPARE = 2**28
 _MOST_GRAPHS, _REPLAYS_THAT_PAY_FOR_A_CAPTURE = 16, 16
 _POISON = 0xA5
 
 
-def launcher(
-    launches: Sequence[Launch],
-    functions: Mapping[Hashable, Any],
-    places: Places,
-    earlier: Collection[Buffer],
+class _Footprint(NamedTuple):
+    """The buffers of a run of steps."""
+
+    used: set[Buffer]
+    new: set[Buffer]  # which hold nothing before it
+    at_risk: set[Buffer]  # which it needs, and may overwrite
+    results: set[Buffer]  # which it writes, and which matter afterwards
+
+
+def replayed(
+    launch_each: Callable[[Pointers], None], places: Places, start: int, end: int
 ) -> Callable[[Pointers], None]:
-    """`earlier` are the buffers that steps before these have used."""
-    entries = []
-    for launch in launches:
-        kernel = launch.kernel
-        assert isinstance(kernel, RowKernel | MatMulKernel)
-        addresses = [places.locate(*address) for address in launch.arguments]
-        entries.append((functions[kernel], (kernel.blocks,), (kernel.threads,), addresses))
-
-    def launch_each(pointers: Pointers) -> None:
-        for function, grid, block, addresses in entries:
-            function(grid, block, [pointers[at] + n if n else pointers[at] for at, n in addresses])
-
-    written = {buffer for launch in launches for buffer in written_by(launch)}
-    most = min(_MOST_BYTES, _MOST_BYTES_EACH * len(launches))
-    if len(launches) < _FEWEST_KERNELS or sum(buffer.nbytes for buffer in written) > most:
+    """`launch_each`, which does these steps of the plan, or something quicker."""
+    if end - start < _FEWEST_KERNELS:
         return launch_each
-    return _Replay(launch_each, launches, places, earlier)
+    written = [buffer for step in places.plan.steps[start:end] for buffer in written_by(step)]
+    if _total_bytes(set(written)) > _MOST_BYTES_EACH * (end - start):
+        return launch_each
+    footprint = _footprint(places.plan, start, end, set(written))
+    if _total_bytes(footprint.at_risk | footprint.results) > _MOST_BYTES_TO_COMPARE:
+        return launch_each
+    return _Replay(launch_each, places, footprint)
+
+
+def _total_bytes(buffers: Iterable[Buffer]) -> int:
+    return sum(buffer.nbytes for buffer in buffers)
+
+
+def _footprint(plan: Plan, start: int, end: int, written: set[Buffer]) -> _Footprint:
+    def used_by(steps: Iterable[Launch | Call]) -> set[Buffer]:
+        return {buffer for step in steps for buffer in step.buffers}
+
+    earlier, used, later = map(
+        used_by, (plan.steps[:start], plan.steps[start:end], plan.steps[end:])
+    )
+    before = {buffer for buffer in used if buffer.kind == "input" or buffer in earlier}
+    # A temporary that is only read may still be overwritten, once its place is free.
+    at_risk = {buffer for buffer in before if buffer in written or buffer.kind == "temporary"}
+    results = {buffer for buffer in written if buffer.kind != "temporary" or buffer in later}
+    return _Footprint(used, written - before, at_risk, results)
 
 
 class _Replay:
     def __init__(
-        self,
-        launch_each: Callable[[Pointers], None],
-        launches: Sequence[Launch],
-        places: Places,
-        earlier: Collection[Buffer],
+        self, launch_each: Callable[[Pointers], None], places: Places, footprint: _Footprint
     ) -> None:
         self.launch_each, self.places, self.cuda = launch_each, places, places.cupy.cuda
-        used = {buffer for launch in launches for buffer in launch.buffers}
-        self.positions = sorted({places.locate(b)[0] for b in used if b.kind != "constant"})
-        self.written = {buffer for launch in launches for buffer in written_by(launch)}
-        self.new = {b for b in self.written if b.kind != "input" and b not in earlier}
-        # A temporary that is only read may still be overwritten, once its place is free.
-        self.at_risk = {b for b in used - self.new if b in self.written or b.kind == "temporary"}
+        self.footprint = footprint
+        moving = (buffer for buffer in footprint.used if buffer.kind != "constant")
+        self.positions = sorted({places.locate(buffer)[0] for buffer in moving})
         self.graphs: BoundedCache[Any] = BoundedCache(_MOST_GRAPHS)
         self.seen: BoundedCache[bool] = BoundedCache(4 * _MOST_GRAPHS)
         self.captures = self.replays = 0
@@ -114,19 +124,19 @@ class _Replay:
         return self.places.viewer(self.places.whole(buffer))(pointers)
 
     def _saved(self, pointers: Pointers) -> list[tuple[Any, Any]]:
-        views = [self._view(buffer, pointers) for buffer in self.at_risk]
+        views = [self._view(buffer, pointers) for buffer in self.footprint.at_risk]
         return [(view, view.copy()) for view in views]
 
     def _compare(self, graph: Any, pointers: Pointers, saved: list[tuple[Any, Any]]) -> str | None:
         """Run both ways from the same start. The plain launches go last, so their result stands."""
 
         def outcome(run: Callable[[], object]) -> list[bytes]:
-            for buffer in self.new:  # it may still hold the right answer, from the last call
+            for buffer in self.footprint.new:  # it may still hold the last call's right answer
                 self._view(buffer, pointers).data.memset_async(_POISON, buffer.nbytes)
             for view, copy in saved:
                 view[...] = copy
             run()
-            return [self._view(buffer, pointers).tobytes() for buffer in self.written]
+            return [self._view(buffer, pointers).tobytes() for buffer in self.footprint.results]
 
         replayed, problem = None, "gave another result than plain launches"
         try:

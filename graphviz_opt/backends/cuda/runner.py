@@ -1,25 +1,22 @@
 """Turns a graph into a function of arrays that runs on the GPU, on CuPy's current stream."""
 
 import functools
-import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from graphviz_opt.analysis.aliasing import buffers
 from graphviz_opt.ir import Error, Graph
 from graphviz_opt.ir.spec import Array
-from graphviz_opt.kernel.layout import Buffer
 from graphviz_opt.kernel.plan import Plan
-from graphviz_opt.kernel.steps import Call, Launch
 
 from .. import eager
 from ..backend import Runner
-from . import compiler, device
+from . import device
 from .library import Library
-from .memory import Places, Pointers
-from .replay import launcher
+from .memory import Places
 from .schedule import VECTOR_BYTES
 from .source import plan_for
+from .steps import actions
 from .transfers import with_transfers
 
 
@@ -71,7 +68,7 @@ def _fused(graph: Graph, distinct: bool = True) -> Runner:
 
 def _bound(cupy: Any, plan: Plan) -> Callable[[Sequence[Array], list[Any]], list[Array]]:
     places = Places(cupy, plan)
-    calls = _calls(plan, places)
+    steps = actions(plan, places, _library(cupy))
     allocations = [(buffer.shape, buffer.dtype) for buffer in plan.output_buffers]
     # A result is one of the call's arrays just as it is, or else a view.
     results = [
@@ -92,37 +89,11 @@ def _bound(cupy: Any, plan: Plan) -> Callable[[Sequence[Array], list[Any]], list
             pointers += constants
             if arena_size:  # the pool reuses it only for later work on the same stream
                 pointers.append(allocate(arena_size))
-            for call in calls:
-                call(pointers)
+            for step in steps:
+                step(pointers)
         except MemoryError:
             needs = arena_size + sum(buffer.nbytes for buffer in plan.output_buffers)
             raise device.out_of_memory("this call", needs) from None
         return [arrays[at] if view is None else view(pointers) for at, view in results]
 
     return run
-
-
-def _calls(plan: Plan, places: Places) -> list[Callable[[Pointers], None]]:
-    functions = compiler.compiled(step.kernel for step in plan.steps if isinstance(step, Launch))
-    calls: list[Callable[[Pointers], None]] = []
-    earlier: set[Buffer] = set()
-    for _, group in itertools.groupby(plan.steps, type):
-        steps = list(group)
-        calls += [_library_call(step, places) for step in steps if isinstance(step, Call)]
-        if launches := [step for step in steps if isinstance(step, Launch)]:
-            calls.append(launcher(launches, functions, places, earlier))
-        earlier.update(buffer for step in steps for buffer in step.buffers)
-    return calls
-
-
-def _library_call(step: Call, places: Places) -> Callable[[Pointers], None]:
-    inputs, outputs = list(map(places.viewer, step.inputs)), list(map(places.viewer, step.outputs))
-    xp = _library(places.cupy)
-
-    def call(pointers: Pointers) -> None:
-        try:
-            step.function(xp, [at(pointers) for at in inputs], [at(pointers) for at in outputs])
-        except (Error, ValueError, IndexError, MemoryError) as error:
-            raise eager.failure(step.node, error) from None
-
-    return call

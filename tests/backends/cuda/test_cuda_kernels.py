@@ -5,6 +5,7 @@ import pytest
 
 import graphviz_opt as gvo
 from graphviz_opt import nn, ops
+from graphviz_opt.backends.cuda import matmul
 from graphviz_opt.examples import EXAMPLES
 from graphviz_opt.frontend.tracer import record
 from graphviz_opt.ir.spec import DTYPES
@@ -222,6 +223,37 @@ def test_deep_products_go_to_the_library_and_others_are_reductions():
         level="default",
     )
     assert not any("multiply_tiles" in kernel.source for kernel in gvo.kernels(graph, "cuda"))
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
+def test_the_library_gets_operands_of_any_layout(dtype, monkeypatch):
+    monkeypatch.setattr(matmul, "_suits_tiles", lambda product: False)
+
+    def case(function, *shapes):
+        return function, *(whole_numbers(*shape, dtype=dtype) for shape in shapes)
+
+    graph = check_cases(
+        [
+            case(lambda a, b: a.T @ b.T, (33, 7), (9, 33)),
+            case(lambda a, b: a[1:, 1:] @ b[:, 3:-1], (8, 34), (33, 13)),
+            case(lambda a, b: a[::-1] @ b[:, ::2], (7, 33), (33, 18)),
+            case(lambda a, b: a[:, 2][None] @ b, (64, 5), (64, 16)),
+            case(lambda a, b: np.broadcast_to(a, (8, 32)) @ b, (32,), (32, 8)),
+            case(np.matmul, (8, 32), (3, 32, 8)),
+            case(lambda a, b: a[::-1] @ b.swapaxes(1, 2), (3, 7, 33), (3, 9, 33)),
+            case(lambda a, b: a[:, 1:].reshape(3, 8, 16) @ b, (3, 129), (3, 16, 8)),
+            case(lambda a, b: a.swapaxes(1, 2) @ b, (2, 8, 3, 16), (2, 3, 16, 8)),
+            case(dense, (2, 1, 8, 16), (3, 16, 8), (3, 8, 1)),
+        ],
+        np.testing.assert_array_equal,
+        level="default",
+    )
+    assert not any("multiply_tiles" in kernel.source for kernel in gvo.kernels(graph, "cuda"))
+
+
+def test_a_product_of_float16_is_added_up_in_float32():
+    ones = np.ones((24, 5000), "float16")
+    check_cases([(lambda a, b: a @ b.T, ones, ones.copy())])
 
 
 def test_convolution_and_pooling():

@@ -1,11 +1,12 @@
 // An operand of a product, seen as Size x Depth. A block of 16 x 16 threads takes Tile of its
 // lines, and moves them to shared memory a Slice of the depth at a time.
-template <typename T, typename Index, int Tile, Index Size, Index Depth, Index Stride, Index Step>
+template <typename Stored, typename T, typename Index, int Tile, Index Size, Index Depth,
+          Index Stride, Index Step>
 struct Operand {
   static constexpr int Slice = 32, Each = Tile * Slice / 256, Pitch = Tile + 4;
   // Neighbouring threads read neighbouring addresses, whichever way the matrix is stored.
   static constexpr bool DepthIsInner = Step == 1 || Step == -1;
-  const T* matrix;
+  const Stored* matrix;
   Index first;
   T fetched[Each];
 
@@ -17,7 +18,7 @@ struct Operand {
     for (int e = 0; e < Each; e++) {
       const Index i = first + line(threadIdx.x + 256 * e), k = start + depth(threadIdx.x + 256 * e);
       const bool inside = (Size % Tile == 0 || i < Size) && (Depth % Slice == 0 || k < Depth);
-      fetched[e] = inside ? matrix[i * Stride + k * Step] : T(0);
+      fetched[e] = inside ? T(matrix[i * Stride + k * Step]) : T(0);
     }
   }
 
