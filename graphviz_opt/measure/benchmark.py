@@ -12,7 +12,7 @@ from .subject import Subject
 from .timing.ceilings import Ceilings, measure_ceilings
 from .timing.devices import CPU, Device, chosen, on_host
 from .timing.gains import PassGains, measure_gains
-from .timing.job import Interrupted, Job, Progress
+from .timing.job import USUAL_PATIENCE, Interrupted, Job, Progress
 from .timing.kernel_times import KernelTimes, measure_kernels
 from .timing.measurement import Measurement, Record, Section
 from .timing.memory import Memory, measure_memory
@@ -94,16 +94,18 @@ def benchmark(
     progress: Progress | None = None,
     stop: threading.Event | None = None,
     parts: str | Iterable[str] = "all",
+    patience: float = USUAL_PATIENCE,
 ) -> Benchmark:
     """Time eager against fused, and measure the other `parts`, in about `budget` seconds.
 
     `progress` is called with a fraction and a message. Setting `stop` from any thread, or a
-    KeyboardInterrupt, ends the call early with the parts that are finished.
+    KeyboardInterrupt, ends the call early with the parts that are finished. Without a budget,
+    nothing new starts after `patience` seconds.
     """
     wanted = _wanted(parts)
     usual = sum(_PLAN[part][0] for part in wanted)
     targets = chosen(device)  # which may load CuPy, so the clock starts after it
-    job = Job.start(budget, usual, progress, stop)
+    job = Job.start(budget, usual, progress, stop, patience)
     job.report(0, "Running the original graph")
     lab = _Lab(subject, targets)
     found: dict[str, Any] = {}
@@ -158,7 +160,7 @@ class _Lab:
         return self._speed
 
     def passes(self, job: Job) -> PassGains:
-        return measure_gains(self.result, self.reference, self.targets[-1], job)
+        return measure_gains(self.subject, self.reference, self.targets[-1], job)
 
     def kernels(self, job: Job) -> KernelTimes:
         if self._kernels is None:
@@ -168,12 +170,14 @@ class _Lab:
 
     def memory(self, job: Job) -> Memory:
         self._cpu_seconds("fused")
-        return measure_memory(self.result.original, self.result.graph, self.inputs, job)
+        return measure_memory(self.reference, self.result.graph, job)
 
     def roofline(self, job: Job) -> Roofline:
         after = self.kernels(job.part(0, 0.25))
         seconds = self._cpu_seconds("unfused")
-        before = measure_kernels(self.unfused, self.inputs, seconds, job.part(0.25, 0.5))
+        before = after
+        if self.unfused is not self.result.graph:
+            before = measure_kernels(self.unfused, self.inputs, seconds, job.part(0.25, 0.5))
         return roofline(self._ceilings_of(CPU, job.part(0.5, 1)), before, after)
 
     def sweep(self, job: Job) -> Sweep:

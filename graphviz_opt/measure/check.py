@@ -17,7 +17,7 @@ from .numerics.given import Inputs, by_name, checked_sizes, ordinary_trial
 from .numerics.judge import Baseline, Finding, Trial
 from .numerics.plain import document
 from .numerics.probes import Probe, awkward_probes, resized_probes
-from .numerics.running import Arrays, Runner, result_named, variables_as_inputs
+from .numerics.running import Arrays, RememberingRunner, Runner, result_named, variables_as_inputs
 
 KERNELS = "kernels"
 
@@ -141,18 +141,20 @@ class _Checker:
 
     def __init__(self, result: Result, given: Arrays, sizes: Mapping[str, int]) -> None:
         self.result, self.given, self.sizes = result, given, sizes
-        self.original = Baseline(result.original)
+        self.original = Baseline(Runner(result.original))
         self.ordinary, self.notes = ordinary_trial(self.original, given, sizes)
         self.problems: list[str] = []
         self.warnings: dict[tuple[str, str], str] = {}  # the first of each kind
         self.counterexample: Counterexample | None = None
         self.bisection_runs = 0
+        # The last graph is tried against the original, and then again against its kernels.
+        self.last = RememberingRunner(result.graph)
 
     def run(self) -> Check:
         stages = list(self.pass_stages())
         step = self.blame(stages)
         stages = [replace(s, ok=step is None or s.steps <= step.index) for s in stages]
-        optimized = Baseline(self.result.graph)
+        optimized = Baseline(self.last)
         stages.append(self.kernel_stage(optimized))
         return Check(
             self.result,
@@ -228,7 +230,7 @@ class _Checker:
         return Stage(KERNELS, count, trial is None, self.differences(ordinary, actual))
 
     def runner_at(self, count: int) -> Runner:
-        return Runner(self.result.graph_at(count))
+        return self.last if count == len(self.result.steps) else Runner(self.result.graph_at(count))
 
     def sift(self, findings: list[Finding], probe: Probe, cause: str) -> Finding | None:
         """Keeps the warnings, and returns the first fault."""

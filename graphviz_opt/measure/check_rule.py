@@ -108,7 +108,7 @@ def check_rule(
 
 def _tried(report: RuleCheck, case: Case, result: Result, extra: frozenset[str]) -> RuleCheck:
     granted = result.permissions | extra
-    baseline = Baseline(result.original, _standard(result, granted))
+    baseline = Baseline(Runner(result.original), _standard(result, granted))
     try:
         ordinary, _ = ordinary_trial(baseline, case.given, {})
     except CANNOT_RUN:
@@ -167,7 +167,7 @@ def _advice(
     """Names the fewest further permissions under which this graph would pass."""
     others = [name for name in levels.PERMISSIONS if name not in granted]
     for names in (c for size in range(len(others)) for c in combinations(others, size + 1)):
-        lenient = Baseline(result.original, _standard(result, granted.union(names)))
+        lenient = Baseline(ordinary.baseline.runner, _standard(result, granted.union(names)))
         if not any(trial.fault(runner) for trial in _trials(Trial(lenient, ordinary.probe), case)):
             return (
                 f"It would pass this case given {listing(names)}. To ask, add:\n"

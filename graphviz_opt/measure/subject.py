@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
+from graphviz_opt.ir import Graph
 from graphviz_opt.ir.spec import Array
 from graphviz_opt.passes import optimize
 from graphviz_opt.rewrite import Result
@@ -33,6 +34,16 @@ class Subject:
     def notes(self) -> list[str]:
         """Sentences that say which inputs and sizes were made up."""
         return self._completed[1]
+
+    @cached_property
+    def _graphs(self) -> dict[int, Graph]:
+        return {0: self.result.original, len(self.result.steps): self.result.graph}
+
+    def graph_at(self, count: int) -> Graph:
+        """The same object each time it is asked for, so that what was compiled for it is found."""
+        if count not in self._graphs:
+            self._graphs[count] = self.result.graph_at(count)
+        return self._graphs[count]
 
     def reoptimized(
         self,

@@ -184,6 +184,20 @@ def test_wrong_kernels_are_told_from_wrong_rewrites(monkeypatch):
     assert [stage.name for stage in report.stages if not stage.ok] == ["kernels"]
 
 
+def test_the_optimized_graph_runs_once_on_each_input(monkeypatch):
+    seen, run = [], Runner.__call__
+
+    def watched(runner, inputs):
+        seen.append((id(runner), inputs["x"].tobytes()))
+        return run(runner, inputs)
+
+    monkeypatch.setattr(Runner, "__call__", watched)
+    checker = checking._Checker(gvo.optimize(gvo.trace(lambda x: x * 1 + x, X)), {}, {})
+    assert checker.run().ok
+    own = [inputs for runner, inputs in seen if runner == id(checker.last)]
+    assert len(own) == len(set(own)) > 10
+
+
 def test_ok_does_not_depend_on_what_the_level_allowed():
     graph = gvo.trace(lambda x: x * 0, X)
     assert check(gvo.optimize(graph)).ok

@@ -13,7 +13,7 @@ from graphviz_opt.measure.inputs import complete_inputs
 from graphviz_opt.measure.numerics.given import Inputs, by_name, checked_sizes
 from graphviz_opt.measure.numerics.plain import document
 from graphviz_opt.measure.numerics.running import Arrays, Runner, variables_as_inputs
-from graphviz_opt.measure.timing import Job, Time, race
+from graphviz_opt.measure.timing import Job, Ratio, Time, race
 from graphviz_opt.measure.timing.devices import CPU
 from graphviz_opt.measure.timing.runs import Run
 from graphviz_opt.rewrite import Pass, PassRun, Result, Step
@@ -55,6 +55,11 @@ class Diff:
         return self.times and (self.times[0].median, self.times[1].median)
 
     @property
+    def speedup(self) -> Ratio | None:
+        """Of the second graph over the first."""
+        return self.times and self.times[1].speedup_over(self.times[0])
+
+    @property
     def summary(self) -> str:
         count = len(self.changes)
         changes = f"{count or 'No'} change{'s' * (count > 1)}"
@@ -74,7 +79,7 @@ class Diff:
             lines.append(f"  ... and {len(self.changes) - _CHANGES_SHOWN} more, in .changes")
         if self.times:
             first, second = self.times
-            lines.append(f"Time: {first}, then {second}: {second.speedup_over(first)}.")
+            lines.append(f"Time: {first}, then {second}: {self.speedup}.")
         lines += self.notes
         return "\n".join(lines if self.check is None else [*lines, "", repr(self.check)])
 
@@ -136,7 +141,9 @@ def diff(
     if runs:
         real = _ToTheRealGraph(pair.a, pair.b, story.steps, passes, "default", frozenset())
         checked = replace(check(real, given, sizes), result=result)
-        times = _times(pair, arrays) if timed else None
+        if timed:
+            times = _times(pair, arrays)
+            notes += times[0].warnings
     ok = False if pair.unpaired_outputs else None if checked is None else checked.ok
     changes = tuple(story.changes)
     return Diff(a, b, result, tuple(matches), changes, ok, checked, times, tuple(notes))
@@ -173,5 +180,5 @@ def _require_runnable(pair: Aligned, arrays: Arrays) -> None:
 
 def _times(pair: Aligned, arrays: Arrays) -> tuple[Time, Time]:
     runs = [Run(variables_as_inputs(graph), arrays, "fused", CPU) for graph in (pair.a, pair.b)]
-    first, second = race([run.contestant for run in runs], Job(_TIMING_SECONDS))
+    first, second = race([run.warmed_up().contestant for run in runs], Job(_TIMING_SECONDS))
     return first, second

@@ -9,7 +9,7 @@ from functools import cached_property
 import numpy as np
 
 from graphviz_opt.analysis.liveness import needed
-from graphviz_opt.ir import Error, Graph
+from graphviz_opt.ir import Error
 from graphviz_opt.ir.spec import FLOATS, Array
 
 from .compare import changed_positions, distance, type_change
@@ -40,9 +40,9 @@ class Finding:
 class Baseline:
     """A graph whose eager results others are compared with."""
 
-    def __init__(self, graph: Graph, standard: Standard | None = None) -> None:
-        self.runner = Runner(graph)
-        self.graph, self.standard = self.runner.graph, standard or Standard()
+    def __init__(self, runner: Runner, standard: Standard | None = None) -> None:
+        self.runner = runner
+        self.graph, self.standard = runner.graph, standard or Standard()
         self.runs = 0
 
     def run(self, runner: Runner, inputs: Arrays) -> Arrays:

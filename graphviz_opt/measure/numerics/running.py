@@ -1,7 +1,8 @@
 """Runs a graph so that nothing outlives the run, and makes the variants to compare it with."""
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import replace
+from hashlib import sha256
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from graphviz_opt.ir.spec import FLOAT64, FLOATS, Array
 
 Arrays = Mapping[str, Array]
 WRITTEN = " (written)"  # after an input's name, it names what a run left in that input
+_MOST_REMEMBERED_BYTES = 2**26
 
 
 class Runner:
@@ -32,6 +34,34 @@ class Runner:
         outputs = self._program.run(feeds | copies)
         results = {name: np.asarray(array) for name, array in outputs.items()}
         return results | {name + WRITTEN: array for name, array in copies.items()}
+
+
+class RememberingRunner(Runner):
+    """Runs once for the same inputs, as long as they and the results are small enough to keep."""
+
+    def __init__(self, graph: Graph) -> None:
+        super().__init__(graph)
+        self._results: dict[Hashable, Arrays] = {}
+        self._room = _MOST_REMEMBERED_BYTES
+
+    def __call__(self, inputs: Arrays) -> Arrays:
+        if _total_bytes(inputs) > _MOST_REMEMBERED_BYTES:
+            return super().__call__(inputs)
+        key = tuple(
+            (name, array.dtype, array.shape, array.strides, sha256(array.tobytes()).digest())
+            for name, array in inputs.items()
+        )
+        if key in self._results:
+            return self._results[key]
+        results = super().__call__(inputs)
+        if _total_bytes(results) <= self._room:
+            self._results[key] = results
+            self._room -= _total_bytes(results)
+        return results
+
+
+def _total_bytes(arrays: Arrays) -> int:
+    return sum(array.nbytes for array in arrays.values())
 
 
 def result_named(name: str, results: Arrays, inputs: Arrays) -> Array:

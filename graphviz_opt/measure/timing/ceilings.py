@@ -61,7 +61,7 @@ def measure_ceilings(device: Device, job: Job) -> Ceilings:
         if device is CPU:  # where a generated matmul that fits in the caches may be faster
             small = np.ones((_SMALL_SIDE, _SMALL_SIDE), "float32")
             graph = trace(lambda a: a @ a, small)
-            contestants.append(Run(graph, {"a": small}, "fused", CPU).contestant)
+            contestants.append(Run(graph, {"a": small}, "fused", CPU).warmed_up().contestant)
             sides.append(_SMALL_SIDE)
         copying, *multiplying = (min(time.samples) for time in race(contestants, job))
     rates = [2 * n**3 / seconds for n, seconds in zip(sides, multiplying, strict=True)]

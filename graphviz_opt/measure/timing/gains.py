@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from graphviz_opt.ir.errors import listing
-from graphviz_opt.rewrite import Result
+from graphviz_opt.measure.subject import Subject
 
 from .devices import Device
 from .job import Job
@@ -67,29 +67,28 @@ class PassGains(Section):
         ]
 
 
-def measure_gains(result: Result, reference: Reference, device: Device, job: Job) -> PassGains:
+def measure_gains(subject: Subject, reference: Reference, device: Device, job: Job) -> PassGains:
+    result = subject.result
     active = [run for run in result.passes if run.stop > run.start]
     stages = [("original", 0, 0), *((run.name, run.stop - run.start, run.stop) for run in active)]
     contestants = []
     for name, steps, stop in stages:
         when = f"after {name}" if steps else "as written"
         job.prepare(f"Compiling the graph {when}")
-        run = reference.variant(result.graph_at(stop), "fused", device, f"the graph {when}")
+        run = reference.variant(subject.graph_at(stop), "fused", device, f"the graph {when}")
         contestants.append(run.contestant)
     times = race(contestants, job)
     notes = [
         f"Each graph is compiled, one kernel for each node, and timed in"
-        f" {counted(len(times[0].samples), 'interleaved round')} on {device.description}."
+        f" {counted(len(times[0].samples), 'interleaved round')} on {device.description}.",
+        *times[0].warnings,
     ]
     changed = {run.name for run in active}
     if idle := dict.fromkeys(run.name for run in result.passes if run.name not in changed):
         notes.append(f"Changed nothing: {listing(idle, len(idle))}.")
-    return PassGains(
-        tuple(
-            Stage(name, steps, time, time.speedup_over(before))
-            for (name, steps, _), time, before in zip(
-                stages, times, [times[0], *times], strict=False
-            )
-        ),
-        notes=tuple(notes),
-    )
+    earlier = [times[0], *times[:-1]]
+    measured = [
+        Stage(name, steps, time, time.speedup_over(before))
+        for (name, steps, _), time, before in zip(stages, times, earlier, strict=True)
+    ]
+    return PassGains(tuple(measured), notes=tuple(notes))

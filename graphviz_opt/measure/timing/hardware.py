@@ -1,7 +1,6 @@
 """Names the processor that a time was measured on."""
 
 import functools
-import os
 import platform
 import re
 import subprocess
@@ -21,11 +20,6 @@ def core_count() -> int:
 
 def cpu_description() -> str:
     return f"{_cpu_name()}, {counted(core_count(), 'thread')}"
-
-
-def is_busy() -> bool:
-    """Whether more threads have lately wanted to run than the machine and the race account for."""
-    return hasattr(os, "getloadavg") and os.getloadavg()[0] > (os.cpu_count() or 1) + 1
 
 
 @functools.cache

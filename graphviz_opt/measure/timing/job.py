@@ -13,7 +13,7 @@ from graphviz_opt.ir import Error
 
 Progress = Callable[[float, str], object]
 
-_LONGEST_BY_DEFAULT = 28.0
+USUAL_PATIENCE = 28.0  # seconds after which a job without a budget starts nothing new
 _SHARE_FOR_TIMING = 0.8  # the rest of a budget goes to compiling and comparing
 
 
@@ -42,13 +42,14 @@ class Job:
         usual_seconds: float,
         progress: Progress | None = None,
         stop: threading.Event | None = None,
+        patience: float = USUAL_PATIENCE,
     ) -> Job:
         if progress is not None and not callable(progress):
             raise Error(f"progress is a function of a fraction and a message, not {progress!r}")
         if stop is not None and not hasattr(stop, "is_set"):
             raise Error(f"stop is a threading.Event, not {stop!r}")
         if budget is None:
-            return Job(usual_seconds, time.monotonic() + _LONGEST_BY_DEFAULT, progress, stop)
+            return Job(usual_seconds, time.monotonic() + patience, progress, stop)
         if not isinstance(budget, numbers.Real) or not 0 < budget < math.inf:
             raise Error(f"The budget is a number of seconds above 0, not {budget!r}")
         return Job(_SHARE_FOR_TIMING * budget, time.monotonic() + budget, progress, stop)

@@ -116,4 +116,20 @@ def measure_kernels(
             )
     kernels.sort(key=lambda kernel: -kernel.seconds)
     note = f"Timed in place, in {counted(repeats, 'run')} of the program on {cpu_description()}."
-    return KernelTimes(tuple(kernels), notes=(note,))
+    return KernelTimes(tuple(kernels), notes=(note, *_against_the_ops(kernels, graph, static)))
+
+
+def _against_the_ops(kernels: list[KernelTime], graph: Graph, static: Graph) -> list[str]:
+    """Says why there are more or fewer rows than the graph has ops to run."""
+    to_run = [node.name for node in static.nodes if node_cost(node, static).kernels]
+    timed = {kernel.name for kernel in kernels}
+    shared = [name for name in to_run if name in graph and name not in timed]
+    copies = [kernel.name for kernel in kernels if not kernel.cost.kernels]
+    notes = [f"The graph has {counted(len(to_run), 'op')} to run. A row is all the work of one."]
+    if shared:
+        notes.append(f"{len(shared)} without a row, done by another's kernel: {listing(shared)}.")
+    if copies:
+        notes.append(
+            f"{len(copies)} more with a row, where a view needs a copy: {listing(copies)}."
+        )
+    return notes

@@ -100,6 +100,7 @@ def ratio_fields(ratio: Ratio) -> Record:
         "speedup_low": ratio.low if ratio.is_known else None,
         "speedup_high": ratio.high if ratio.is_known else None,
         "verdict": ratio.verdict,
+        "busy": ratio.was_busy,
     }
 
 

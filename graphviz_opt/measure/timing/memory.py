@@ -17,7 +17,7 @@ from graphviz_opt.ir.spec import Array
 from .devices import CPU
 from .job import Job
 from .measurement import Record, Section, Table
-from .runs import Run
+from .runs import Reference, Run
 
 
 @dataclass(frozen=True)
@@ -75,16 +75,18 @@ class Memory(Section):
         return {**super().details(), "live_bytes": live}
 
 
-def measure_memory(original: Graph, fused: Graph, inputs: Mapping[str, Array], job: Job) -> Memory:
+def measure_memory(reference: Reference, fused: Graph, job: Job) -> Memory:
     job.prepare(job.message)
-    eager = _usage(original, inputs, "eager")
+    eager = _usage(reference.run, reference.inputs)
     job.report(0.5)
-    usage = _usage(fused, inputs, "fused")
+    # A new program, since one that has been called has already allocated what it keeps.
+    usage = _usage(Run(fused, reference.inputs, "fused", CPU), reference.inputs)
     note = "Peaks are traced allocations on the CPU. The curves follow from the graphs' shapes."
     return Memory(eager, usage, notes=(note,))
 
 
-def _usage(graph: Graph, inputs: Mapping[str, Array], mode: str) -> Usage:
+def _usage(run: Run, inputs: Mapping[str, Array]) -> Usage:
+    """Only calls are traced: compiling is ten times slower under `tracemalloc`."""
     from graphviz_opt.backends.cpu.memory import release  # of blocks that would be used again
 
     was_tracing = tracemalloc.is_tracing()
@@ -93,10 +95,10 @@ def _usage(graph: Graph, inputs: Mapping[str, Array], mode: str) -> Usage:
     tracemalloc.start()
     try:
         before = _array_bytes()
-        run = Run(graph, inputs, mode, CPU)
+        run.reset()
+        run.call()
         release()
-        own_inputs = sum(run.arrays[index].nbytes for index in run.written)
-        kept = _array_bytes() - before - own_inputs
+        kept = _array_bytes() - before
         run.reset()
         tracemalloc.reset_peak()
         start, _ = tracemalloc.get_traced_memory()
@@ -105,7 +107,8 @@ def _usage(graph: Graph, inputs: Mapping[str, Array], mode: str) -> Usage:
     finally:
         if not was_tracing:
             tracemalloc.stop()
-    return Usage(max(kept, 0), peak - start, live_bytes(inspection.specialized(graph, inputs)))
+    live = live_bytes(inspection.specialized(run.graph, inputs))
+    return Usage(max(kept, 0), peak - start, live)
 
 
 def _array_bytes() -> int:

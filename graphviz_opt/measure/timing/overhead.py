@@ -90,14 +90,14 @@ def measure_overhead(paths: Sequence[FastPath], job: Job) -> Overhead:
         if problem := Tolerance(1e-5).disagreement(np.asarray(path.on()), np.asarray(path.off())):
             raise Error(f"No time is shown, because {path.name} changes the result: {problem}")
     contestants = [Contestant(run) for path in paths for run in (path.off, path.on)]
-    times = iter(race(contestants, job.part(0, 1, "Timing each fast path on and off")))
+    times = race(contestants, job.part(0, 1, "Timing each fast path on and off"))
     savings = [
         Saving(
-            p.name, p.without, _per_op(next(times), p), _per_op(next(times), p), p.changes_workload
+            path.name, path.without, _per_op(off, path), _per_op(on, path), path.changes_workload
         )
-        for p in paths
+        for path, off, on in zip(paths, times[::2], times[1::2], strict=True)
     ]
-    notes = [f"Medians of interleaved rounds on {cpu_description()}."]
+    notes = [f"Medians of interleaved rounds on {cpu_description()}.", *times[0].warnings]
     if any(path.changes_workload for path in paths):
         notes.append("* A change of workload: the faster side does less, so it is not a fair race.")
     job.report(1, "Done")
@@ -105,4 +105,4 @@ def measure_overhead(paths: Sequence[FastPath], job: Job) -> Overhead:
 
 
 def _per_op(time: Time, path: FastPath) -> Time:
-    return Time(tuple(sample / path.ops for sample in time.samples))
+    return Time(tuple(sample / path.ops for sample in time.samples), time.was_busy)

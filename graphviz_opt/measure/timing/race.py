@@ -11,6 +11,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from .contention import BUSY_NOTE, Contention
 from .job import Job
 
 _FEWEST_FOR_AN_INTERVAL, _ENOUGH_ROUNDS, _MOST_ROUNDS = 3, 5, 200
@@ -52,6 +53,7 @@ class Time:
     """Seconds per call, one sample for each round. `low` and `high` are the quartiles."""
 
     samples: tuple[float, ...]
+    was_busy: bool = False  # other programs competed for the machine
 
     @property
     def median(self) -> float:
@@ -65,14 +67,19 @@ class Time:
     def high(self) -> float:
         return float(np.quantile(self.samples, 0.75))
 
+    @property
+    def warnings(self) -> list[str]:
+        return [BUSY_NOTE] if self.was_busy else []
+
     def speedup_over(self, other: Time) -> Ratio:
         """The ratio of the medians, with an interval from the ratios within each round."""
         from scipy.special import stdtrit
 
         value = other.median / self.median
+        was_busy = self.was_busy or other.was_busy
         logs = [math.log(b / a) for a, b in zip(self.samples, other.samples, strict=True)]
         if len(logs) < _FEWEST_FOR_AN_INTERVAL:
-            return Ratio(value, 0.0, math.inf)
+            return Ratio(value, 0.0, math.inf, was_busy)
         # Yuen's interval: Student's, on rounds whose fastest and slowest fifths are pulled in.
         cut = len(logs) // 5
         logs.sort()
@@ -81,7 +88,7 @@ class Time:
         spread = math.sqrt(squares / (len(kept) * (len(kept) - 1)))
         margin, centre = float(stdtrit(len(kept) - 1, 0.975) * spread), statistics.fmean(kept)
         low, high = math.exp(centre - margin), math.exp(centre + margin)
-        return Ratio(value, min(low, value), max(high, value))
+        return Ratio(value, min(low, value), max(high, value), was_busy)
 
     def __repr__(self) -> str:
         return f"{duration(self.median)} ({duration(self.low)} to {duration(self.high)})"
@@ -94,6 +101,7 @@ class Ratio:
     value: float
     low: float
     high: float
+    was_busy: bool = False
 
     @property
     def is_known(self) -> bool:
@@ -109,11 +117,26 @@ class Ratio:
         return "within noise"
 
     @property
+    def is_noise(self) -> bool:
+        """Whether there were rounds enough to tell, and they show no real change."""
+        return self.is_known and self.verdict == "within noise"
+
+    @property
+    def caveat(self) -> str:
+        """What must stand beside `value` wherever it is shown, if anything."""
+        doubts = {
+            "too few rounds": not self.is_known,
+            "within noise": self.is_noise,
+            "busy machine": self.was_busy,
+        }
+        return ", ".join(doubt for doubt, holds in doubts.items() if holds)
+
+    @property
     def interval(self) -> str:
         return f"{self.low:.2f} to {self.high:.2f}" if self.is_known else "too few rounds"
 
     def __repr__(self) -> str:
-        if self.is_known and self.verdict == "within noise":
+        if self.is_noise:
             return self.verdict
         factor = max(self.value, 1 / self.value)
         text = f"{factor:.{2 if factor < 2 else 1 if factor < 100 else 0}f}×"
@@ -133,7 +156,7 @@ def race(contestants: Sequence[Contestant], job: Job) -> list[Time]:
 
     Slow calls may overrun the job's seconds to get enough rounds, but not its deadline.
     """
-    start = time.monotonic()
+    start, contention = time.monotonic(), Contention()
     allowed = max(min(job.seconds, job.remaining), 1e-9)
     turn = min(_TURN_SECONDS, allowed / (20 * len(contestants)))
     samples: list[list[float]] = [[] for _ in contestants]
@@ -151,7 +174,8 @@ def race(contestants: Sequence[Contestant], job: Job) -> list[Time]:
         overtime = 10 if rounds < _FEWEST_FOR_AN_INTERVAL else 3 if rounds < _ENOUGH_ROUNDS else 1
         if spent / rounds > min(overtime * allowed - spent, job.remaining):
             break
-    return [Time(tuple(own)) for own in samples]
+    was_busy = contention.was_high()
+    return [Time(tuple(own), was_busy) for own in samples]
 
 
 def _take_turn(contestant: Contestant, seconds: float) -> float:

@@ -2,7 +2,9 @@
 
 import time
 from collections.abc import Mapping
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
+from typing import Self
 
 import numpy as np
 
@@ -18,7 +20,7 @@ from .race import Contestant
 
 
 class Run:
-    """Making one compiles the graph and calls it once, which is also its warm-up."""
+    """Making one compiles the graph."""
 
     def __init__(self, graph: Graph, inputs: Mapping[str, Array], mode: str, device: Device):
         self.graph, self.mode, self.device = graph, mode, device
@@ -37,7 +39,12 @@ class Run:
         start = time.perf_counter()
         self.call = partial(whole.runner(self.arrays), *self.arrays)
         self.prepared_in += time.perf_counter() - start
-        self.first_call = device.wall_seconds(self.call)
+        self.first_call = 0.0
+
+    def warmed_up(self) -> Self:
+        """Make the first call, which allocates what the later ones use again."""
+        self.first_call = self.device.wall_seconds(self.call)
+        return self
 
     def reset(self) -> None:
         """Repeating an in-place step would drift to infinities or subnormals, which time badly."""
@@ -68,14 +75,24 @@ class Reference:
     """The original graph under eager NumPy, which every timed variant must agree with."""
 
     def __init__(self, graph: Graph, inputs: Mapping[str, Array]) -> None:
-        self.inputs, self.run = inputs, Run(graph, inputs, "eager", CPU)
+        self.inputs, self.run = inputs, Run(graph, inputs, "eager", CPU).warmed_up()
         self.expected, self.tolerance = self.run.results(), Tolerance.of(graph)
+        self._variants = {(graph, "eager", CPU): self.run}
 
-    def variant(self, graph: Graph, mode: str, device: Device, who: str) -> Run:
-        """Another way to compute the same, or an Error if it does not."""
-        if graph is self.run.graph and mode == "eager" and device is CPU:
-            return self.run
-        run = Run(graph, self.inputs, mode, device)
+    def variant(self, graph: Graph, mode: str, device: Device, who: str, cold: bool = False) -> Run:
+        """Another way to compute the same, or an Error if it does not. Each is made only once.
+
+        Under `cold` it finds no kernel cached, so that its compile time is the whole of it.
+        """
+        key = graph, mode, device
+        if key not in self._variants:
+            with _cold_cache(device) if cold and mode == "fused" else nullcontext():
+                run = Run(graph, self.inputs, mode, device).warmed_up()
+            self._require_agreement(run, who)
+            self._variants[key] = run
+        return self._variants[key]
+
+    def _require_agreement(self, run: Run, who: str) -> None:
         actual = run.results()
         for name, wanted in self.expected.items():
             got = actual.get(name)
@@ -85,14 +102,14 @@ class Reference:
                     f"No time is shown, because {who} gets the {name} wrong: {problem}."
                     " gvo.check finds the step that is to blame."
                 )
-        return run
 
 
-def forget_kernels(device: Device) -> None:
-    """So that the next compile is timed with no kernel cached, but with the compiler loaded."""
+def _cold_cache(device: Device) -> AbstractContextManager[None]:
+    """No kernel is cached meanwhile, but the compiler is loaded."""
     x = np.ones(3, "float32")
     Run(trace(lambda x: x * x, x), {"x": x}, "fused", device)
     generator(device.name).forget_kernels()
+    return nullcontext()
 
 
 def _first_value(node: Node, inputs: Mapping[str, Array], whole: Executable) -> Array:

@@ -7,11 +7,10 @@ from graphviz_opt.ir import Graph
 from graphviz_opt.measure.subject import Subject
 
 from .devices import Device, Gpu
-from .hardware import is_busy
 from .job import Job
 from .measurement import Record, Section, Table, counted, ratio_fields, time_fields
 from .race import Ratio, Time, duration, race
-from .runs import Reference, Run, forget_kernels
+from .runs import Reference, Run
 
 LABELS = {"eager": "eager", "unfused": "compiled, no fusion", "fused": "compiled and fused"}
 # Recognising a softmax or a GELU joins several ops into one kernel, just as fusing them does.
@@ -95,8 +94,7 @@ class Speed(Section):
 
 
 def _against(ratio: Ratio, other: str) -> str:
-    is_noise = ratio.is_known and ratio.verdict == "within noise"
-    return f"{ratio} {'of' if is_noise else 'than'} {other}"
+    return f"{ratio} {'of' if ratio.is_noise else 'than'} {other}"
 
 
 def measure_speed(
@@ -108,34 +106,33 @@ def measure_speed(
         ("unfused", unfused, "fused"),
         ("fused", result.graph, "fused"),
     ]
-    runs: list[Run] = []
+    runs: dict[tuple[str, str], Run] = {}
     for device in devices:
         for label, graph, mode in variants:
             job.report(0, f"Preparing: {LABELS[label]}")
-            if mode == "fused":
-                forget_kernels(device)
-            runs.append(reference.variant(graph, mode, device, f"the {label} program"))
-    times = race([run.contestant for run in runs], job)
+            who = f"the {label} program"
+            runs[label, device.name] = reference.variant(graph, mode, device, who, cold=True)
+    times = dict(zip(runs, race([run.contestant for run in runs.values()], job), strict=True))
     bars = [
         Bar(
-            variants[index % 3][0],
-            run.device.name,
-            times[index],
-            run.compile_seconds(times[index].median),
-            times[index].speedup_over(times[index - index % 3]),
+            label,
+            where,
+            time,
+            runs[label, where].compile_seconds(time.median),
+            time.speedup_over(times["eager", where]),
         )
-        for index, run in enumerate(runs)
+        for (label, where), time in times.items()
     ]
+    first = bars[0].time
     hardware = " and ".join(device.description for device in devices)
     notes = [
-        f"Medians of {counted(len(times[0].samples), 'interleaved round')} on {hardware}.",
+        f"Medians of {counted(len(first.samples), 'interleaved round')} on {hardware}.",
         "The outputs agree with those of the original graph.",
+        *first.warnings,
     ]
-    if is_busy():
-        notes.append("Other programs are competing for this machine, which distorts the times.")
     transfers = None
     if isinstance(gpu := devices[-1], Gpu):
-        transfers = _transfer_seconds(gpu, runs[-1], reference)
+        transfers = _transfer_seconds(gpu, runs["fused", gpu.name], reference)
         notes.append(f"Copying to the GPU and back takes another {duration(transfers)}.")
     return Speed(tuple(bars), hardware, transfers, notes=(*notes, *subject.notes))
 
@@ -149,7 +146,7 @@ def without_fusion(subject: Subject) -> Graph:
     if first is None:
         return subject.result.graph
     if all(run.stop <= first or run.start == run.stop for run in others):
-        return subject.result.graph_at(first)
+        return subject.graph_at(first)
     return subject.reoptimized(passes=[run.name for run in others]).result.graph
 
 

@@ -19,12 +19,13 @@ from .job import Job, OutOfTime
 from .measurement import Record, Section, Table, ratio_fields, time_fields
 from .race import Ratio, Time, duration, race
 from .resize import Dimension
-from .runs import Reference, forget_kernels
+from .runs import Reference
 
 _MOST_POINTS = 10
 _MOST_BYTES = {"cpu": 2**30, "cuda": 2**32}  # moved by one eager call
 _MOST_CALL_SECONDS = 0.5
 _MOST_OVERHEAD_PER_KERNEL = 1e-5
+_SHORT_OF_TIME = "The time budget left out some sizes."
 
 
 @dataclass(frozen=True)
@@ -110,8 +111,7 @@ def measure_sweep(
     job: Job,
 ) -> Sweep:
     label = dimension.label(result.original)
-    sizes = list(_sizes(dimension, reference, device))
-    points: list[Point] = []
+    planned = list(_sizes(dimension, reference, device))
     resized = [node.name for node in result.original.inputs if dimension.axes_of(node)]
     notes = [
         f"Resized: {listing(resized, 6)}.",
@@ -119,19 +119,46 @@ def measure_sweep(
         " memory ceiling, and the flops at the arithmetic ceiling.",
         f"Measured on {device.description}: {ceilings}.",
     ]
-    for index, size in enumerate(sizes):
-        if index > 1 and points[-1].eager.median * size / points[-1].size > _MOST_CALL_SECONDS:
-            break
-        part = job.part(index / len(sizes), (index + 1) / len(sizes), f"Timing {label} = {size:,}")
+    points: list[Point] = []
+    ahead = planned
+    while ahead and not _is_too_slow(ahead[0], points):
+        size, place = ahead[0], planned.index(ahead[0])
+        message = f"Timing {label} = {size:,}"
+        part = job.part(place / len(planned), (place + 1) / len(planned), message)
         try:
-            part.prepare(part.message)
-            points.append(_point(result, reference, dimension, size, device, part))
-        except OutOfTime as error:
+            part.prepare(message)
+        except OutOfTime:
             if len(points) < 2:
                 raise
-            notes.append(f"{error} before {label} = {size:,}.")
             break
+        start = time.monotonic()
+        points.append(_point(result, reference, dimension, size, device, part))
+        affordable = int(min(max(job.remaining, 0) / (time.monotonic() - start), _MOST_POINTS))
+        if len(points) == 1:
+            affordable = max(affordable, 1)  # one point shows no trend
+        ahead = _thinned(planned[place + 1 :], affordable, dimension.size)
+        if len(ahead) < len(planned[place + 1 :]) and _SHORT_OF_TIME not in notes:
+            notes.append(_SHORT_OF_TIME)
+    notes += dict.fromkeys(warning for point in points for warning in point.fused.warnings)
     return Sweep(label, _with_bounds(points, ceilings), notes=tuple(notes))
+
+
+def _is_too_slow(size: int, points: list[Point]) -> bool:
+    """Whether an eager call would take too long at this size, going by the last two points."""
+    if len(points) < 2:
+        return False
+    before, last = points[-2:]
+    slope = (last.eager.median - before.eager.median) / (last.size - before.size)
+    return last.eager.median + slope * (size - last.size) > _MOST_CALL_SECONDS
+
+
+def _thinned(sizes: list[int], most: int, given: int) -> list[int]:
+    """If there is no time for all, some that lead to the size that was given in even strides."""
+    if len(sizes) <= most:
+        return sizes
+    reach = max(most, sum(size < given for size in sizes) + 1)
+    useful = sizes[:reach]
+    return [useful[len(useful) * (count + 1) // most - 1] for count in range(most)]
 
 
 def _sizes(dimension: Dimension, reference: Reference, device: Device) -> Iterator[int]:
@@ -164,8 +191,9 @@ def _point(
     optimizing = time.perf_counter() - start
     reference = Reference(original, inputs)
     eager = reference.variant(original, "eager", device, f"the eager program at size {size}")
-    forget_kernels(device)
-    fused = reference.variant(optimized, "fused", device, f"the fused program at size {size}")
+    fused = reference.variant(
+        optimized, "fused", device, f"the fused program at size {size}", cold=True
+    )
     slow, fast = race([eager.contestant, fused.contestant], job)
     compiling = fused.compile_seconds(fast.median) - eager.compile_seconds(slow.median)
     cost = graph_cost(inspection.specialized(optimized, inputs))

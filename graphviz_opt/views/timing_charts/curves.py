@@ -41,16 +41,9 @@ def sweep(figure: Figure, result: Sweep) -> None:
             sizes, [t.low for t in own], [t.high for t in own], color=colour, alpha=0.25, lw=0
         )
     for point in result.points:
-        noise = point.speedup.is_known and point.speedup.verdict == "within noise"
-        at = point.size, min(point.fused.median, point.eager.median)
-        label(
-            times,
-            "≈" if noise else f"{point.speedup.value:.1f}×",
-            at,
-            (0, -14),
-            ha="center",
-            size=11,
-        )
+        ratio, at = point.speedup, (point.size, min(point.fused.median, point.eager.median))
+        text = "≈" if ratio.is_noise else f"{ratio.value:.1f}×{'' if ratio.is_known else '?'}"
+        label(times, text, at, (0, -14), ha="center", size=11)
     times.set_xlim(sizes[0] / 1.6, sizes[-1] * 1.6)
     times.margins(y=0.16)
     times.set_ylabel("time per call")

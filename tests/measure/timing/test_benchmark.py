@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import graphviz_opt as gvo
-from graphviz_opt.analysis.cost import Cost
+from graphviz_opt.analysis.cost import Cost, graph_cost
 from graphviz_opt.backends import backend, cuda
 from graphviz_opt.backends.cpu import compiler
 from graphviz_opt.examples.basics import chain
@@ -15,6 +15,7 @@ from graphviz_opt.measure import benchmark as lab
 from graphviz_opt.measure.benchmark import PARTS, benchmark, devices
 from graphviz_opt.measure.timing import Contestant, Interrupted, Job, Time, ceilings, race, sweep
 from graphviz_opt.measure.timing.devices import CPU
+from graphviz_opt.measure.timing.kernel_times import measure_kernels
 from graphviz_opt.measure.timing.memory import live_bytes
 from graphviz_opt.measure.timing.overhead import FastPath, measure_overhead
 from graphviz_opt.measure.timing.runs import Run
@@ -160,6 +161,34 @@ def test_compile_times_do_not_come_from_the_cache(monkeypatch):
     benchmark(subject, "cpu", parts="speed")
     (kernel,) = gvo.kernels(subject.result.graph)
     assert modules[-1][0] == kernel.source.replace(kernel.name, "kernel0")
+
+
+def test_no_graph_is_prepared_twice_to_be_timed(monkeypatch):
+    prepared = []
+    warmed_up = Run.warmed_up
+    monkeypatch.setattr(Run, "warmed_up", lambda run: prepared.append(run) or warmed_up(run))
+    result = benchmark(subject_of("tour"), "cpu", parts="passes")
+    assert [run.mode for run in prepared] == ["eager"] + ["fused"] * len(result.passes.stages)
+
+
+def test_a_short_budget_spreads_the_sweep_up_to_the_given_size():
+    sizes = [2, 4, 8, 16, 32, 64, 128, 256, 512]
+    assert sweep._thinned(sizes, 9, given=200) == sizes
+    assert sweep._thinned(sizes, 2, given=200) == [16, 256]
+    assert sweep._thinned(sizes, 3, given=1) == [2, 4, 8]
+    assert sweep._thinned(sizes, 0, given=200) == []
+
+
+@pytest.mark.parametrize(
+    ("name", "remark"),
+    [("tour", "1 without a row, done by another's kernel: assign."), ("attention", "1 more with")],
+)
+def test_the_rows_are_reconciled_with_the_ops_to_run(name, remark):
+    subject = subject_of(name)
+    found = measure_kernels(subject.result.graph, subject.inputs(), 1, Job(0.01))
+    to_run = graph_cost(subject.result.graph).kernels
+    assert abs(len(found.kernels) - to_run) == 1
+    assert f"has {to_run} ops to run" in found.notes[1] and found.notes[2].startswith(remark)
 
 
 def test_a_wrong_result_is_not_timed():

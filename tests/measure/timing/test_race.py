@@ -6,7 +6,7 @@ import math
 import numpy as np
 import pytest
 
-from graphviz_opt.measure.timing import Contestant, Job, Time, race
+from graphviz_opt.measure.timing import Contestant, Job, Time, contention, race
 from graphviz_opt.measure.timing.race import duration
 
 
@@ -74,3 +74,20 @@ def test_a_passed_deadline_allows_one_round():
 )
 def test_duration(seconds, text):
     assert duration(seconds) == text
+
+
+def test_a_ratio_names_every_doubt_about_it():
+    steady = (1.0, 1.02, 0.98, 1.01, 0.99)
+    base, half = Time(steady), tuple(sample / 2 for sample in steady)
+    assert Time(half).speedup_over(base).caveat == ""
+    assert Time(steady[::-1]).speedup_over(base).caveat == "within noise"
+    assert Time(half, was_busy=True).speedup_over(base).caveat == "busy machine"
+    assert Time((1.0,), True).speedup_over(Time((9.0,))).caveat == "too few rounds, busy machine"
+
+
+@pytest.mark.parametrize(("waited", "was_busy"), [(5, False), (60, True)])
+def test_a_race_notices_that_it_waited_for_cores(monkeypatch, waited, was_busy):
+    counts = iter([{"main": (1000, 9000)}, {"main": (1060, 9000), "new": (40, waited)}])
+    monkeypatch.setattr(contention, "_scheduler_counts", lambda: next(counts))
+    (time,) = race([Contestant(list)], Job(0.001))
+    assert time.was_busy == bool(time.warnings) == was_busy
