@@ -1,5 +1,7 @@
 """A dict that forgets its oldest entries, so that ever-changing shapes cannot fill the memory."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
 Item = TypeVar("Item")
@@ -17,3 +19,15 @@ class BoundedCache(dict[Any, Item]):
         for oldest in list(self)[: -self.most]:
             self.pop(oldest, None)
         return item
+
+    @contextmanager
+    def set_aside(self) -> Iterator[None]:
+        """Empty for a while, so that making the items can be timed. Then the old ones are back."""
+        earlier = dict(self)
+        self.clear()
+        try:
+            yield
+        finally:
+            for key, item in (earlier | self).items():
+                self.pop(key, None)
+                self.keep(key, item)

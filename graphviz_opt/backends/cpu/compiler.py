@@ -48,6 +48,9 @@ def module_text(functions: dict[str, Function]) -> str:
     return "\n\n".join([*definitions, "\n".join(declarations)]).strip() + "\n"
 
 
+cold_cache = _CACHE.set_aside
+
+
 def forget_kernels() -> None:
     """Empty the cache, so that compiling can be timed. Programs keep the code that they use."""
     _CACHE.clear()

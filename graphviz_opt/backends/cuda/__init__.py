@@ -1,13 +1,14 @@
 """The GPU back end: kernels as CUDA C, compiled by NVRTC and launched through CuPy."""
 
 from . import timing
-from .compiler import forget_kernels
+from .compiler import cold_cache, forget_kernels
 from .device import require, unavailable
 from .runner import prepare, prepare_eager
 from .source import plan_for, source_of
 from .transfers import with_transfers
 
 __all__ = [
+    "cold_cache",
     "forget_kernels",
     "plan_for",
     "prepare",

@@ -1,18 +1,22 @@
 """Compiles each distinct kernel once for each device."""
 
+import os
 from collections.abc import Hashable, Iterable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from graphviz_opt.ir import Error
 
 from ..cache import BoundedCache
 from . import device
+from .schedule import parts
 from .source import module_text
 
 # NumPy rounds a product before adding to it, and keeps subnormal numbers. CuPy's own compiler
 # always flushes them to zero, which is why NVRTC is called directly.
 OPTIONS = ("--std=c++17", "--fmad=false", "--ftz=false")
 
+_KERNELS_WORTH_A_THREAD = 3
 _CACHE: BoundedCache[Any] = BoundedCache(2048)
 
 
@@ -21,13 +25,22 @@ def compiled(kernels: Iterable[Hashable]) -> dict[Hashable, Any]:
     cuda = device.require().cuda
     current = cuda.Device()
     found = {kernel: _CACHE.get((current.id, kernel)) for kernel in kernels}
-    new = {f"kernel{index}": kernel for index, kernel in enumerate(found) if found[kernel] is None}
-    if new:
+    new = [kernel for kernel, function in found.items() if function is None]
+    # NVRTC takes about 50 ms a kernel, and lets other threads run meanwhile.
+    count = min(os.cpu_count() or 1, parts(len(new), _KERNELS_WORTH_A_THREAD))
+    batches = [{f"kernel{n}": k for n, k in enumerate(new[start::count])} for start in range(count)]
+    capability = int(current.compute_capability)
+    with ThreadPoolExecutor(count or 1) as pool:
+        images = list(pool.map(lambda batch: image(module_text(batch), capability), batches))
+    for batch, code in zip(batches, images, strict=True):
         module = cuda.Module()
-        module.load(image(module_text(new), int(current.compute_capability)))
-        for name, kernel in new.items():
+        module.load(code)
+        for name, kernel in batch.items():
             found[kernel] = _CACHE.keep((current.id, kernel), module.get_function(name))
     return found
+
+
+cold_cache = _CACHE.set_aside
 
 
 def forget_kernels() -> None:
