@@ -21,7 +21,7 @@ from .frontend.recording import current_recording
 from .frontend.tracer import Tracer
 from .frontend.tracing import bind, is_input, parameters_of
 from .ir import Error, Graph, Spec
-from .ir.tree import Signature, flatten
+from .ir.tree import flatten
 from .passes import optimize
 from .rewrite import levels
 
@@ -40,7 +40,6 @@ def compile(graph: Graph, mode: str = "fused", device: str = "auto") -> Program:
 @dataclass
 class _Entry:
     prepared: Prepared
-    signature: Signature
     shortcut: Callable[..., Any] | None = None
 
 
@@ -82,15 +81,10 @@ class Jitted:
                 f"An argument that is not an array is fixed, so it must be hashable: {error}"
             ) from None
         entry = found or self._by_signature.keep(key, self._prepare(args, kwargs, leaves))
-        prepared, signature = entry.prepared, entry.signature
-        arrays = [leaf if is_on_gpu(leaf) else np.asarray(leaf) for leaf in leaves]
-        if signature.updates:
-            return signature.write_back(
-                lambda: prepared.finish(prepared.run(*arrays)), args, kwargs
-            )
         if found and not kwargs:  # only a call that has been repeated is worth a shortcut
-            self._shortcut = entry.shortcut = entry.shortcut or shortcut(args, prepared)
-        return prepared.finish(prepared.run(*arrays))
+            self._shortcut = entry.shortcut = entry.shortcut or shortcut(args, entry.prepared)
+        arrays = [leaf if is_on_gpu(leaf) else np.asarray(leaf) for leaf in leaves]
+        return entry.prepared.call(arrays, args, kwargs)
 
     def _prepare(self, args: Any, kwargs: Any, leaves: list[Any]) -> _Entry:
         if len(self._by_signature) == _SUSPICIOUSLY_MANY and self._mode == "fused":
@@ -100,9 +94,8 @@ class Jitted:
                 stacklevel=3,
             )
         graph = optimize(trace(self._fn, *args, **kwargs), self._level, self._passes).graph
-        assert graph.signature is not None
         arrays = list(map(as_array, leaves, graph.inputs))
-        return _Entry(Program(graph, self._mode, self._device).prepare(arrays), graph.signature)
+        return _Entry(Program(graph, self._mode, self._device).prepare(arrays))
 
     def __get__(self, instance: Any, owner: Any = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)

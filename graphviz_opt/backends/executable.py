@@ -1,7 +1,7 @@
 """The part of a graph that some outputs need, prepared once for each input signature."""
 
-import functools
 from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 from graphviz_opt import ops
 from graphviz_opt.analysis.aliasing import buffers
@@ -16,6 +16,11 @@ from .cache import BoundedCache
 from .specialize import specialize
 
 _MOST_SIGNATURES = 32
+
+
+class Runners(NamedTuple):
+    checked: Runner
+    unchecked: Runner  # the same, for arrays that are known to be safe to write to
 
 
 class Executable:
@@ -44,11 +49,14 @@ class Executable:
                 raise Error(f"The graph writes to the constant {tensor}")
         self.initializes = _overwritten_unread(self.graph, memory)
         self.segments = segments.split(self.graph, self.tensors)
-        self._by_signature: BoundedCache[Runner] = BoundedCache(_MOST_SIGNATURES)
+        self._by_signature: BoundedCache[Runners] = BoundedCache(_MOST_SIGNATURES)
         self._by_segment: BoundedCache[Runner] = BoundedCache(_MOST_SIGNATURES * len(self.segments))
 
     def runner(self, arrays: Sequence[Array]) -> Runner:
         """The function to call on these arrays, and on any others with their signature."""
+        return self.runners(arrays).checked
+
+    def runners(self, arrays: Sequence[Array]) -> Runners:
         key = tuple([(type(array), array.shape, array.strides, array.dtype) for array in arrays])
         return self._by_signature.get(key) or self._by_signature.keep(key, self._prepare(arrays))
 
@@ -67,7 +75,7 @@ class Executable:
                 values.update(zip((out.tensor for out in segment.outputs), results, strict=True))
         return pieces
 
-    def _prepare(self, arrays: Sequence[Array]) -> Runner:
+    def _prepare(self, arrays: Sequence[Array]) -> Runners:
         arguments.check_types(self.sources, arrays)
         for index in self.written:
             arguments.check_no_self_overlap(self.sources[index], arrays[index])
@@ -79,16 +87,13 @@ class Executable:
             if self.device == "cuda" or (self.device == "auto" and any(map(is_on_gpu, arrays))):
                 # Between segments everything stays on the GPU, so that a view remains one.
                 run = backend.generator("cuda").with_transfers(run, arrays, self.written)
-        if not self.written:
-            return run
         sources, written, check = self.sources, self.written, arguments.check_writable
 
-        @functools.wraps(run, assigned=(), updated=())
         def checked(*arrays: Array) -> Sequence[Array]:
             check(sources, arrays, written)
             return run(*arrays)
 
-        return checked
+        return Runners(checked if written else run, run)
 
     def _specialize(self, segment: segments.Segment, arrays: Sequence[Array]) -> Graph:
         pairs = zip(segment.inputs, arrays, strict=True)

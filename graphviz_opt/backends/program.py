@@ -15,7 +15,7 @@ from graphviz_opt.ir.tree import LEAF, flatten
 from .arguments import as_array
 from .backend import Runner, check_choice, is_on_gpu
 from .cache import BoundedCache
-from .executable import Executable
+from .executable import Executable, Runners
 from .shortcut import MISSED, Prepared, is_input, no_shortcut, shortcut
 
 _FORMS: dict[str, Callable[[Array], Any]] = {
@@ -39,40 +39,35 @@ class Program:
         self._variables: dict[int, Array] = {}
         self._results = result_builder(graph)
         self._shortcut: Callable[..., Any] = no_shortcut
-        self._latest: Runner | None = None
+        self._latest: Runners | None = None
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if not kwargs and (result := self._shortcut(*args)) is not MISSED:
             return result
-        inputs, signature = self.graph.inputs, self.graph.signature
-        leaves = self._leaves(args, kwargs)
+        inputs, leaves = self.graph.inputs, self._leaves(args, kwargs)
         arrays = list(map(as_array, leaves, inputs))
         prepared = self.prepare(arrays)
         for index in prepared.written:
             if index < len(leaves) and arrays[index] is not leaves[index]:
                 _check_is_array(leaves[index], inputs[index])
-        if signature is not None and signature.updates:
-            return signature.write_back(
-                lambda: prepared.finish(prepared.run(*arrays)), args, kwargs
-            )
-        # Only a call that has been repeated is worth a shortcut.
-        if prepared.run is self._latest and not kwargs and _are_the_inputs(args, arrays):
+        # Only a repeated call gets a shortcut. With variables, the runners are new every time.
+        if prepared.runners is self._latest and not kwargs and _are_the_inputs(args, arrays):
             self._shortcut = shortcut(args, prepared)
-        self._latest = prepared.run
-        return prepared.finish(prepared.run(*arrays))
+        self._latest = prepared.runners
+        return prepared.call(arrays, args, kwargs)
 
     def prepare(self, arrays: Sequence[Array]) -> Prepared:
         """The whole program, for inputs like these."""
-        whole = self._whole or self._prepare_whole()
+        whole, signature = self._whole or self._prepare_whole(), self.graph.signature
         variables = [self._variable(node, whole) for node in whole.sources[len(arrays) :]]
-        run = whole.runner([*arrays, *variables])
+        runners = whole.runners([*arrays, *variables])
+        if variables:
+            runners = Runners(*(_followed_by(variables, run) for run in runners))
+        write_back = signature.write_back if signature and signature.updates else None
         is_native = (
             self.mode == "fused" and self.device != "cuda" and not any(map(is_on_gpu, arrays))
         )
-        prepared = Prepared(run, None, whole.written, self._results, is_native)
-        if variables:
-            return prepared._replace(run=lambda *inputs: run(*inputs, *variables))
-        return prepared._replace(unchecked=vars(run)["__wrapped__"]) if whole.written else prepared
+        return Prepared(runners, whole.written, self._results, write_back, is_native)
 
     def run(
         self, feeds: Mapping[str, Any], outputs: Iterable[str] | None = None
@@ -155,6 +150,10 @@ class Program:
     def __repr__(self) -> str:
         inputs = ", ".join(f"{node.name}: {node.outputs[0].spec}" for node in self.graph.inputs)
         return f"Program {self.graph.name}({inputs}), {self.mode}, on device {self.device!r}"
+
+
+def _followed_by(variables: Sequence[Array], run: Runner) -> Runner:
+    return lambda *inputs: run(*inputs, *variables)
 
 
 def _are_the_inputs(args: Sequence[Any], arrays: Sequence[Array]) -> bool:

@@ -5,13 +5,15 @@ call gets a function of its own, which unpacks and checks its arguments in a str
 """
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from graphviz_opt.ir.spec import Array
 
-from .backend import Runner, generator, is_on_gpu
+from .backend import generator, is_on_gpu
+from .executable import Runners
 
 MISSED = object()
 
@@ -24,19 +26,31 @@ def no_shortcut(*args: Any) -> Any:
     return MISSED
 
 
-class Prepared(NamedTuple):
+@dataclass(frozen=True)
+class Prepared:
     """A program for one signature of its flat inputs."""
 
-    run: Runner
-    unchecked: Runner | None  # the same, once the written arrays are known to be safe to write
+    runners: Runners
     written: Sequence[int]
     finish: Callable[[Sequence[Array]], Any]
+    write_back: Callable[..., Any] | None  # for a function that changes the caller's containers
     is_native: bool  # it runs on the CPU back end, so LLVM is loaded anyway
+
+    def call(self, arrays: Sequence[Array], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """The long way, for arguments that hold these arrays."""
+
+        def run() -> Any:
+            return self.finish(self.runners.checked(*arrays))
+
+        return self.write_back(run, args, kwargs) if self.write_back else run()
 
 
 def shortcut(args: Sequence[Any], prepared: Prepared) -> Any:
     """A function that gives the result for arguments like these, and MISSED for any others."""
-    names: dict[str, Any] = {"MISSED": MISSED, "asarray": np.asarray, **prepared._asdict()}
+    if prepared.write_back:
+        return no_shortcut
+    names: dict[str, Any] = {"MISSED": MISSED, "asarray": np.asarray, "finish": prepared.finish}
+    names |= prepared.runners._asdict()
     lines: list[str] = []
     inputs: list[str] = []
     arrays: dict[str, Array] = {}
@@ -92,6 +106,6 @@ def shortcut(args: Sequence[Any], prepared: Prepared) -> Any:
             f"len({{{', '.join(f'id({name})' for name in on_host)}}}) == {len(on_host)}"
         )
         lines.append(f"if {' and '.join(separate)}: return finish(unchecked({listed}))")
-    lines.append(f"return finish(run({listed}))")
+    lines.append(f"return finish(checked({listed}))")
     exec(compile("\n    ".join(["def call(*args):", *lines]), "<shortcut>", "exec"), names)
     return names["call"]
