@@ -118,28 +118,40 @@ def peer_entry(name, workload, arguments):
     module = importlib.import_module(name)
     if name == "torch":  # it shares CuPy's default stream
         module.set_default_device("cuda")
-    elif module.default_backend() != "gpu":
+        return peers.torch(workload, arguments)
+    if module.default_backend() != "gpu":
         raise RuntimeError("JAX has no GPU support here")
-    return getattr(peers, name)(workload, arguments)
+    return peers.jax(workload, arguments, waits=False)
 
 
-def race(calls):
+def seconds_each(name, entry, calls):
+    def batch():
+        for _ in range(calls - 1):
+            entry.call()
+        last = entry.call(), entry.written()
+        if name == "jax":  # the events do not see its stream
+            sys.modules["jax"].block_until_ready(last)
+
+    return cuda.timing.clock(batch, 1) / calls
+
+
+def race(entries):
     """Median seconds a call, by CUDA events, in interleaved rounds."""
     counts = {}
-    for name, call in calls.items():
-        cuda.timing.clock(call, 5)  # lets the memory pool fill, and graphs be captured
-        counts[name] = max(3, int(BATCH_SECONDS / (cuda.timing.clock(call, 3) / 3)))
+    for name, entry in entries.items():
+        seconds_each(name, entry, 5)  # lets the memory pool fill, and graphs be captured
+        counts[name] = max(3, int(BATCH_SECONDS / seconds_each(name, entry, 3)))
     rounds = [
-        {name: cuda.timing.clock(call, counts[name]) / counts[name] for name, call in calls.items()}
+        {name: seconds_each(name, entry, counts[name]) for name, entry in entries.items()}
         for _ in range(ROUNDS)
     ]
-    return {name: median(times[name] for times in rounds) for name in calls}
+    return {name: median(times[name] for times in rounds) for name in entries}
 
 
 def copy_bandwidth(shrink):
     cupy = cuda.require()
     source, target = (cupy.ones(2**28 // shrink**2, "float32") for _ in range(2))
-    return 2 * source.nbytes / race({"copy": lambda: cupy.copyto(target, source)})["copy"]
+    return 2 * source.nbytes / race({"copy": Entry(lambda: cupy.copyto(target, source))})["copy"]
 
 
 def run_workload(workload, peer_names):
@@ -171,7 +183,7 @@ def run_workload(workload, peer_names):
         "group": workload.group,
         "shapes": [array.shape for array in arguments],
         "bytes": sum(array.nbytes for array in (*arguments, *workload.weights(), *expected)),
-        "seconds": race({name: entry.call for name, entry in entries.items()}),
+        "seconds": race(entries),
         "problems": problems,
     }
     if "fused" in entries and not workload.writes:

@@ -31,7 +31,7 @@ def in_jax(function):
     return types.FunctionType(function.__code__, scope, function.__name__, function.__defaults__)
 
 
-def jax_step(step, arguments, writes):
+def jax_step(step, arguments, writes, waits=True):
     """`step` returns a result and new values for its first `writes` arguments, which it donates."""
     import jax
 
@@ -41,14 +41,15 @@ def jax_step(step, arguments, writes):
 
     def call():
         result, state[:] = compiled(*state, *rest)
-        # The results of one call are ready together, so waiting for one of them is enough.
-        (state[0] if result is None else result).block_until_ready()
+        if waits:  # the results of one call are ready together, so waiting for one is enough
+            (state[0] if result is None else result).block_until_ready()
         return result
 
     return Entry(call, lambda: state)
 
 
-def jax(workload, arguments):
+def jax(workload, arguments, waits=True):
+    """On a GPU, where no other contestant waits for a call to end, JAX need not either."""
     import jax
 
     def chain_into(out, x, y):
@@ -61,9 +62,11 @@ def jax(workload, arguments):
 
     if workload.writes:
         step = {"chain_into": chain_into, "adam": adam}[workload.function.__name__]
-        return jax_step(step, arguments, workload.writes)
+        return jax_step(step, arguments, workload.writes, waits)
     arrays = [jax.numpy.array(array) for array in (*arguments, *workload.weights())]
     compiled = jax.jit(in_jax(workload.function))
+    if not waits:
+        return Entry(lambda: compiled(*arrays))
     if isinstance(compiled(*arrays), tuple):
         return Entry(lambda: [result.block_until_ready() for result in compiled(*arrays)])
     return Entry(lambda: compiled(*arrays).block_until_ready())
