@@ -17,6 +17,7 @@ from .state import writes_first_input
 # Slice bounds mean what they mean in Python, with these in place of an omitted one.
 AFTER_LAST, BEFORE_FIRST = 2**63 - 1, -(2**63)
 _NO_SIZE_REACHES = 2**31 - 1
+_MOST_FETCHED_INDICES = 2**16
 
 
 def _sliced_size(size: Dim, start: Any, stop: Any, step: Any) -> Dim | None:
@@ -159,7 +160,10 @@ Concat: Op = Op(
 def checked_indices(xp: Any, indices: Array, size: int) -> Array:
     """Indices in range, counting from the end if negative. CuPy would wrap the others silently."""
     if indices.size:
-        for extreme in (int(indices.min()), int(indices.max())):
+        # On a GPU, one small copy to the host is quicker than two reductions and two waits.
+        is_worth_fetching = xp is not np and indices.size <= _MOST_FETCHED_INDICES
+        looked_at = indices.get() if is_worth_fetching else indices
+        for extreme in (int(looked_at.min()), int(looked_at.max())):
             if not -size <= extreme < size:
                 raise Error(f"index {extreme} is out of range for an axis of size {size}")
     return indices.astype(INT64, copy=False)
