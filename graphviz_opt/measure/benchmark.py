@@ -185,7 +185,7 @@ class _Lab:
         dimension = dimension_to_sweep(self.result.original, self.inputs)
         ceilings = self._ceilings_of(device, job.part(0, 0.15))
         return measure_sweep(
-            self.result, self.reference, dimension, ceilings, device, job.part(0.15, 1)
+            self.result, self.reference, self._speed, dimension, ceilings, device, job.part(0.15, 1)
         )
 
     def _ceilings_of(self, device: Device, job: Job) -> Ceilings:

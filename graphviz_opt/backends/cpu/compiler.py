@@ -51,11 +51,6 @@ def module_text(functions: dict[str, Function]) -> str:
 cold_cache = _CACHE.set_aside
 
 
-def forget_kernels() -> None:
-    """Empty the cache, so that compiling can be timed. Programs keep the code that they use."""
-    _CACHE.clear()
-
-
 def compiled(kernels: Iterable[Hashable]) -> dict[Hashable, Compiled]:
     found = {kernel: _CACHE.get(kernel) for kernel in kernels}
     ready = {kernel: item for kernel, item in found.items() if item is not None}

@@ -1,7 +1,7 @@
 """The GPU back end: kernels as CUDA C, compiled by NVRTC and launched through CuPy."""
 
 from . import timing
-from .compiler import cold_cache, forget_kernels
+from .compiler import cold_cache
 from .device import require, unavailable
 from .runner import prepare, prepare_eager
 from .source import plan_for, source_of
@@ -9,7 +9,6 @@ from .transfers import with_transfers
 
 __all__ = [
     "cold_cache",
-    "forget_kernels",
     "plan_for",
     "prepare",
     "prepare_eager",

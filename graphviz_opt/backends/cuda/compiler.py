@@ -43,11 +43,6 @@ def compiled(kernels: Iterable[Hashable]) -> dict[Hashable, Any]:
 cold_cache = _CACHE.set_aside
 
 
-def forget_kernels() -> None:
-    """Empty the cache, so that compiling can be timed. Programs that exist keep working."""
-    _CACHE.clear()
-
-
 def image(source: str, capability: int) -> bytes:
     """Machine code, or PTX for the driver to finish if the GPU is newer than NVRTC."""
     from cuda.bindings import nvrtc

@@ -76,6 +76,6 @@ def roofline(ceilings: Ceilings, before: KernelTimes, after: KernelTimes) -> Roo
         f"Measured ceilings: {ceilings}.",
         "A kernel whose data fits in a cache can pass the memory roof. An exp or a tanh counts as"
         " one flop, though it takes about twenty.",
-        *after.notes,
+        *after.notes[:1],  # how and where they were timed
     )
     return Roofline(ceilings, before.kernels, after.kernels, notes=notes)

@@ -108,8 +108,8 @@ def _cold_cache(device: Device) -> AbstractContextManager[None]:
     """No kernel is cached meanwhile, but the compiler is loaded."""
     x = np.ones(3, "float32")
     Run(trace(lambda x: x * x, x), {"x": x}, "fused", device)
-    generator(device.name).forget_kernels()
-    return nullcontext()
+    context: AbstractContextManager[None] = generator(device.name).cold_cache()
+    return context
 
 
 def _first_value(node: Node, inputs: Mapping[str, Array], whole: Executable) -> Array:

@@ -8,7 +8,7 @@ from itertools import groupby
 
 from graphviz_opt.analysis.cost import Cost, graph_cost
 from graphviz_opt.backends import inspection
-from graphviz_opt.ir import Error
+from graphviz_opt.ir import Error, Graph
 from graphviz_opt.ir.errors import listing
 from graphviz_opt.measure.subject import Subject
 from graphviz_opt.rewrite import Result
@@ -20,12 +20,12 @@ from .measurement import Record, Section, Table, ratio_fields, time_fields
 from .race import Ratio, Time, duration, race
 from .resize import Dimension
 from .runs import Reference
+from .speed import Speed
 
 _MOST_POINTS = 10
 _MOST_BYTES = {"cpu": 2**30, "cuda": 2**32}  # moved by one eager call
 _MOST_CALL_SECONDS = 0.5
 _MOST_OVERHEAD_PER_KERNEL = 1e-5
-_SHORT_OF_TIME = "The time budget left out some sizes."
 
 
 @dataclass(frozen=True)
@@ -105,13 +105,13 @@ class Sweep(Section):
 def measure_sweep(
     result: Result,
     reference: Reference,
+    speed: Speed,
     dimension: Dimension,
     ceilings: Ceilings,
     device: Device,
     job: Job,
 ) -> Sweep:
     label = dimension.label(result.original)
-    planned = list(_sizes(dimension, reference, device))
     resized = [node.name for node in result.original.inputs if dimension.axes_of(node)]
     notes = [
         f"Resized: {listing(resized, 6)}.",
@@ -119,26 +119,25 @@ def measure_sweep(
         " memory ceiling, and the flops at the arithmetic ceiling.",
         f"Measured on {device.description}: {ceilings}.",
     ]
+    sizes = list(_sizes(dimension, reference, device))
+    job.prepare(job.message)
     points: list[Point] = []
-    ahead = planned
+    ahead, is_short_of_time = sizes, False
     while ahead and not _is_too_slow(ahead[0], points):
-        size, place = ahead[0], planned.index(ahead[0])
-        message = f"Timing {label} = {size:,}"
-        part = job.part(place / len(planned), (place + 1) / len(planned), message)
-        try:
-            part.prepare(message)
-        except OutOfTime:
-            if len(points) < 2:
-                raise
-            break
-        start = time.monotonic()
+        size, place, start = ahead[0], sizes.index(ahead[0]), time.monotonic()
+        part = job.part(place / len(sizes), (place + 1) / len(sizes), f"Timing {label} = {size:,}")
+        part.report(0)
         points.append(_point(result, reference, dimension, size, device, part))
-        affordable = int(min(max(job.remaining, 0) / (time.monotonic() - start), _MOST_POINTS))
-        if len(points) == 1:
-            affordable = max(affordable, 1)  # one point shows no trend
-        ahead = _thinned(planned[place + 1 :], affordable, dimension.size)
-        if len(ahead) < len(planned[place + 1 :]) and _SHORT_OF_TIME not in notes:
-            notes.append(_SHORT_OF_TIME)
+        larger = sizes[place + 1 :]
+        ahead = _thinned(larger, job.remaining / (time.monotonic() - start), dimension.size)
+        is_short_of_time |= ahead != larger
+    if is_short_of_time:
+        notes.append("The time budget left out some sizes.")
+        if all(point.size != dimension.size for point in points):
+            points.append(_given_point(result, reference, speed, dimension.size))
+            points.sort(key=lambda point: point.size)
+    if len(points) < 2:
+        raise OutOfTime("The time budget ran out")
     notes += dict.fromkeys(warning for point in points for warning in point.fused.warnings)
     return Sweep(label, _with_bounds(points, ceilings), notes=tuple(notes))
 
@@ -152,13 +151,14 @@ def _is_too_slow(size: int, points: list[Point]) -> bool:
     return last.eager.median + slope * (size - last.size) > _MOST_CALL_SECONDS
 
 
-def _thinned(sizes: list[int], most: int, given: int) -> list[int]:
-    """If there is no time for all, some that lead to the size that was given in even strides."""
-    if len(sizes) <= most:
+def _thinned(sizes: list[int], affordable: float, given: int) -> list[int]:
+    """If there is no time for all, some that lead in even strides to the size that was given."""
+    if len(sizes) <= affordable:
         return sizes
-    reach = max(most, sum(size < given for size in sizes) + 1)
-    useful = sizes[:reach]
-    return [useful[len(useful) * (count + 1) // most - 1] for count in range(most)]
+    count, smaller = max(int(affordable), 0), [size for size in sizes if size < given]
+    if len(smaller) <= count:
+        return [size for size in sizes if size != given][:count]
+    return [smaller[len(smaller) * (index + 1) // (count + 1)] for index in range(count)]
 
 
 def _sizes(dimension: Dimension, reference: Reference, device: Device) -> Iterator[int]:
@@ -186,9 +186,7 @@ def _point(
 ) -> Point:
     original = dimension.graph(result.original, size)
     inputs = dimension.inputs(result.original, given.inputs, size)
-    start = time.perf_counter()
-    optimized = Subject(replace(result, original=original)).reoptimized().result.graph
-    optimizing = time.perf_counter() - start
+    optimized, optimizing = _optimized_like(result, original)
     reference = Reference(original, inputs)
     eager = reference.variant(original, "eager", device, f"the eager program at size {size}")
     fused = reference.variant(
@@ -198,6 +196,22 @@ def _point(
     compiling = fused.compile_seconds(fast.median) - eager.compile_seconds(slow.median)
     cost = graph_cost(inspection.specialized(optimized, inputs))
     return Point(size, slow, fast, optimizing + max(compiling, 0), cost)
+
+
+def _given_point(result: Result, reference: Reference, speed: Speed, size: int) -> Point:
+    """The size that was given needs no compiling, since the speed bars hold its times."""
+    eager, fused = speed.bar("eager"), speed.bar("fused")
+    _, optimizing = _optimized_like(result, result.original)
+    compiling = max(fused.compile_seconds - eager.compile_seconds, 0)
+    cost = graph_cost(inspection.specialized(result.graph, reference.inputs))
+    return Point(size, eager.time, fused.time, optimizing + compiling, cost)
+
+
+def _optimized_like(result: Result, graph: Graph) -> tuple[Graph, float]:
+    """The graph after the same passes, and the seconds that they took."""
+    start = time.perf_counter()
+    optimized = Subject(replace(result, original=graph)).reoptimized().result.graph
+    return optimized, time.perf_counter() - start
 
 
 def _with_bounds(points: list[Point], ceilings: Ceilings) -> tuple[Point, ...]:

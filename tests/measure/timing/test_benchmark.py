@@ -174,9 +174,17 @@ def test_no_graph_is_prepared_twice_to_be_timed(monkeypatch):
 def test_a_short_budget_spreads_the_sweep_up_to_the_given_size():
     sizes = [2, 4, 8, 16, 32, 64, 128, 256, 512]
     assert sweep._thinned(sizes, 9, given=200) == sizes
-    assert sweep._thinned(sizes, 2, given=200) == [16, 256]
-    assert sweep._thinned(sizes, 3, given=1) == [2, 4, 8]
-    assert sweep._thinned(sizes, 0, given=200) == []
+    assert sweep._thinned(sizes, 2.5, given=200) == [8, 32]
+    assert sweep._thinned(sizes, 3, given=4) == [2, 8, 16]
+    assert sweep._thinned(sizes, -1, given=200) == []
+
+
+def test_a_sweep_short_of_time_ends_with_the_speed_bars(monkeypatch):
+    monkeypatch.setattr(sweep, "_thinned", lambda *_: [])
+    result = benchmark(subject_of(chain, (X, Y)), "cpu", parts="sweep")
+    smallest, given = result.sweep.points
+    assert (smallest.size, given.size, given.cost.bytes_moved) == (1, 512, 3 * X.nbytes)
+    assert given.speedup.value == result.speedup and "left out some sizes" in repr(result.sweep)
 
 
 @pytest.mark.parametrize(

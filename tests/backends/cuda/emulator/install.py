@@ -41,7 +41,7 @@ def checked_ptx(source):
 def _forget():
     device.unavailable.cache_clear()
     runner._library.cache_clear()
-    compiler.forget_kernels()
+    compiler._CACHE.clear()
     cublas._PREPARED.clear()
     cublas._handle.cache_clear()
     transfers._CONSTANTS.clear()
