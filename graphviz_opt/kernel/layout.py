@@ -33,6 +33,15 @@ class Buffer:
         return Layout.of(self, 0, self.shape, row_major(self.shape))
 
 
+def parts(size: int, each: int) -> int:
+    """How many parts it takes to cover a size."""
+    return -(-size // each)
+
+
+def power_of_two_from(size: int) -> int:
+    return 1 << (size - 1).bit_length()
+
+
 def row_major(shape: Sequence[int]) -> Sizes:
     return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
 

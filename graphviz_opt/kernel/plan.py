@@ -9,7 +9,7 @@ from graphviz_opt.ir import Graph, Tensor
 
 from . import loops
 from .in_place import merge_writes
-from .layout import Buffer, Layout
+from .layout import Buffer, Layout, parts
 from .lazy import Lazy
 from .lowering import Lowering
 from .products import Multiply
@@ -29,6 +29,11 @@ class Plan:
     @property
     def output_buffers(self) -> list[Buffer]:
         return [b for b in dict.fromkeys(at.buffer for at in self.outputs) if b.kind == "output"]
+
+    @property
+    def bytes_needed(self) -> int:
+        """The memory that one call allocates."""
+        return self.arena_size + sum(buffer.nbytes for buffer in self.output_buffers)
 
 
 def make_plan(
@@ -77,7 +82,7 @@ def _share_memory(steps: Sequence[Launch | Call]) -> tuple[dict[Buffer, int], in
 
 
 def _padded(buffer: Buffer) -> int:
-    return max(1, -(-buffer.nbytes // ALIGNMENT)) * ALIGNMENT
+    return max(1, parts(buffer.nbytes, ALIGNMENT)) * ALIGNMENT
 
 
 def _claim(gaps: list[tuple[int, int]], size: int) -> int:

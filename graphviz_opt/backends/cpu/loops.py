@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from graphviz_opt.kernel.form import Kernel, Stage
+from graphviz_opt.kernel.layout import power_of_two_from
 from graphviz_opt.kernel.lowering import identity
 
 from . import access
@@ -15,7 +16,6 @@ from .schedule import (
     Schedule,
     choose,
     instruction_cost,
-    power_of_two_from,
     stage_to_prefetch_in,
     unit_counts,
 )

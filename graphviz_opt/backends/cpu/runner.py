@@ -1,8 +1,7 @@
 """Turns a plan into a Python function that allocates the results and makes the native calls."""
 
-import math
 import time
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,19 +9,15 @@ import numpy as np
 from graphviz_opt.ir import Error, Graph, Node
 from graphviz_opt.ir.errors import byte_size
 from graphviz_opt.ir.spec import Array
-from graphviz_opt.kernel.layout import Buffer, Layout
 from graphviz_opt.kernel.plan import Plan, make_plan
-from graphviz_opt.kernel.steps import Call, Launch
+from graphviz_opt.kernel.steps import Launch
 
 from ..backend import Runner
-from ..eager import failure
-from . import compiler, memory, threads
+from . import compiler, memory
+from .binding import Binding
 from .matmul import multiply
 
-# In instructions times lanes. Less than a chunk is not worth another thread's attention, and
-# between native calls Python can see an interrupt.
-_CHUNK, _WORTH_RELEASING_THE_GIL, _LONGEST_CALL = 2**16, 2**19, 2**33
-_CHUNKS_PER_THREAD = 32
+_LARGEST_KEPT_ARENA = 16 * memory.LARGE
 _BYTE = np.dtype("uint8")
 
 
@@ -41,7 +36,7 @@ def source_of(kernel: Hashable, name: str) -> str:
 
 def prepare(graph: Graph, examples: Sequence[Array], distinct: bool) -> Runner:
     if all(map(_has_whole_strides, examples)):
-        return _Binding(plan_for(graph, examples, distinct)).runner()
+        return _runner(Binding(plan_for(graph, examples, distinct)))
     run = prepare(graph, [a if _has_whole_strides(a) else a.copy() for a in examples], distinct)
 
     def run_on_copies(*arrays: Array) -> Sequence[Array]:
@@ -59,7 +54,7 @@ def prepare(graph: Graph, examples: Sequence[Array], distinct: bool) -> Runner:
 def step_times(graph: Graph, arrays: Sequence[Array], repeats: int) -> list[tuple[Node, float]]:
     """The median seconds of each step, timed where it stands in the plan."""
     copies = [array.copy(order="K") for array in arrays]
-    binding = _Binding(plan_for(graph, copies))
+    binding = Binding(plan_for(graph, copies))
     steps = binding.plan.steps
     calls = [binding.native([s]) if isinstance(s, Launch) else binding.library(s) for s in steps]
     results = [np.empty(buffer.shape, buffer.dtype) for buffer in binding.plan.output_buffers]
@@ -75,131 +70,57 @@ def step_times(graph: Graph, arrays: Sequence[Array], repeats: int) -> list[tupl
     return [(step.node, float(t)) for step, t in zip(steps, np.median(seconds[1:], 0), strict=True)]
 
 
-class _Binding:
-    """Every call is given the inputs, then the result buffers, and last the arena."""
+def _runner(binding: Binding) -> Runner:
+    """Straight-line source, since a loop over the steps costs more than a small kernel."""
+    plan = binding.plan
+    needs = byte_size(binding.scratch + plan.bytes_needed)
+    names: dict[str, Any] = {
+        "binding": binding,  # which keeps the machine code alive
+        "empty": np.empty,
+        "aligned": memory.aligned,
+        "recycled": memory.recycled,
+        "byte": _BYTE,
+        "arenas": [],
+        "arena": np.empty(0, _BYTE),
+        "too_large": Error(f"There is not enough memory: this call needs {needs}"),
+    }
+    arrays = {buffer: f"array{position}" for buffer, position in binding.positions.items()}
+    lines = []
+    for buffer in plan.output_buffers:
+        names[f"{arrays[buffer]}_dtype"] = buffer.dtype
+        kind = f"{buffer.shape}, {arrays[buffer]}_dtype"
+        is_small = buffer.nbytes < memory.LARGE
+        maker = f"empty({kind})" if is_small else f"recycled({kind}, {buffer.nbytes})"
+        lines.append(f"{arrays[buffer]} = {maker}")
+    take_arena, return_arena = _arena_lines(binding)
+    lines += [*take_arena, f"arrays = ({', '.join([*arrays.values(), 'arena'])},)"]
+    for index, call in enumerate(binding.calls()):
+        names[f"call{index}"] = call
+        lines.append(f"call{index}(*arrays)")
+    results = []
+    for index, layout in enumerate(plan.outputs):
+        names[f"view{index}"] = binding.viewer(layout)
+        is_whole = binding.is_whole(layout)
+        results.append(arrays[layout.buffer] if is_whole else f"view{index}(arrays)")
+    source = [
+        f"def run({', '.join(arrays[layout.buffer] for layout in plan.inputs)}):",
+        "    try:",
+        *(f"        {line}" for line in [*lines, *return_arena]),
+        "    except MemoryError:",
+        "        raise too_large from None",
+        f"    return [{', '.join(results)}]",
+    ]
+    exec(compile("\n".join(source), "<fused program>", "exec"), names)
+    run: Runner = names["run"]
+    return run
 
-    def __init__(self, plan: Plan) -> None:
-        self.plan = plan
-        self.kernels = compiler.compiled(s.kernel for s in plan.steps if isinstance(s, Launch))
-        buffers = [*(layout.buffer for layout in plan.inputs), *plan.output_buffers]
-        self.positions = {buffer: position for position, buffer in enumerate(buffers)}
-        self.scratch = max((item.scratch_bytes for item in self.kernels.values()), default=0)
-        self.arena_size = self.scratch + plan.arena_size
 
-    def locate(self, buffer: Buffer) -> tuple[int, int]:
-        """A position among a call's arrays and a byte offset, or -1 and a constant's address."""
-        if buffer.array is not None:
-            return -1, buffer.array.ctypes.data
-        if buffer.kind == "temporary":
-            return len(self.positions), self.scratch + self.plan.arena[buffer]
-        return self.positions[buffer], 0
-
-    def native(self, launches: Sequence[Launch]) -> Callable[..., object]:
-        entries = []
-        for launch in launches:
-            kernel = self.kernels[launch.kernel]
-            chunks = max(1, min(kernel.work // _CHUNK, _CHUNKS_PER_THREAD * threads.count()))
-            words = []
-            for buffer, offset in launch.arguments:
-                position, start = self.locate(buffer)
-                words += [position, start + offset * buffer.dtype.itemsize]
-            address = kernel.native.address
-            entries.append(
-                [address, kernel.units, math.ceil(kernel.units / chunks), 4 + len(words), *words]
-            )
-        work = sum(self.kernels[launch.kernel].work for launch in launches)
-        return threads.native_call(entries, work >= _WORTH_RELEASING_THE_GIL)
-
-    def viewer(self, layout: Layout) -> Callable[[Sequence[Array]], Array]:
-        buffer = layout.buffer
-        if buffer.array is not None:
-            fixed = memory.view(buffer.array, 0, layout)
-            return lambda arrays: fixed
-        position, start = self.locate(buffer)
-        if self.is_whole(layout):
-            return lambda arrays: arrays[position]
-        return lambda arrays: memory.view(arrays[position], start, layout)
-
-    def is_whole(self, layout: Layout) -> bool:
-        """Whether the layout is one of a call's arrays, just as it is."""
-        if layout.buffer.kind == "input":
-            return layout == self.plan.inputs[self.positions[layout.buffer]]
-        return layout.buffer.kind == "output" and layout == layout.buffer.whole()
-
-    def library(self, step: Call) -> Callable[..., object]:
-        inputs, outputs = list(map(self.viewer, step.inputs)), list(map(self.viewer, step.outputs))
-
-        @np.errstate(all="ignore")
-        def call(*arrays: Array) -> None:
-            try:
-                step.function(
-                    np, [view(arrays) for view in inputs], [view(arrays) for view in outputs]
-                )
-            except (Error, ValueError, IndexError) as error:
-                raise failure(step.node, error) from None
-
-        return call
-
-    def calls(self) -> list[Callable[..., object]]:
-        """Launches that follow one another share one native call."""
-        runs: list[Call | list[Launch]] = []
-        work = 0
-        for step in self.plan.steps:
-            if isinstance(step, Call):
-                runs.append(step)
-                continue
-            if not runs or isinstance(runs[-1], Call) or work > _LONGEST_CALL:
-                runs.append([])
-                work = 0
-            assert isinstance(runs[-1], list)
-            runs[-1].append(step)
-            work += self.kernels[step.kernel].work
-        return [self.library(run) if isinstance(run, Call) else self.native(run) for run in runs]
-
-    def runner(self) -> Runner:
-        """Straight-line source, since a loop over the steps costs more than a small kernel."""
-        plan = self.plan
-        names: dict[str, Any] = {"empty": np.empty, "recycled": memory.recycled, "binding": self}
-        arrays = [f"array{position}" for position in range(len(self.positions) + 1)]
-        listed, lines = ", ".join(arrays), []
-        for buffer in plan.output_buffers:
-            name = arrays[self.positions[buffer]]
-            names[f"{name}_dtype"] = buffer.dtype
-            maker, size = (
-                ("empty", "") if buffer.nbytes < memory.LARGE else ("recycled", buffer.nbytes)
-            )
-            lines.append(f"{name} = {maker}({buffer.shape}, {name}_dtype, {size})")
-        calls = self.calls()
-        names |= {f"call{index}": call for index, call in enumerate(calls)}
-        arena, keeps_arena = arrays[-1], self.arena_size and plan.arena_size < 16 * memory.LARGE
-        names |= {"arenas": [], "byte": _BYTE, "aligned": memory.aligned}
-        if keeps_arena:  # taking it off a list makes it this caller's own
-            lines += [f"try: {arena} = arenas.pop()"]
-            lines += [f"except IndexError: {arena} = aligned([{self.arena_size}], byte)"]
-        elif self.arena_size:
-            lines.append(f"{arena} = recycled([{self.arena_size}], byte, {self.arena_size})")
-        else:
-            names[arena] = np.empty(0, _BYTE)
-        lines.append(f"arrays = ({listed},)")
-        lines += [f"call{index}(*arrays)" for index in range(len(calls))]
-        lines += [f"arenas.append({arena})"] if keeps_arena else []
-        results = []
-        for index, layout in enumerate(plan.outputs):
-            names[f"view{index}"] = self.viewer(layout)
-            whole = self.is_whole(layout)
-            results.append(
-                arrays[self.positions[layout.buffer]] if whole else f"view{index}(arrays)"
-            )
-        needs = byte_size(self.arena_size + sum(buffer.nbytes for buffer in plan.output_buffers))
-        names["too_large"] = Error(f"There is not enough memory: this call needs {needs}")
-        source = [
-            f"def run({', '.join(arrays[: len(plan.inputs)])}):",
-            "    try:",
-            *(f"        {line}" for line in lines),
-            "    except MemoryError:",
-            "        raise too_large from None",
-            f"    return [{', '.join(results)}]",
-        ]
-        exec(compile("\n".join(source), "<fused program>", "exec"), names)
-        run: Runner = names["run"]
-        return run
+def _arena_lines(binding: Binding) -> tuple[list[str], list[str]]:
+    """To get the arena, and to give it back. Taking one off a list makes it this caller's own."""
+    size = binding.arena_size
+    if not size:
+        return [], []
+    if binding.plan.arena_size >= _LARGEST_KEPT_ARENA:
+        return [f"arena = recycled([{size}], byte, {size})"], []
+    take = ["try: arena = arenas.pop()", f"except IndexError: arena = aligned([{size}], byte)"]
+    return take, ["arenas.append(arena)"]

@@ -1,9 +1,9 @@
 """How a kernel's domain is cut into vectors and shared among threads."""
 
-import math
 from dataclasses import dataclass
 
 from graphviz_opt.kernel.form import Kernel, Stage
+from graphviz_opt.kernel.layout import parts, power_of_two_from
 
 from .host import host
 from .transcendentals import FUNCTIONS
@@ -36,10 +36,6 @@ def cost_per_element(kernel: Kernel) -> int:
         item for item, varies in zip(kernel.instructions, kernel.varies, strict=True) if varies
     )
     return sum(instruction_cost(item.op) for item in varying) + 2 * len(kernel.accesses)
-
-
-def power_of_two_from(size: int) -> int:
-    return 1 << (size - 1).bit_length()
 
 
 def choose(kernel: Kernel) -> Schedule:
@@ -79,5 +75,5 @@ def stage_to_prefetch_in(kernel: Kernel) -> Stage | None:
 def unit_counts(kernel: Kernel, schedule: Schedule) -> tuple[int, ...]:
     """The units of work, as a grid: the outer axes, the last in tiles, and the blocks of a row."""
     length = max(stage.length for stage in kernel.stages)
-    tiles, blocks = math.ceil(kernel.outer[-1] / schedule.rows), math.ceil(length / schedule.block)
+    tiles, blocks = parts(kernel.outer[-1], schedule.rows), parts(length, schedule.block)
     return (*kernel.outer[:-1], tiles, blocks)

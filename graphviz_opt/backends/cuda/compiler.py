@@ -6,10 +6,10 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from graphviz_opt.ir import Error
+from graphviz_opt.kernel.layout import parts
 
 from ..cache import BoundedCache
 from . import device
-from .schedule import parts
 from .source import module_text
 
 # NumPy rounds a product before adding to it, and keeps subnormal numbers. CuPy's own compiler

@@ -8,13 +8,13 @@ import numpy as np
 
 from graphviz_opt.kernel.emitter import Emitter
 from graphviz_opt.kernel.form import Kernel, make_kernel
-from graphviz_opt.kernel.layout import Layout, NotAView, Sizes
+from graphviz_opt.kernel.layout import Layout, NotAView, Sizes, parts, power_of_two_from
 from graphviz_opt.kernel.products import Product, rearranged, with_epilogue_apart
 from graphviz_opt.kernel.steps import Call, Launch
 
 from . import cublas
 from .expressions import memory_type, register_type
-from .schedule import Pointer, Schedule, index_type, parts, power_of_two_from
+from .schedule import Pointer, Schedule, index_type
 from .stages import Body, offset
 
 _SIDE = 16  # of a block of threads, as in tiles.cuh

@@ -92,8 +92,7 @@ def _bound(cupy: Any, plan: Plan) -> Callable[[Sequence[Array], list[Any]], list
             for step in steps:
                 step(pointers)
         except MemoryError:
-            needs = arena_size + sum(buffer.nbytes for buffer in plan.output_buffers)
-            raise device.out_of_memory("this call", needs) from None
+            raise device.out_of_memory("this call", plan.bytes_needed) from None
         return [arrays[at] if view is None else view(pointers) for at, view in results]
 
     return run

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from graphviz_opt.ir.spec import DType
 from graphviz_opt.kernel.form import Access, Kernel
+from graphviz_opt.kernel.layout import parts, power_of_two_from
 
 WARP, VECTOR_BYTES = 32, 16
 _BLOCK, _LARGEST_TEAM = 256, 512
@@ -68,14 +69,6 @@ class RowKernel:
     def blocks(self) -> int:
         team, spacing = self.schedule.team, self.schedule.spacing
         return parts(parts(math.prod(self.form.outer), spacing) * spacing * team, self.threads)
-
-
-def parts(size: int, each: int) -> int:
-    return -(-size // each)
-
-
-def power_of_two_from(size: int) -> int:
-    return 1 << (size - 1).bit_length()
 
 
 def index_type(form: Kernel, *others: int) -> str:

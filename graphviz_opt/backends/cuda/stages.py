@@ -5,9 +5,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
 from graphviz_opt.kernel.form import Access, Kernel, Stage
+from graphviz_opt.kernel.layout import parts
 
 from .expressions import cast, memory_type, number, primitive, register_type
-from .schedule import Pointer, Schedule, parts
+from .schedule import Pointer, Schedule
 
 
 def offset(strides: Iterable[int]) -> str:
