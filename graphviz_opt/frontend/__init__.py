@@ -1,6 +1,22 @@
-"""From NumPy code to a graph, and from a graph to its gradient."""
+"""From NumPy code to a graph, and from a graph to its gradient.
 
-from . import composed, functions, operators, products  # noqa: F401  (registers NumPy's functions with the tracer)
+`tracing` runs the user's function on the stand-ins of `tracer`. NumPy hands each call on them to
+`dispatch`, where the modules below have registered a handler for each function.
+"""
+
+from . import (  # noqa: F401
+    creation,
+    diagonals,
+    elementwise,
+    gathering,
+    indexing,
+    joining,
+    operators,
+    products,
+    reductions,
+    scans,
+    shaping,
+)
 from .tracing import trace
 
 __all__ = ["trace"]

@@ -19,18 +19,15 @@ def backward(loss: Value, parameters: Sequence[Value]) -> list[Value]:
     nodes = [node for key, node in builder.nodes.items() if key >= start]
     seed = builder.constant(np.ones((), loss.dtype))
     found = _sweep(builder, nodes, {loss.tensor: seed}, {item.tensor for item in parameters})
-    gradients = [found.get(item.tensor) or _zeros(item) for item in parameters]
+    gradients = [found.get(item.tensor) or ops.zeros_like(item) for item in parameters]
     _discard_unread(builder, first_new, gradients)
     return gradients
-
-
-def _zeros(like: Value) -> Value:
-    return ops.FullLike(like, value=0, dtype=like.dtype)
 
 
 def _sweep(
     builder: Builder, nodes: Sequence[Node], gradients: dict[Tensor, Value], varying: set[Tensor]
 ) -> dict[Tensor, Value]:
+    """Forwards to find what depends on the `varying` tensors, then backwards for the gradients."""
     for node in nodes:
         if not varying.isdisjoint(node.inputs[node.definition.shape_only :]):
             varying.update(tensor for tensor in node.outputs if tensor.spec.dtype in FLOATS)
@@ -38,13 +35,10 @@ def _sweep(
         if varying.isdisjoint(node.inputs) or not any(item in gradients for item in node.outputs):
             continue
         builder.origin = replace(node.origin[0], name="", op="", backward=True)
-        for tensor, gradient in zip(
-            node.operands, _of_node(builder, node, gradients, varying), strict=True
-        ):
-            if gradient is not None and tensor in varying:
-                gradients[tensor] = (
-                    gradients[tensor] + gradient if tensor in gradients else gradient
-                )
+        terms = _of_node(builder, node, gradients, varying)
+        for tensor, term in zip(node.operands, terms, strict=True):
+            if term is not None and tensor in varying:
+                gradients[tensor] = gradients[tensor] + term if tensor in gradients else term
     return gradients
 
 
@@ -53,11 +47,9 @@ def _of_node(
 ) -> Sequence[Value | None]:
     op = node.definition
     inputs = [Value(builder, tensor) for tensor in node.inputs]
-    operands, outputs = (
-        inputs[: len(node.operands)],
-        [Value(builder, item) for item in node.outputs],
-    )
-    upstream = [gradients.get(output.tensor) or _zeros(output) for output in outputs]
+    operands = inputs[: len(node.operands)]
+    outputs = [Value(builder, tensor) for tensor in node.outputs]
+    upstream = [gradients.get(output.tensor) or ops.zeros_like(output) for output in outputs]
     if op.gradient is None:
         if op.expand is None:
             place = f" at {node.origin[0].place}" if node.origin[0].place else ""

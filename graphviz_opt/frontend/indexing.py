@@ -9,9 +9,12 @@ from graphviz_opt import ops
 from graphviz_opt.ir import dims
 from graphviz_opt.ir.spec import INT64
 
+from .creation import full_like
+from .dispatch import handles
 from .location import untraceable
-from .shaping import axes_of, expand_dims, full_like, moveaxis, reshape, size_vector
-from .tracer import Tracer, handles, lift, record, recording_of
+from .masks import Selection, is_traced_mask, mask_error
+from .shaping import expand_dims, moveaxis, reshape, size_vector
+from .tracer import Tracer, lift, record
 from .writes import write, write_with
 
 _EVERYTHING = slice(None)
@@ -36,9 +39,7 @@ def _entries(x: Tracer, index: Any) -> list[Any]:
             item = _as_index_array(item)
         if _is_array(item) and item.dtype.kind == "b":
             if isinstance(item, Tracer) or item.ndim == 0:
-                raise untraceable(
-                    "the shape of x[mask] depends on the mask's values. Use np.where(mask, x, 0)."
-                )
+                raise mask_error()
             masks.append((len(entries), item.shape))
             entries += item.nonzero()
         elif (_is_array(item) and item.dtype.kind in "iu") or item is None or item is ...:
@@ -47,37 +48,46 @@ def _entries(x: Tracer, index: Any) -> list[Any]:
             entries.append(item if isinstance(item, slice) else int(item))
         else:
             raise untraceable(f"{item!r} is not a valid index: use integers, slices, ... or None")
-    used = sum(item is not None and item is not ... for item in entries)
-    if used > x.ndim or sum(item is ... for item in entries) > 1:
+    if _axes_skipped(x, entries) < 0 or sum(item is ... for item in entries) > 1:
         raise untraceable(f"too many indices for an array of shape {dims.show(x.dims)}")
     for position, shape in masks:
-        axis = sum(
-            x.ndim - used if item is ... else item is not None for item in entries[:position]
-        )
+        axis = sum(_axes_taken(x, entries, item) for item in entries[:position])
         if any(map(dims.differ, shape, x.dims[axis:])):
             raise untraceable(f"a mask of shape {shape} does not match {dims.show(x.dims)}")
     return entries
 
 
+def _axes_skipped(x: Tracer, entries: list[Any]) -> int:
+    """How many of the array's axes no entry names, which is what `...` stands for."""
+    return x.ndim - sum(item is not None and item is not ... for item in entries)
+
+
+def _axes_taken(x: Tracer, entries: list[Any], item: Any) -> int:
+    if item is ...:
+        return _axes_skipped(x, entries)
+    return 0 if item is None else 1
+
+
 def _basic_view(x: Tracer, entries: list[Any]) -> tuple[Tracer, dict[int, Any]]:
     """Apply the slices, integers and None. Return the view, and the index arrays by its axes."""
     advanced = any(map(_is_array, entries))
-    skipped = x.ndim - sum(item is not None and item is not ... for item in entries)
     bounds, dropped, added, arrays = [], [], [], {}
-    axis = place = 0
+    axis = place = 0  # in the array, and in the view
     for item in entries:
+        taken = _axes_taken(x, entries, item)
+        made = taken if item is ... else 1
         if item is None:
             added.append(place)
         elif isinstance(item, slice):
-            bounds += [(axis, *_bounds(item))] if not _is_whole(item) else []
+            if not _is_whole(item):
+                bounds.append((axis, *_bounds(item)))
         elif item is not ... and advanced:
             arrays[place] = item
         elif item is not ...:
             bounds.append((axis, item, item + 1 or ops.AFTER_LAST, 1))
             dropped.append(axis)
-            place -= 1
-        axis += skipped if item is ... else item is not None
-        place += skipped if item is ... else 1
+            made = 0
+        axis, place = axis + taken, place + made
     if bounds:
         axes, starts, stops, steps = map(size_vector, zip(*bounds, strict=True))
         drop = {"drop": tuple(dropped)} if dropped else {}
@@ -101,9 +111,7 @@ def _bounds(part: slice) -> tuple[Any, Any, int]:
 
 def _side_by_side(view: Tracer, entries: list[Any], axes: list[int]) -> tuple[Tracer, int]:
     """NumPy moves index arrays to the front unless they stand next to one another."""
-    places = [
-        place for place, item in enumerate(entries) if _is_array(item) or isinstance(item, int)
-    ]
+    places = [at for at, item in enumerate(entries) if _is_array(item) or isinstance(item, int)]
     if places[-1] - places[0] == len(places) - 1:
         return view, axes[0]
     return moveaxis(view, axes, range(len(axes))), 0
@@ -111,6 +119,8 @@ def _side_by_side(view: Tracer, entries: list[Any], axes: list[int]) -> tuple[Tr
 
 @handles("getitem")
 def getitem(x: Tracer, index: Any) -> Any:
+    if is_traced_mask(index):
+        return Selection(x, index)
     entries = _entries(x, index)
     view, arrays = _basic_view(x, entries)
     if not arrays:
@@ -120,9 +130,10 @@ def getitem(x: Tracer, index: Any) -> Any:
     view, axis = _side_by_side(view, entries, list(arrays))
     indices = [lift(x.recording, item) for item in arrays.values()]
     result = _gather(view, indices, axis)
-    if result.ndim and all(
-        item.scalar or item.value.is_constant and not item.ndim for item in indices
-    ):
+    are_integers = all(
+        item.scalar or (item.value.is_constant and not item.ndim) for item in indices
+    )
+    if result.ndim and are_integers:
         result.view_of = (x.memory, x.memory.writes)  # NumPy would have given a view
     return result
 
@@ -140,13 +151,15 @@ def _gather(x: Tracer, indices: list[Tracer], axis: int) -> Any:
 
 @handles("setitem")
 def setitem(x: Tracer, index: Any, value: Any) -> None:
+    if isinstance(value, Selection):
+        return value.write_back(x, index)
     items = index if isinstance(index, tuple) else (index,)
-    if any(isinstance(item, Tracer) and item.dtype.kind == "b" for item in items):
+    if any(map(is_traced_mask, items)):
         return _set_where(x, items, lift(x.recording, value, x.dtype))
     entries = _entries(x, index)
     view, arrays = _basic_view(x, entries)
     if isinstance(value, Tracer):
-        x.recording.unsaved_rows.pop(value.memory, None)
+        x.recording.unsaved.pop(value.memory, None)
     if arrays:
         view, axis = _side_by_side(view, entries, list(arrays))
         indices = [lift(x.recording, item) for item in arrays.values()]
@@ -196,39 +209,3 @@ def _is_same_view(view: Tracer, value: Any) -> bool:
         and not made.node.dynamic
         and made.attrs == view.value.attrs
     )
-
-
-@handles(np.take)
-def take(a: Any, indices: Any, axis: int | None = None) -> Any:
-    a = lift(recording_of(a, indices), a)
-    a, axis = (reshape(a, -1), 0) if axis is None else (a, axes_of(a.ndim, axis)[0])
-    return record(ops.Gather, a, lift(a.recording, indices), axis=axis)
-
-
-def _along_axis(arr: Tracer, indices: Any, axis: int) -> tuple[Any, ...]:
-    (axis,) = axes_of(arr.ndim, axis)
-    if np.ndim(indices) != arr.ndim:
-        raise untraceable("the indices must have as many dimensions as the array")
-    return tuple(
-        indices if index == axis else arange(size)[(..., *[None] * (arr.ndim - 1 - index))]
-        for index, size in enumerate(arr.shape)
-    )
-
-
-@handles(np.take_along_axis)
-def take_along_axis(arr: Any, indices: Any, axis: int = -1) -> Any:
-    arr = lift(recording_of(arr, indices), arr)
-    return arr[_along_axis(arr, indices, axis)]
-
-
-@handles(np.put_along_axis)
-def put_along_axis(arr: Any, indices: Any, values: Any, axis: int) -> None:
-    if not isinstance(arr, Tracer):
-        recording_of(indices, values).refuse_concrete_target()
-    arr[_along_axis(arr, indices, axis)] = values
-
-
-def arange(size: Any) -> Any:
-    if isinstance(size, Tracer):
-        return record(ops.Range, start=0, stop=size, step=1, dtype=INT64)
-    return np.arange(size)

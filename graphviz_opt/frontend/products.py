@@ -1,5 +1,6 @@
 """NumPy's products on tracers, each written as matrix multiplications."""
 
+import functools
 import math
 import string
 from typing import Any
@@ -10,22 +11,23 @@ from graphviz_opt import ops
 from graphviz_opt.ir import dims
 from graphviz_opt.ir.spec import BOOL, FLOAT16, FLOAT32
 
+from .dispatch import handles
 from .location import untraceable
 from .shaping import axes_of, reshape, transpose
-from .tracer import Tracer, handles, lift, record, recording_of
+from .tracer import Tracer, as_arrays, lift, record, recording_of
 from .ufuncs import result_type
 
 handles(np.outer)(lambda a, b: np.reshape(a, (-1, 1)) * np.reshape(b, (1, -1)))
 handles(np.vdot)(lambda a, b: np.ravel(a) @ np.ravel(b))
-handles(np.inner)(lambda a, b: tensordot(a, b, (-1, -1)) if np.ndim(a) and np.ndim(b) else a * b)
+handles(np.inner)(
+    lambda a, b: tensordot(a, b, (-1, -1)) if np.ndim(a) and np.ndim(b) else dot(a, b)
+)
 
 
 @handles(np.dot)
 def dot(a: Any, b: Any) -> Any:
     if np.ndim(a) == 0 or np.ndim(b) == 0:
-        return np.multiply(
-            a, b, dtype=np.result_type(*(lift(recording_of(a, b), x).dtype for x in (a, b)))
-        )
+        return np.multiply(*as_arrays(a, b))
     return np.matmul(a, b) if np.ndim(b) <= 2 else tensordot(a, b, (-1, -2))
 
 
@@ -43,7 +45,8 @@ def tensordot(a: Any, b: Any, axes: Any = 2) -> Any:
 @handles(np.einsum)
 def einsum(subscripts: str, *operands: Any, optimize: Any = False) -> Any:
     """Operands are contracted from left to right, each pair as one batched matrix product."""
-    recording, dtype = recording_of(*operands), result_type(*operands)
+    # One by one, since a Python number does not adapt to the other operands here.
+    recording, dtype = recording_of(*operands), np.result_type(*map(result_type, operands))
     working = FLOAT32 if dtype == FLOAT16 else dtype
     arrays = [lift(recording, item, working) for item in operands]
     terms, wanted = _labels(subscripts, arrays)
@@ -56,9 +59,11 @@ def einsum(subscripts: str, *operands: Any, optimize: Any = False) -> Any:
 
 
 def _labels(subscripts: Any, arrays: list[Tracer]) -> tuple[list[str], str]:
+    """A letter for each axis of each operand, and of the result."""
     if not isinstance(subscripts, str):
         raise untraceable("np.einsum is traced with its subscripts as a string")
     given, arrow, wanted = subscripts.replace(" ", "").partition("->")
+    # The axes that `...` stands for are labelled with digits, counted back from 9.
     terms, most = given.split(","), 0
     for index, (term, array) in enumerate(zip(terms, arrays, strict=False)):
         extra = array.ndim - len(term.replace("...", ""))
@@ -67,9 +72,8 @@ def _labels(subscripts: Any, arrays: list[Tracer]) -> tuple[list[str], str]:
     if not arrow:
         wanted = "..." + "".join(sorted(c for c in joined if c.isalpha() and joined.count(c) == 1))
     wanted = wanted.replace("...", string.digits[10 - most :])
-    if [len(set(term)) for term in terms] != [array.ndim for array in arrays] or set(wanted) - set(
-        joined
-    ):
+    ranks_fit = [len(set(term)) for term in terms] == [array.ndim for array in arrays]
+    if not ranks_fit or not set(wanted) <= set(joined):
         raise untraceable(f"{subscripts!r} must give each axis of each operand its own letter")
     sizes: dict[str, dims.Shape | None] = {}
     for term, array in zip(terms, arrays, strict=True):
@@ -83,10 +87,9 @@ def _labels(subscripts: Any, arrays: list[Tracer]) -> tuple[list[str], str]:
 
 def _summed(x: Tracer, labels: str, kept: str) -> tuple[Tracer, str]:
     axes = [axis for axis, label in enumerate(labels) if label not in kept]
-    rest = "".join(label for label in labels if label in kept)
-    return (
-        record(ops.Any_ if x.dtype == BOOL else ops.Sum, x, axes=tuple(axes)) if axes else x
-    ), rest
+    if axes:
+        x = record(ops.Any_ if x.dtype == BOOL else ops.Sum, x, axes=tuple(axes))
+    return x, "".join(label for label in labels if label in kept)
 
 
 def _arranged(x: Tracer, labels: str, wanted: str) -> Any:
@@ -114,12 +117,22 @@ def _contract(a: Tracer, first: str, b: Tracer, second: str, later: str) -> tupl
         shape = [*map(size.get, batch), *(math.prod(size[c] for c in group) for group in groups)]
         return (x if all(len(group) == 1 for group in groups) else reshape(x, shape)), size
 
-    (left, left_sizes), (right, right_sizes) = (
-        as_matrices(a, first, rows, inner),
-        as_matrices(b, second, inner, columns),
-    )
+    left, left_sizes = as_matrices(a, first, rows, inner)
+    right, right_sizes = as_matrices(b, second, inner, columns)
     product = left @ right
     if len(rows) != 1 or len(columns) != 1:
         sizes = [*map(left_sizes.get, rows), *map(right_sizes.get, columns)]
         product = reshape(product, [*product.shape[:-2], *sizes])
     return product, batch + rows + columns
+
+
+handles(np.linalg.multi_dot)(lambda arrays: functools.reduce(np.matmul, arrays))
+
+
+@handles(np.cross)
+def cross(a: Any, b: Any) -> Any:
+    if np.shape(a)[-1] != 3 or np.shape(b)[-1] != 3:
+        raise untraceable("np.cross is traced for vectors of length 3 along the last axis")
+    a, b = as_arrays(a, b)
+    pairs = [(1, 2), (2, 0), (0, 1)]
+    return np.stack([a[..., i] * b[..., j] - a[..., j] * b[..., i] for i, j in pairs], -1)

@@ -11,6 +11,7 @@ import numpy as np
 
 from graphviz_opt import ops
 from graphviz_opt.ir import Builder, Error, Op, Value
+from graphviz_opt.ir.errors import InvalidNode
 from graphviz_opt.ir.spec import Array, checked_dtype
 
 from .location import TracingError, untraceable, user_origin
@@ -40,7 +41,8 @@ class Recording:
         self.outermost = outermost
         self.is_open = True
         self.depth = 0
-        self.unsaved_rows: dict[Memory, Error] = {}
+        # Copies that stand for views or selections, and the error if one is never written back.
+        self.unsaved: dict[Memory, Error] = {}
         # Nodes that only grad needed. A copy stays if its memory is written to.
         self.scaffolding: dict[int, Memory | None] = {}
         self._captured: dict[int, tuple[Array, Value]] = {}
@@ -59,9 +61,9 @@ class Recording:
             with np.errstate(all="ignore"):
                 array = np.array(value, dtype, order="C")
             checked_dtype(array.dtype)
+        except TracingError:
+            raise
         except (Error, OverflowError, TypeError, ValueError) as error:
-            if isinstance(error, TracingError):
-                raise
             raise untraceable(f"this operand cannot be a constant: {error}") from None
         if array.ndim == 0 or not isinstance(value, np.ndarray):
             return self.builder.constant(array)
@@ -86,9 +88,8 @@ class Recording:
                 tracer.value = self.builder.emit(
                     ops.Identity, [tracer.value], {}, control=[memory.last_write]
                 )[0]
-            elif (
-                tracer.parent is not None
-            ):  # see `writes.py`: under grad, a write makes a new tensor
+            elif tracer.parent is not None:
+                # Under grad a write makes a new tensor (see `writes.py`), so a view is made again.
                 node = tracer.value.node
                 inputs = [self.read(tracer.parent), *tracer.value.inputs[1:]]
                 tracer.value = self.builder.copy(node, inputs)[tracer.value.tensor.slot]
@@ -104,8 +105,8 @@ class Recording:
         self.locate()
         try:
             return self.builder.emit(op, operands, attrs)
-        except Error as error:
-            raise untraceable(f"{op.name}: {str(error).partition(': ')[2]}") from None
+        except InvalidNode as error:
+            raise untraceable(f"{op.name}: {error.cause}") from None
 
 
 # Set during a trace, so that `grad` joins it even when only its function's closure is traced.

@@ -1,6 +1,5 @@
-"""NumPy's functions that view, copy, join or fill arrays, on tracers."""
+"""NumPy's functions that view an array under another shape, on tracers."""
 
-import itertools
 import operator
 from collections.abc import Sequence
 from typing import Any
@@ -8,19 +7,14 @@ from typing import Any
 import numpy as np
 
 from graphviz_opt import ops
-from graphviz_opt.ir import Error, Value, dims
-from graphviz_opt.ir.interpret import evaluate
-from graphviz_opt.ir.spec import INT64, Array, checked_dtype
+from graphviz_opt.ir import Error, dims
+from graphviz_opt.ir.spec import INT64
 
+from . import layout
+from .dispatch import handles
 from .location import TracingError, untraceable
-from .tracer import Tracer, handles, lift, record, record_many, recording_of, unlisted
+from .tracer import Tracer, as_arrays, lift, record, recording_of
 from .ufuncs import result_type
-from .writes import write
-
-_LAYOUT_DECIDES = (
-    "whether a reshape of this array is a view or a copy depends on its layout in memory, so a"
-    " write to it cannot be traced. Reshape a .copy() of it."
-)
 
 handles(np.shape)(lambda a: a.shape)
 handles(np.ndim)(lambda a: a.ndim)
@@ -29,11 +23,6 @@ handles(np.result_type)(result_type)
 handles(np.matrix_transpose)(lambda x: x.mT)
 handles(np.atleast_1d)(lambda a: a if a.ndim else a[None])
 handles(np.atleast_2d)(lambda a: a if a.ndim > 1 else a[(None,) * (2 - a.ndim)])
-
-
-def _strong(a: Tracer) -> Any:
-    """A Python number that passes through a NumPy function comes out as NumPy's."""
-    return record(ops.Snapshot, a) if a.weak else a
 
 
 def axes_of(rank: int, axis: Any) -> tuple[int, ...]:
@@ -45,6 +34,13 @@ def axes_of(rank: int, axis: Any) -> tuple[int, ...]:
         raise
     except Error as error:
         raise untraceable(str(error)) from None
+
+
+def flat_or_along(a: Any, axis: int | None) -> tuple[Any, int]:
+    """An array and one of its axes, for the functions in which `axis=None` means flattened."""
+    if axis is None:
+        return record(ops.Reshape, a, shape=(-1,)), 0
+    return a, axes_of(a.ndim, axis)[0]
 
 
 def size_vector(sizes: Any) -> Any:
@@ -62,34 +58,6 @@ def size_vector(sizes: Any) -> Any:
     return record(ops.Concat, *parts, axis=0) if len(parts) > 1 else parts[0]
 
 
-@handles("astype", np.astype)
-def astype(x: Tracer, dtype: Any, copy: bool = True) -> Any:
-    try:
-        dtype = checked_dtype(dtype)
-    except Error as error:
-        raise untraceable(str(error)) from None
-    if dtype == x.dtype and not copy:
-        return x
-    result = record(ops.Snapshot, x) if dtype == x.dtype else record(ops.Cast, x, dtype=dtype)
-    result.scalar = x.scalar
-    return result
-
-
-@handles(np.copy)
-def copy(a: Tracer, order: str = "K") -> Any:
-    result = record(ops.Snapshot, a)
-    result.scalar = a.scalar and order == "C"
-    result.permuted = result.memory.layout_unsure = order == "F" or (order != "C" and a.permuted)
-    return result
-
-
-@handles(np.copyto)
-def copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) -> None:
-    if not isinstance(dst, Tracer):
-        src.__array__()
-    write(dst, src if where is True else np.where(where, src, dst))
-
-
 @handles(np.reshape)
 def reshape(a: Tracer, shape: Any, order: str = "C") -> Any:
     if order == "F":
@@ -97,21 +65,7 @@ def reshape(a: Tracer, shape: Any, order: str = "C") -> Any:
     if order != "C":
         raise untraceable(f"order={order!r} depends on the layout in memory: use 'C' or 'F'")
     result = record(ops.Reshape, a, shape=size_vector(shape))
-    regroups = [size for size in a.dims if size != 1] != [size for size in result.dims if size != 1]
-    if regroups and a.memory.layout_unsure:
-        a.memory.unwritable = _LAYOUT_DECIDES
-    elif (
-        regroups
-        and (a.permuted or a.recording.depth)
-        and not (_is_whole(a) and a.memory.example is None)
-    ):
-        like = _laid_out_like(a) if result.value.spec.is_static else None
-        try:
-            is_view = like is not None and like.reshape(result.dims, copy=False) is not None
-        except ValueError:
-            is_view = result.permuted = False  # the copy is row-major
-        if a.recording.depth and not is_view:  # under grad, a write is carried through every view
-            a.memory.unwritable = _LAYOUT_DECIDES
+    layout.note_reshape(a, result)
     return result
 
 
@@ -120,42 +74,15 @@ def ravel(a: Tracer, order: str = "C") -> Any:
     """Unlike `reshape(-1)`, it copies whatever is not contiguous."""
     if order != "C":
         return ravel(a.T) if order == "F" else reshape(a, -1, order)
-    like = _laid_out_like(a)
-    if a.memory.layout_unsure or (like is None and not _is_whole(a)):
-        a.memory.unwritable = _LAYOUT_DECIDES
-    return reshape(a if like is None or like.flags.c_contiguous else copy(a, "C"), -1)
-
-
-def _views(a: Tracer) -> tuple[Value, list[Value]]:
-    """The tensor that owns an array's memory, and the views that lead from it to the array."""
-    views, value = [], a.recording.read(a)
-    while value.op.aliases:
-        views += [value] if value.op.is_view and value.op is not ops.Identity else []
-        value = value.inputs[0]
-    return value, views[::-1]
-
-
-def _is_whole(a: Tracer) -> bool:
-    return all(view.op in (ops.Reshape, ops.Squeeze, ops.ExpandDims) for view in _views(a)[1])
-
-
-def _laid_out_like(a: Tracer) -> Array | None:
-    """A real array with the strides that NumPy would give this one. None if a symbol decides."""
-    owner, views = _views(a)
-    if not owner.spec.is_static or any(view.node.dynamic for view in views):
-        return None
-    array = np.empty(owner.spec.sizes, bool) if a.memory.example is None else a.memory.example
-    for view in views:
-        array = evaluate(view.node, [array], np)[view.tensor.slot]
-    return array
+    return reshape(a if layout.ravel_is_view(a) else a.copy(), -1)
 
 
 @handles(np.transpose)
 def transpose(a: Tracer, axes: Any = None) -> Any:
     order = tuple(reversed(range(a.ndim))) if axes is None else axes_of(a.ndim, axes)
-    return (
-        _strong(a) if a.ndim < 2 and len(order) == a.ndim else record(ops.Transpose, a, perm=order)
-    )
+    if a.ndim < 2 and len(order) == a.ndim:
+        return as_arrays(a)[0]
+    return record(ops.Transpose, a, perm=order)
 
 
 @handles(np.swapaxes)
@@ -183,7 +110,7 @@ def squeeze(a: Tracer, axis: Any = None) -> Any:
     if axis is None and not dims.all_ints(a.dims):
         raise untraceable("a symbolic size may or may not be 1. Say which axis to squeeze.")
     axes = [index for index, size in enumerate(a.dims) if size == 1] if axis is None else axis
-    return _strong(a) if a.scalar else record(ops.Squeeze, a, axes=axes_of(a.ndim, axes))
+    return as_arrays(a)[0] if a.scalar else record(ops.Squeeze, a, axes=axes_of(a.ndim, axes))
 
 
 @handles(np.broadcast_to)
@@ -195,134 +122,36 @@ def broadcast_to(array: Any, shape: Any) -> Any:
     return result
 
 
-@handles(np.concatenate)
-def concatenate(arrays: Any, axis: int | None = 0, dtype: Any = None) -> Any:
-    arrays = [unlisted(part) for part in arrays]
-    recording, common = recording_of(*arrays), dtype or result_type(*arrays)
-    parts = [lift(recording, part, common) for part in arrays]
-    if axis is None:
-        parts, axis = [reshape(part, -1) for part in parts], 0
-    return record(ops.Concat, *parts, axis=axes_of(parts[0].ndim, axis)[0])
-
-
-@handles(np.stack)
-def stack(arrays: Any, axis: int = 0, dtype: Any = None) -> Any:
-    return concatenate([np.expand_dims(unlisted(part), axis) for part in arrays], axis, dtype)
-
-
-@handles(np.vstack)
-def vstack(tup: Any) -> Any:
-    return concatenate([np.atleast_2d(part) for part in tup])
-
-
-@handles(np.hstack)
-def hstack(tup: Any) -> Any:
-    parts = [np.atleast_1d(part) for part in tup]
-    return concatenate(parts, int(parts[0].ndim > 1))
-
-
-@handles(np.column_stack)
-def column_stack(tup: Any) -> Any:
-    return concatenate(
-        [part if np.ndim(part) > 1 else np.reshape(part, (-1, 1)) for part in tup], 1
-    )
-
-
-@handles(np.split)
-def split(ary: Tracer, indices_or_sections: Any, axis: int = 0) -> Any:
-    (axis,), cuts = axes_of(ary.ndim, axis), indices_or_sections
-    if np.ndim(cuts) == 0:
-        if cuts <= 0:
-            raise untraceable("the number of sections must be above 0")
-        return record_many(ops.Split, ary, axis=axis, count=int(cuts))
-    edges: list[Any] = list(itertools.pairwise([0, *map(int, cuts), ary.dims[axis]]))
-    if isinstance(ary.dims[axis], int) and all(0 <= start <= stop for start, stop in edges):
-        sizes = tuple(stop - start for start, stop in edges)
-        return record_many(ops.Split, ary, axis=axis, count=len(sizes), sizes=sizes)
-    bounds = itertools.pairwise([0, *cuts, None])
-    return [ary[(*[slice(None)] * axis, slice(start, stop))] for start, stop in bounds]
-
-
-@handles(np.array_split)
-def array_split(ary: Tracer, indices_or_sections: Any, axis: int = 0) -> Any:
-    if np.ndim(indices_or_sections) == 0:
-        parts = np.array_split(np.empty((ary.shape[axis], 0)), indices_or_sections)
-        indices_or_sections = np.cumsum([len(part) for part in parts])[:-1]
-    return split(ary, indices_or_sections, axis)
-
-
-handles(np.hsplit)(lambda ary, sections: split(ary, sections, int(ary.ndim > 1)))
-handles(np.vsplit)(lambda ary, sections: split(ary, sections, 0))
-
-
-@handles(np.full_like)
-def full_like(a: Tracer, fill_value: Any, dtype: Any = None, shape: Any = None) -> Any:
-    dtype = a.dtype if dtype is None else np.dtype(dtype)
-    if isinstance(fill_value, Tracer) or np.ndim(fill_value):
-        value = lift(a.recording, fill_value, dtype)
-        return copy(broadcast_to(value, a.shape if shape is None else shape), "C")
-    if shape is not None:
-        a = broadcast_to(lift(a.recording, 0, dtype), shape)
-    result = record(ops.FullLike, a, value=np.array(fill_value).astype(dtype).item(), dtype=dtype)
-    result.scalar = False
-    return result
-
-
-handles(np.zeros_like, np.empty_like)(
-    lambda a, dtype=None, shape=None: full_like(a, 0, dtype, shape)
-)
-handles(np.ones_like)(lambda a, dtype=None, shape=None: full_like(a, 1, dtype, shape))
-
-
 @handles(np.flip)
 def flip(m: Tracer, axis: Any = None) -> Any:
     axes = axes_of(m.ndim, axis)
     return m[tuple(slice(None, None, -1 if index in axes else 1) for index in range(m.ndim))]
 
 
-@handles(np.roll)
-def roll(a: Tracer, shift: Any, axis: Any = None) -> Any:
-    if axis is None:
-        return reshape(roll(reshape(a, -1), shift, 0), a.shape)
-    for steps, along in np.broadcast(shift, axis):
-        before = [slice(None)] * axes_of(a.ndim, along)[0]
-        cut = -int(steps) % a.shape[along] if a.dims[along] != 0 else 0
-        a = concatenate([a[(*before, slice(cut, None))], a[(*before, slice(cut))]], along)
-    return a
+handles(np.fliplr)(lambda m: m[:, ::-1])
+handles(np.flipud)(lambda m: m[::-1])
+handles(np.atleast_3d)(lambda a: a if a.ndim > 2 else np.atleast_2d(a)[..., None])
 
 
-@handles(np.tile)
-def tile(A: Tracer, reps: Any) -> Any:
-    counts = [int(count) for count in np.atleast_1d(reps)]
-    counts = [1] * (A.ndim - len(counts)) + counts
-    sizes = [1] * (len(counts) - A.ndim) + list(A.shape)
-    spaced = reshape(A, [item for size in sizes for item in (1, size)])
-    pairs = list(zip(counts, sizes, strict=True))
-    tiled = copy(broadcast_to(spaced, [item for pair in pairs for item in pair]), "C")
-    return reshape(tiled, [count * size for count, size in pairs])
+@handles(np.rot90)
+def rot90(m: Any, k: int = 1, axes: Any = (0, 1)) -> Any:
+    for _ in range(k % 4):
+        m = np.swapaxes(np.flip(m, axes[1]), *axes)
+    return m
 
 
-@handles(np.repeat)
-def repeat(a: Tracer, repeats: Any, axis: int | None = None) -> Any:
-    a, axis = (reshape(a, -1), 0) if axis is None else (a, axes_of(a.ndim, axis)[0])
-    if np.ndim(repeats):
-        return np.take(a, np.repeat(np.arange(a.shape[axis]), repeats), axis)
-    before, size, after = a.shape[:axis], a.shape[axis], a.shape[axis + 1 :]
-    repeated = broadcast_to(expand_dims(a, axis + 1), (*before, size, repeats, *after))
-    return reshape(copy(repeated, "C"), (*before, size * repeats, *after))
+@handles(np.broadcast_arrays)
+def broadcast_arrays(*arrays: Any) -> Any:
+    shape = np.broadcast_shapes(*map(np.shape, arrays))
+    return tuple(a if a.shape == shape else broadcast_to(a, shape) for a in as_arrays(*arrays))
 
 
-@handles(np.pad)
-def pad(array: Tracer, pad_width: Any, mode: str = "constant", constant_values: Any = 0) -> Any:
-    if mode not in ("constant", "edge", "reflect", "symmetric", "wrap"):
-        raise untraceable(f"np.pad cannot be traced in mode {mode!r}")
-    widths = np.broadcast_to(pad_width, (array.ndim, 2)).tolist()
-    fills = np.broadcast_to(constant_values, (array.ndim, 2))
-    for axis in (axis for axis in range(array.ndim) if any(widths[axis])):
-        if mode != "constant":
-            array = np.take(array, np.pad(np.arange(array.shape[axis]), widths[axis], mode), axis)  # type: ignore[call-overload]
-            continue
-        shapes = [(*array.shape[:axis], width, *array.shape[axis + 1 :]) for width in widths[axis]]
-        before, after = (full_like(array, fills[axis][end], shape=shapes[end]) for end in (0, 1))
-        array = concatenate([before, array, after], axis)
-    return array if np.any(widths) else copy(array)
+@handles(np.meshgrid)
+def meshgrid(*xi: Any, indexing: str = "xy") -> Any:
+    axes = list(range(len(xi)))
+    axes[:2] = axes[1::-1] if indexing == "xy" else axes[:2]
+    spread = [
+        np.reshape(x, [-1 if axis == own else 1 for axis in range(len(xi))])
+        for x, own in zip(xi, axes, strict=True)
+    ]
+    return tuple(grid.copy() for grid in broadcast_arrays(*spread))

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from graphviz_opt.ir import Editor, Error, Graph, Output, Patch, Spec
+from graphviz_opt.ir.spec import is_run_time_value
 from graphviz_opt.ir.tree import Form, Signature, Tree, flatten
 
 from .containers import Watch
@@ -16,13 +17,12 @@ from .recording import Memory, Recording, current_recording
 from .tracer import Tracer, lift
 
 _ANY_ARGUMENTS = inspect.signature(lambda *args, **kwargs: None)
+_PLAIN_RESULTS = (str, bytes, int, float, type, type(None))
 
 
 def is_input(value: Any) -> bool:
-    """Arrays and Python floats are read at run time. Other arguments are fixed in the graph."""
-    if isinstance(value, Spec | Tracer | float | np.ndarray | np.generic):
-        return True
-    return type(value).__module__.partition(".")[0] == "cupy" and hasattr(value, "strides")
+    """Whether an argument becomes one of the graph's inputs."""
+    return isinstance(value, Spec | Tracer) or is_run_time_value(value)
 
 
 def trace(fn: Callable[..., Any], *args: Any, **kwargs: Any) -> Graph:
@@ -41,7 +41,7 @@ def trace(fn: Callable[..., Any], *args: Any, **kwargs: Any) -> Graph:
     watch, token = Watch(bound.arguments), current_recording.set(recording)
     try:
         returned = _call(fn, bound)
-        for problem in recording.unsaved_rows.values():
+        for problem in recording.unsaved.values():
             raise problem
         leaves, results = flatten(returned, _is_output, "output")
         updates, new_values = watch.changes()
@@ -54,14 +54,13 @@ def trace(fn: Callable[..., Any], *args: Any, **kwargs: Any) -> Graph:
         recording.is_open = False
         current_recording.reset(token)
     writes = (tracer.memory.last_write for tracer in inputs)
+    forms = tuple(_form(leaf) for _, leaf in leaves)
     graph = Graph.of(
         recording.builder.nodes.values(),
         outputs,
         effects=tuple(write for write in writes if write is not None),
         name=_name(fn),
-        signature=Signature(
-            parameters, trees, results, tuple(_form(x) for _, x in leaves), updates
-        ),
+        signature=Signature(parameters, trees, results, forms, updates),
     )
     return _without_scaffolding(graph, recording) if recording.scaffolding else graph
 
@@ -108,6 +107,7 @@ def _call(fn: Callable[..., Any], bound: inspect.BoundArguments) -> Any:
 
 
 def _input(recording: Recording, name: str, example: Any) -> Tracer:
+    # np.ma is slow to load, so only a subclass is compared with it.
     is_subclass = isinstance(example, np.ndarray) and type(example) is not np.ndarray
     if is_subclass and isinstance(example, np.ma.MaskedArray | np.matrix):
         raise Error(f"The argument {name!r} is a {type(example).__name__}: pass a plain array")
@@ -118,9 +118,8 @@ def _input(recording: Recording, name: str, example: Any) -> Tracer:
         raise Error(f"The argument {name!r}: {error}") from None
     if spec.shape is None or spec.dtype is None:
         raise Error(f"The argument {name!r} needs a known rank and dtype to be traced")
-    value = recording.builder.input(
-        name, Spec(spec.shape, spec.dtype), **({"weak": True} if weak else {})
-    )
+    attrs = {"weak": True} if weak else {}
+    value = recording.builder.input(name, Spec(spec.shape, spec.dtype), **attrs)
     laid_out = hasattr(type(example), "strides")
     strides = [abs(stride) for stride in example.strides] if laid_out else []
     tracer = Tracer(recording, value, scalar=isinstance(example, np.generic), weak=weak)
@@ -145,9 +144,7 @@ def _check_nothing_hidden(tree: Any) -> None:
     """A tracer inside an object that is not a tuple, list or dict would be returned as it is."""
     for child in tree.children:
         _check_nothing_hidden(child)
-    if tree.kind == "static" and not isinstance(
-        tree.keys[0], str | bytes | int | float | type | None
-    ):
+    if tree.kind == "static" and not isinstance(tree.keys[0], _PLAIN_RESULTS):
         raise Error(
             "A traced function returns arrays and numbers, in tuples, lists or dicts, and not a"
             f" {type(tree.keys[0]).__name__}"
@@ -168,4 +165,4 @@ def _outputs(recording: Recording, leaves: list[tuple[str, Any]]) -> list[Output
 def _output_name(path: str) -> str:
     """`output` for a lone result, `output_0` in a tuple, and its key in a dict."""
     rest = path.partition(".")[2]
-    return path if not rest else f"output_{rest}" if rest[0].isdigit() else rest
+    return f"output_{rest}" if rest[:1].isdigit() else rest or path

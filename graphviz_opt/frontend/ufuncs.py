@@ -11,8 +11,9 @@ from graphviz_opt.ir import Op
 from graphviz_opt.ir.scalar import COMPARISONS
 from graphviz_opt.ir.spec import BOOL, FLOAT64, INT64, DType
 
+from .dispatch import HANDLERS, handles
 from .location import untraceable
-from .tracer import HANDLERS, Tracer, handles, lift, record, recording_of, unlisted
+from .tracer import Tracer, lift, record, recording_of, unlisted
 from .writes import write
 
 _OPS: dict[Any, Op] = {getattr(np, op.ufunc): op for op in Op.registry.values() if op.ufunc}
@@ -39,7 +40,7 @@ def _matmul(a: Tracer, b: Tracer) -> Any:
 
 _COMPOSED: dict[Any, Callable[..., Any]] = {
     np.matmul: _matmul,
-    np.vecdot: lambda x, y: np.sum(x * y, -1, x.dtype),
+    np.vecdot: lambda x, y: np.any(x & y, -1) if x.dtype == BOOL else np.sum(x * y, -1, x.dtype),
     np.positive: lambda x: record(ops.Snapshot, x),
     np.conjugate: lambda x: record(ops.Snapshot, x),
     np.divmod: lambda x, y: (np.floor_divide(x, y), np.remainder(x, y)),
@@ -65,12 +66,13 @@ def promotion_type(item: Any) -> Any:
 
 
 def result_type(*items: Any) -> DType:
-    kinds = [item if isinstance(item, np.dtype | type | str) else None for item in items]
-    stand_ins = []
-    for kind, item in zip(kinds, items, strict=True):
-        found = promotion_type(item) if kind is None else np.dtype(kind)
-        stand_ins.append(found() if isinstance(found, type) else found)
-    return np.result_type(*stand_ins)
+    def stand_in(item: Any) -> Any:
+        if isinstance(item, np.dtype | type | str):
+            return np.dtype(item)
+        kind = promotion_type(item)
+        return kind() if isinstance(kind, type) else kind
+
+    return np.result_type(*map(stand_in, items))
 
 
 @handles("ufunc")
@@ -104,13 +106,17 @@ def apply_ufunc(
         return result
     if len(out) > 1:
         raise untraceable(f"np.{ufunc.__name__} with out= cannot be traced")
-    if not np.can_cast(result.dtype, out[0].dtype, kwargs.get("casting", "same_kind")):
-        raise untraceable(f"a {result.dtype} result cannot be written into a {out[0].dtype} array")
-    if result.ndim > out[0].ndim:
-        raise untraceable(f"a result of shape {result.dims} does not fit into {out[0].dims}")
-    result = result.astype(out[0].dtype, copy=False)
-    write(out[0], result if mask is True else np.where(mask, result, out[0]))
+    _store(out[0], result, mask, kwargs.get("casting", "same_kind"))
     return out[0]
+
+
+def _store(target: Tracer, result: Tracer, mask: Any, casting: Any) -> None:
+    if not np.can_cast(result.dtype, target.dtype, casting):
+        raise untraceable(f"a {result.dtype} result cannot be written into a {target.dtype} array")
+    if result.ndim > target.ndim:
+        raise untraceable(f"a result of shape {result.dims} does not fit into {target.dims}")
+    value = result.astype(target.dtype, copy=False)
+    write(target, value if mask is True else np.where(mask, value, target))
 
 
 def _call(ufunc: np.ufunc, inputs: Sequence[Any], dtype: Any, casting: Any) -> Any:
@@ -120,18 +126,13 @@ def _call(ufunc: np.ufunc, inputs: Sequence[Any], dtype: Any, casting: Any) -> A
     op = _OPS.get(ufunc) or _BY_NAME.get(ufunc.__name__)
     if op is None and ufunc not in _COMPOSED:
         raise untraceable(f"the ufunc {ufunc.__name__} cannot be traced")
-    if (
-        op is not None
-        and op.name in COMPARISONS
-        and (answer := _mixed_comparison(ufunc, inputs)) is not None
-    ):
+    is_comparison = op is not None and op.name in COMPARISONS
+    if is_comparison and (answer := _mixed_comparison(ufunc, *inputs)) is not None:
         return answer
     kinds = tuple(map(promotion_type, inputs))
-    fixed: dict[str, Any] = (
-        {}
-        if dtype is None
-        else {"signature": (*[None] * ufunc.nin, *[np.dtype(dtype)] * ufunc.nout)}
-    )
+    fixed: dict[str, Any] = {}
+    if dtype is not None:
+        fixed["signature"] = (None,) * ufunc.nin + (np.dtype(dtype),) * ufunc.nout
     try:
         loop = ufunc.resolve_dtypes((*kinds, *[None] * ufunc.nout), casting=casting, **fixed)
     except TypeError as error:
@@ -156,24 +157,22 @@ def _record_in_any_dtype(op: Op, operands: list[Tracer]) -> Any:
     return record(op, *operands)
 
 
-def _mixed_comparison(ufunc: np.ufunc, inputs: Sequence[Any]) -> Any:
-    """NumPy compares integers exactly, even where no one dtype holds both."""
-    kinds = [promotion_type(item) for item in inputs]
-    for index, (item, other) in enumerate([inputs, inputs[::-1]]):
-        kind, other_kind = kinds[index], kinds[1 - index]
-        if isinstance(kind, type) or kind.kind not in "iu":
-            continue
-        if type(other) is int and not np.iinfo(kind).min <= other <= np.iinfo(kind).max:
-            answer = ufunc(*[np.zeros((), kind), other][:: -1 if index else 1])
-            return HANDLERS[np.full_like](item, answer, BOOL)
-        if other_kind is int and isinstance(other, Tracer) and kind.itemsize < 8:
-            return ufunc(*[item.astype(INT64), other][:: -1 if index else 1])
-        if kind == np.uint64 and not isinstance(other_kind, type) and other_kind.kind == "i":
-            if_negative = ufunc(*[1, -1][:: -1 if index else 1])
-            unsigned = (
-                other.astype(kind) if isinstance(other, Tracer) else np.asarray(other).astype(kind)
-            )
-            return np.where(
-                np.less(other, 0), if_negative, ufunc(*[item, unsigned][:: -1 if index else 1])
-            )
+def _mixed_comparison(ufunc: np.ufunc, x: Any, y: Any) -> Any:
+    """NumPy compares integers exactly, even where no one dtype holds both. Otherwise None."""
+    answer = _exact_comparison(ufunc, x, y)
+    return _exact_comparison(lambda b, a: ufunc(a, b), y, x) if answer is None else answer
+
+
+def _exact_comparison(compare: Callable[[Any, Any], Any], array: Any, other: Any) -> Any:
+    """For an integer array, where the other operand may not fit its dtype."""
+    kind, other_kind = promotion_type(array), promotion_type(other)
+    if isinstance(kind, type) or kind.kind not in "iu":
+        return None
+    if type(other) is int and not np.iinfo(kind).min <= other <= np.iinfo(kind).max:
+        return np.full_like(array, compare(np.zeros((), kind), other), BOOL)
+    if other_kind is int and isinstance(other, Tracer) and kind.itemsize < 8:
+        return compare(array.astype(INT64), other)
+    if kind == np.uint64 and not isinstance(other_kind, type) and other_kind.kind == "i":
+        signed: Any = other if isinstance(other, Tracer) else np.asarray(other)
+        return np.where(signed < 0, compare(1, -1), compare(array, signed.astype(kind)))
     return None

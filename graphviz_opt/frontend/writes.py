@@ -28,6 +28,16 @@ def write(target: Tracer, value: Any) -> None:
         write_with(ops.Assign, target, source)
 
 
+def write_out(out: Any, result: Tracer) -> Any:
+    """What a function with an `out=` argument returns."""
+    if out is None:
+        return result
+    if not isinstance(out, Tracer):
+        result.recording.refuse_concrete_target()
+    write(out, result)
+    return out
+
+
 def write_with(op: Op, target: Tracer, *operands: Tracer, **attrs: Any) -> None:
     _check_writable(target)
     recording, memory = target.recording, target.memory
@@ -54,7 +64,7 @@ def _check_writable(target: Tracer) -> None:
             raise untraceable("a broadcast view is read-only. Write to a .copy() of it.")
         view = view.parent
     if target.view_of is not None:
-        recording.unsaved_rows[memory] = untraceable(
+        recording.unsaved[memory] = untraceable(
             "this writes to a view that is traced as a copy. Write x[i] = ... instead."
         )
 
@@ -82,6 +92,5 @@ def _written_through(view: Value, whole: Value, new: Value) -> Value:
         parts = [Value(view.builder, tensor) for tensor in view.node.outputs]
         return ops.Concat(*(new if part == view else part for part in parts), axis=attrs["axis"])
     if view.op is ops.Transpose:
-        order = dims.axes_in(len(attrs["perm"]), attrs["perm"])
-        return ops.Transpose(new, perm=tuple(map(order.index, range(len(order)))))
+        return ops.Transpose(new, perm=dims.inverse_order(attrs["perm"]))
     return ops.Reshape(new, shape=ops.shape_of(whole))

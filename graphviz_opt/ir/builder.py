@@ -8,7 +8,7 @@ from types import MappingProxyType
 from typing import Any
 
 from . import constants
-from .errors import Error
+from .errors import Error, InvalidNode
 from .graph import Graph, Output
 from .inference import infer
 from .node import Lineage, Node, Origin, Tensor, order_at, order_of_source
@@ -77,7 +77,9 @@ class Builder:
             try:
                 specs = infer(op, [tensor.spec for tensor in inputs], static, tuple(dynamic))
             except Error as error:
-                raise Error(f"{op.name} {name!r}: {error}") from None
+                invalid = InvalidNode(f"{op.name} {name!r}: {error}")
+                invalid.cause = str(error)
+                raise invalid from None
         if tensor_names is None:
             tensor_names = [f"{name}:{slot}" if slot else name for slot in range(len(specs))]
         node_id, self.next_id = self.next_id, self.next_id + 1

@@ -139,5 +139,11 @@ def axes_in(rank: int, axes: Iterable[int]) -> tuple[int, ...]:
     return result
 
 
+def inverse_order(perm: Sequence[int]) -> tuple[int, ...]:
+    """The order of axes that undoes a transposition by `perm`."""
+    order = axes_in(len(perm), perm)
+    return tuple(order.index(axis) for axis in range(len(order)))
+
+
 def all_ints(values: Sequence[object] | None) -> bool:
     return values is not None and all(isinstance(value, int) for value in values)

@@ -8,6 +8,12 @@ class Error(Exception):
     """The base of every error that bad input causes."""
 
 
+class InvalidNode(Error):
+    """Operands or attributes that an op rejects. `cause` says why, without naming the node."""
+
+    cause: str
+
+
 def unknown_name(kind: str, name: object, choices: Iterable[str]) -> Error:
     """An error for a misspelt name, with the nearest match and the valid names."""
     names = list(choices)

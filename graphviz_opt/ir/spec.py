@@ -26,6 +26,16 @@ DTYPES = FLOATS | INTEGERS | {BOOL}
 MOST_TRACKED_ELEMENTS = 64
 
 
+def is_on_gpu(item: object) -> bool:
+    """Whether this is a CuPy array, told without importing CuPy."""
+    return type(item).__module__.partition(".")[0] == "cupy" and hasattr(item, "strides")
+
+
+def is_run_time_value(item: object) -> bool:
+    """Arrays and Python floats are read at run time. Other arguments are fixed in a graph."""
+    return isinstance(item, float | np.ndarray | np.generic) or is_on_gpu(item)
+
+
 def checked_dtype(dtype: DTypeLike) -> DType:
     try:
         result = np.dtype(dtype)

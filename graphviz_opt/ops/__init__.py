@@ -13,6 +13,7 @@ from .padding import *  # noqa: F403
 from .reduce import *  # noqa: F403
 from .resampling import *  # noqa: F403
 from .shape import *  # noqa: F403
+from .sorting import *  # noqa: F403
 from .spatial import *  # noqa: F403
 from .state import *  # noqa: F403
 from .transcendental import *  # noqa: F403

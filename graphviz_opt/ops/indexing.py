@@ -11,7 +11,7 @@ from graphviz_opt.ir import Dim, Error, Op, Spec, Value, dims
 from graphviz_opt.ir.spec import INT64, INTEGERS, Array
 
 from .define import common_dtype, same_type
-from .shape import FullLike, Shape, Sizes, squeezed, view
+from .shape import Shape, Sizes, squeezed, view, zeros_like
 from .state import writes_first_input
 
 # Slice bounds mean what they mean in Python, with these in place of an omitted one.
@@ -60,13 +60,12 @@ def _slice(xp: Any, x: Array, drop: Any = (), **bounds: Any) -> Array:
     return part.reshape(squeezed(part.shape, drop)) if drop else part
 
 
-def _zeros(like: Value) -> Value:
-    return FullLike(like, value=0, dtype=like.dtype)
-
-
 # `drop` lists the sliced axes that an integer index removes.
 Slice: Op = view(
-    "Slice", _infer_slice, _slice, lambda g, out, x, **bounds: [SetSlice(_zeros(x), g, **bounds)]
+    "Slice",
+    _infer_slice,
+    _slice,
+    lambda g, out, x, **bounds: [SetSlice(zeros_like(x), g, **bounds)],
 )
 
 
@@ -77,7 +76,7 @@ def _set_slice(xp: Any, x: Array, part: Array, **bounds: Any) -> Array:
 
 
 def _set_slice_gradient(g: Value, out: Value, x: Value, part: Value, **bounds: Any) -> Any:
-    return SetSlice(g, _zeros(part), **bounds), Slice(g, **bounds)
+    return SetSlice(g, zeros_like(part), **bounds), Slice(g, **bounds)
 
 
 # A copy of the first operand, with the second in place of a slice.
@@ -183,7 +182,10 @@ Gather: Op = Op(
     "index",
     _infer_gather,
     lambda xp, x, indices, axis: xp.take(x, checked_indices(xp, indices, x.shape[axis]), axis),
-    gradient=lambda g, out, x, indices, axis: (ScatterAdd(_zeros(x), indices, g, axis=axis), None),
+    gradient=lambda g, out, x, indices, axis: (
+        ScatterAdd(zeros_like(x), indices, g, axis=axis),
+        None,
+    ),
     moves_data=True,
 )
 

@@ -52,6 +52,10 @@ Positions = Op(
 )
 
 
+def zeros_like(x: Value) -> Value:
+    return FullLike(x, value=0, dtype=x.dtype)
+
+
 def _range_length(start: Any, stop: Any, step: Any) -> Dim | None:
     if step == 0:
         raise Error("the step is 0")
@@ -160,8 +164,7 @@ def _infer_transpose(x: Spec, perm: Any) -> Spec:
 
 
 def _transpose_gradient(g: Value, out: Value, x: Value, perm: Sequence[int]) -> Any:
-    order = dims.axes_in(len(perm), perm)
-    return [Transpose(g, perm=tuple(map(order.index, range(len(perm)))))]
+    return [Transpose(g, perm=dims.inverse_order(perm))]
 
 
 Transpose: Op = view(

@@ -233,3 +233,12 @@ def test_other_arguments_may_be_used_as_concrete_values():
         return (w * np.eye(3)[labels]).sum() + (decay * (w * w).sum() if decay > 0 else 0)
 
     assert gvo.grad(loss)(np.ones(3), ROWS, 0.5).tolist() == [2, 1, 3]
+
+
+def test_a_masked_update_keeps_nan_from_the_other_elements_out():
+    def loss(x):
+        y = x.copy()
+        y[y > 0] **= 0.5
+        return y.sum()
+
+    assert gvo.grad(loss)(np.array([4.0, -9.0, 0.0])).tolist() == [0.25, 1, 1]

@@ -32,6 +32,9 @@ TABLE = normal(6, seed=3)
 Pair = namedtuple("Pair", "left right")
 
 EXPRESSIONS = """
+np.append(v, 1.5), np.append(i, 2), np.append(v, lr), np.inner(x, 2.0), np.inner(lr, h), np.dot(h, lr)
+np.einsum('ij,->ij', x, 2.0), np.einsum('ij,->ij', x, lr), np.round(b), np.vecdot(b, b), np.convolve(v, 2.0)
+round(lr, 1) * x, np.clip(lr, x, y), np.asarray(lr, like=x) * x, np.broadcast_arrays(lr, s)[0] * x, b.conj()
 x + d, x * h, i / 2, i // 5, i % -5, i * 0.5, u + 100, u * i, b + b, b * 2, -i, i ** 2, x + s, h + s
 x * lr, h * (1 - lr), i * lr, np.sqrt(lr) * h, 2 ** x, abs(x) ** 0.5, x ** -1, x ** 3, abs(x) ** y
 x > 0, u < 300, u == -1, u > i, i.astype('uint64') > i.astype('int64') - 3, ~b, b ^ (x < y), i << 2
@@ -187,6 +190,15 @@ def zero_dimensional(z, s):
     return z, s
 
 
+def masked_updates(x, y, t, v, i, lr):
+    x[x < 0] *= 0.01
+    y[y > 0] -= lr
+    t[t.sum(2) > 0] += v
+    i[i % 2 == 0] //= 3
+    x.T[y.T < 0] **= 2
+    return x + y
+
+
 def chained_updates(x, y, d):
     x *= 0.9
     x += 0.1 * y
@@ -208,6 +220,7 @@ def chained_updates(x, y, d):
         out_arguments,
         scatters,
         masked_writes,
+        masked_updates,
         ravel_copies_unless_contiguous,
         reshapes_whose_layout_is_known,
         zero_dimensional,

@@ -5,10 +5,9 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from graphviz_opt.backends.backend import is_on_gpu
 from graphviz_opt.ir import Error, Graph, Spec
 from graphviz_opt.ir.errors import listing
-from graphviz_opt.ir.spec import FLOATS
+from graphviz_opt.ir.spec import FLOATS, is_on_gpu
 from graphviz_opt.measure.inputs import complete_inputs
 
 from .judge import Baseline, Trial

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from graphviz_opt.backends.backend import check_choice, generator, is_on_gpu
-from graphviz_opt.ir.spec import Array
+from graphviz_opt.backends.backend import check_choice, generator
+from graphviz_opt.ir.spec import Array, is_on_gpu
 
 from .hardware import cpu_description
 from .race import wall_clock

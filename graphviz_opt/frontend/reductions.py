@@ -1,0 +1,155 @@
+"""NumPy's reductions, on tracers."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from graphviz_opt import ops
+from graphviz_opt.ir import Op
+from graphviz_opt.ir.spec import BOOL, FLOAT64
+
+from .dispatch import handles
+from .location import untraceable
+from .shaping import axes_of, reshape
+from .tracer import Tracer, as_arrays, lift, record
+from .writes import write_out
+
+
+def _reduce(op: Op, a: Tracer, axis: Any, keepdims: bool, dtype: Any = None) -> Any:
+    axes = () if a.ndim == 0 and axis in (0, -1) else axes_of(a.ndim, axis)
+    kept = {"keepdims": True} if keepdims else {}
+    return record(op, lift(a.recording, a, dtype), axes=axes, **kept)
+
+
+def accumulator(a: Tracer, dtype: Any) -> Any:
+    """The dtype that NumPy sums in, which for a small integer is a wider one."""
+    return np.zeros(0, a.dtype).sum().dtype if dtype is None else dtype
+
+
+@handles(np.sum)
+def sum_(
+    a: Tracer,
+    axis: Any = None,
+    dtype: Any = None,
+    out: Any = None,
+    keepdims: bool = False,
+    where: Any = True,
+) -> Any:
+    a = a if where is True else np.where(where, a, a.dtype.type(0))  # type: ignore[assignment]
+    return write_out(out, _reduce(ops.Sum, a, axis, keepdims, accumulator(a, dtype)))
+
+
+@handles(np.prod)
+def prod(
+    a: Tracer, axis: Any = None, dtype: Any = None, out: Any = None, keepdims: bool = False
+) -> Any:
+    return write_out(out, _reduce(ops.Prod, a, axis, keepdims, accumulator(a, dtype)))
+
+
+@handles(np.mean)
+def mean(
+    a: Tracer, axis: Any = None, dtype: Any = None, out: Any = None, keepdims: bool = False
+) -> Any:
+    dtype = (a.dtype if a.dtype.kind == "f" else FLOAT64) if dtype is None else dtype
+    return write_out(out, _reduce(ops.Mean, a, axis, keepdims, dtype))
+
+
+def _extremum(op: Op, pairwise: np.ufunc) -> Any:
+    def handler(
+        a: Tracer, axis: Any = None, out: Any = None, keepdims: bool = False, initial: Any = None
+    ) -> Any:
+        result = _reduce(op, a, axis, keepdims)
+        if initial is not None:
+            return write_out(out, pairwise(result, a.dtype.type(initial)))
+        if any(a.dims[index] == 0 for index in result.value.attrs["axes"]):
+            raise untraceable(f"an empty axis has no {pairwise.__name__}. Give initial=.")
+        return write_out(out, result)
+
+    return handler
+
+
+handles(np.max, np.amax)(_extremum(ops.Max, np.maximum))
+handles(np.min, np.amin)(_extremum(ops.Min, np.minimum))
+handles(np.all)(lambda a, axis=None, *, keepdims=False: _reduce(ops.All, a, axis, keepdims, BOOL))
+handles(np.any)(lambda a, axis=None, *, keepdims=False: _reduce(ops.Any_, a, axis, keepdims, BOOL))
+handles(np.ptp)(lambda a, axis=None, **kw: np.max(a, axis, **kw) - np.min(a, axis, **kw))
+handles(np.count_nonzero)(lambda a, axis=None, **kw: np.sum(a != 0, axis, **kw))
+handles(np.std)(lambda *args, **kwargs: np.sqrt(var(*args, **kwargs)))
+
+
+@handles(np.var)
+def var(
+    a: Tracer, axis: Any = None, dtype: Any = None, *, ddof: float = 0, keepdims: bool = False
+) -> Any:
+    squares = np.square(a - mean(a, axis, dtype, keepdims=True))
+    if ddof == 0:
+        return mean(squares, axis, dtype, keepdims=keepdims)
+    count = math.prod(a.shape[index] for index in axes_of(a.ndim, axis)) - ddof
+    count = count if isinstance(count, Tracer) else max(count, 0)
+    return sum_(squares, axis, dtype, keepdims=keepdims) / count
+
+
+def _position(op: Op) -> Any:
+    def handler(a: Tracer, axis: int | None = None, *, keepdims: bool = False) -> Any:
+        if axis is not None and a.ndim:
+            return record(op, a, axis=axes_of(a.ndim, axis)[0], keepdims=keepdims)
+        flat = record(op, record(ops.Reshape, a, shape=(-1,)), axis=0)
+        return reshape(flat, [1] * a.ndim) if keepdims else flat
+
+    return handler
+
+
+handles(np.argmax)(_position(ops.ArgMax))
+handles(np.argmin)(_position(ops.ArgMin))
+
+
+@handles(np.linalg.norm)
+def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
+    x = x if x.dtype.kind == "f" else x.astype(FLOAT64)
+    is_vector = len(axes_of(x.ndim, axis)) == 1
+    if ord in (None, "fro") or (ord == 2 and is_vector):
+        return np.sqrt(sum_(x * x, axis, keepdims=keepdims))
+    if not is_vector or ord == 0:
+        raise untraceable(f"np.linalg.norm with ord={ord!r} cannot be traced here")
+    plain: dict[float, Any] = {1: np.sum, math.inf: np.max, -math.inf: np.min}
+    if ord in plain:
+        return plain[ord](abs(x), axis, keepdims=keepdims)
+    return sum_(abs(x) ** ord, axis, keepdims=keepdims) ** (1 / ord)
+
+
+def _without_nan(a: Any, value: float) -> Any:
+    return np.where(np.isnan(a), value, a) if a.dtype.kind == "f" else a
+
+
+def _ignoring_nan(reduce: Any, neutral: float, a: Any, *args: Any, **kwargs: Any) -> Any:
+    result = reduce(_without_nan(a, neutral), *args, **kwargs)
+    if a.dtype.kind != "f":
+        return result
+    return np.where(np.all(np.isnan(a), *args, **kwargs), math.nan, result)[()]
+
+
+handles(np.nansum)(lambda a, *args, **kw: np.sum(_without_nan(a, 0), *args, **kw))
+handles(np.nanmax)(lambda a, *args, **kw: _ignoring_nan(np.max, -math.inf, a, *args, **kw))
+handles(np.nanmin)(lambda a, *args, **kw: _ignoring_nan(np.min, math.inf, a, *args, **kw))
+
+
+@handles(np.nanmean)
+def nanmean(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+    if a.dtype.kind != "f":
+        return np.mean(a, axis, keepdims=keepdims)
+    count = np.sum(~np.isnan(a), axis, keepdims=keepdims)
+    return (np.nansum(a, axis, keepdims=keepdims) / count).astype(a.dtype, copy=False)
+
+
+@handles(np.average)
+def average(a: Any, axis: Any = None, weights: Any = None, *, keepdims: bool = False) -> Any:
+    if weights is None:
+        return np.mean(a, axis, keepdims=keepdims)
+    a, weights = as_arrays(a, weights)
+    if weights.ndim != a.ndim:
+        (along,) = axes_of(a.ndim, axis)
+        weights = weights[(..., *[None] * (a.ndim - 1 - along))][(None,) * along]
+    dtype = np.result_type(a.dtype if a.dtype.kind == "f" else FLOAT64, weights.dtype)
+    total = np.multiply(a, weights, dtype=dtype).sum(axis, keepdims=keepdims)
+    return total / weights.sum(axis, dtype, keepdims=keepdims)
