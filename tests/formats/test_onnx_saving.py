@@ -232,3 +232,17 @@ def test_a_failed_save_leaves_the_old_file(weighty, tmp_path, monkeypatch):
     with pytest.raises(gvo.Error, match="No space left"):
         formats.save_onnx(weighty, tmp_path / "m.onnx")
     assert [path.read_bytes() for path in tmp_path.iterdir()] == [b"old"]
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64", "int8", "uint64", "bool"])
+def test_sorting_is_stable_and_puts_nan_last(dtype):
+    x = np.array([[3, -1, 0, 3, 7, -1], [0, 5, 5, -2, 0, 1]]).astype(dtype)
+    if x.dtype.kind == "f":
+        x[0, :3], x[1, 3:] = [np.nan, np.inf, -0.0], [np.nan, -np.inf, np.nan]
+
+    def function(x):
+        return np.sort(x), np.argsort(x, kind="stable"), np.argsort(x, 0, kind="stable")
+
+    model = saved(gvo.trace(function, gvo.Spec(("rows", "columns"), dtype)))
+    for actual, expected in zip(run_in_runtime(model, {"x": x}), function(x), strict=True):
+        np.testing.assert_array_equal(actual, expected, strict=True)

@@ -5,11 +5,12 @@ from typing import Any
 import numpy as np
 
 from graphviz_opt.ir import Spec
-from graphviz_opt.ir.spec import BOOL, FLOAT32, INT64
+from graphviz_opt.ir.spec import BOOL, FLOAT32, FLOATS, INT64
+from graphviz_opt.ops.define import wide
 
 from ..draft import Draft, Wire
 from ..equivalents import REDUCTIONS
-from .table import axis_for, with_axes, writes
+from .table import axis_for, shape_of, where, with_axes, writes
 
 
 def reduction(out: Draft, op: str, x: Wire, axes: Any, keepdims: bool = False, **_: Any) -> Wire:
@@ -69,7 +70,34 @@ def _cumulative_sum(out: Draft, x: Wire, axis: Any) -> Wire:
 
 @writes("TopK")
 def _top_k(out: Draft, x: Wire, k: Any, axis: int, largest: bool) -> list[Wire]:
-    out.need(11 if not largest else 10 if isinstance(k, Wire) else 1)
+    if not largest:
+        out.need(11)
+    if isinstance(k, Wire):
+        out.need(10)
     attrs = {"axis": axis_for(out, axis, x)} | ({} if largest else {"largest": 0})
     inputs, attrs = ([x, out.ints(k)], attrs) if out.opset >= 10 else ([x], attrs | {"k": k})
     return out.step("TopK", inputs, attrs, [Spec(None, x.dtype), Spec(None, INT64)])
+
+
+@writes("ArgSort")
+def _arg_sort(out: Draft, x: Wire, axis: int) -> Wire:
+    """A TopK of everything, which keeps equals in order but does not say where NaN goes."""
+    size = out.add("Gather", shape_of(x), out.ints(axis))
+
+    def order(keys: Wire) -> Wire:
+        return _top_k(out, keys, size, axis, largest=False)[1]
+
+    if x.dtype == np.uint64:  # moved down by half of their range, they fit int64 in the same order
+        return order(x.cast(INT64) + np.iinfo(INT64).min)
+    if x.dtype not in FLOATS:
+        return order(x.cast(INT64))
+    x = x.cast(wide(x.dtype))
+    is_nan = out.add("IsNaN", x)
+    by_value = order(where(is_nan, 0, x))
+    nan_last = order(out.add("GatherElements", is_nan.cast(INT64), by_value, axis=axis))
+    return out.add("GatherElements", by_value, nan_last, axis=axis)
+
+
+@writes("Sort")
+def _sort(out: Draft, x: Wire, axis: int) -> Wire:
+    return out.add("GatherElements", x, _arg_sort(out, x, axis), axis=axis)
