@@ -1,13 +1,10 @@
 """Turns a command's options into a graph and its inputs, and finds mistakes before long work."""
 
 import os
-import tempfile
 from argparse import Namespace
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
-from pathlib import Path
 from typing import Any
 
 from graphviz_opt import formats, sources
@@ -88,57 +85,9 @@ def open_model(name: str, outputs: Sequence[str] | None) -> tuple[Graph, dict[st
     if os.path.exists(name):
         return formats.load(name, outputs), {}
     if name not in EXAMPLES:
-        is_bare = name.isidentifier()
-        for nearest in get_close_matches(name, EXAMPLES, 1) if is_bare else ():
-            raise Error(f"Cannot load {name}: the file does not exist. Did you mean {nearest!r}?")
+        if name.isidentifier() and (near := get_close_matches(name, EXAMPLES, 1)):
+            raise Error(f"Cannot load {name}: the file does not exist. Did you mean {near[0]!r}?")
         return formats.load(name, outputs), {}  # which says why it cannot
     if outputs is not None:
         raise Error(f"--outputs applies to model files, and {name} is a built-in example")
     return sources.graph_and_inputs(name)
-
-
-def check_output(options: Namespace, *models: str, suffixes: Sequence[str] = ()) -> None:
-    """Refuse an output that cannot be written, or that would replace something being read."""
-    path: str | None = options.output
-    if path is None:
-        return
-    if not path:
-        raise Error("The output has no name")
-    if os.path.isdir(path) or path.endswith(("/", os.sep)):
-        raise Error(f"Cannot write {path}: it is a folder, and a file's name is needed")
-    if os.path.exists(path):
-        for source in _files_read(models, getattr(options, "inputs", None)):
-            if os.path.exists(source) and os.path.samefile(path, source):
-                raise Error(f"Cannot write {path}: that would overwrite the source {source}")
-        if not os.path.isfile(path):
-            raise Error(f"Cannot write {path}: it is not a regular file")
-        if not os.access(path, os.W_OK):
-            raise Error(f"Cannot write {path}: it is read-only")
-    if suffixes and Path(path).suffix.lower() not in suffixes:
-        raise Error(f"Cannot tell what format {path} should be: end it in {' or '.join(suffixes)}")
-    _check_folder(path)
-
-
-def _files_read(models: Sequence[str], inputs: str | None) -> Iterator[Path | str]:
-    yield from filter(None, (*models, inputs))
-    for model in filter(os.path.exists, models):
-        if os.path.isdir(model):
-            yield from Path(model).glob("saved_model.pb*")
-            yield from Path(model).glob("variables/*")
-        else:
-            from .onnx_files import weight_files
-
-            yield from weight_files(model)
-
-
-def _check_folder(path: str) -> None:
-    """Only trying tells whether a folder can be written to."""
-    target = Path(os.path.realpath(path))
-    try:
-        if not target.parent.is_dir():
-            raise Error(f"Cannot write {path}: there is no folder {target.parent}")
-        tempfile.TemporaryFile(dir=target.parent).close()
-        with suppress(FileNotFoundError):
-            target.stat()  # finds a name that is too long
-    except OSError as error:
-        raise Error(f"Cannot write {path}: {error.strerror}") from None

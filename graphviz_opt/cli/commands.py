@@ -17,18 +17,17 @@ from graphviz_opt.backends.program import Program
 from graphviz_opt.examples import EXAMPLES
 from graphviz_opt.formats.files import write_whole
 from graphviz_opt.ir import Error, Graph, Spec
-from graphviz_opt.ir.errors import byte_size, unknown_name
+from graphviz_opt.ir.errors import byte_size, counted, unknown_name
 from graphviz_opt.ir.spec import Array
-from graphviz_opt.measure.timing.measurement import counted
+from graphviz_opt.measure.numerics.plain import document
 from graphviz_opt.passes import DEFAULT_PIPELINE, PASSES
 
-from .arguments import Model, Rewrites, check_output, open_model
+from .arguments import Model, Rewrites, open_model
 from .arrays import write_arrays
 from .lab import lab
 from .op_table import op_counts, op_table
+from .outputs import check_output
 from .terminal import NOT_OK, say, show, show_glossary, show_json
-
-FORMAT_VERSION = 1
 
 
 def report(options: Namespace) -> None:
@@ -58,7 +57,7 @@ def optimize(options: Namespace) -> None:
         _count_in_files(summary, options)
     if options.json:
         totals = {f"nodes_{side}": sum(summary[side].values()) for side in ("before", "after")}
-        show_json({"format": "optimize", "format_version": FORMAT_VERSION, **summary, **totals})
+        show_json(document("optimize", **summary, **totals))
         return
     steps = counted(sum(summary["steps"].values()), "step")
     show(op_table(summary["before"], summary["after"]))
@@ -188,7 +187,8 @@ def bench(options: Namespace) -> int:
     if options.output:
         write_whole(options.output, texts[Path(options.output).suffix.lower()])
         say(_wrote(options.output))
-    show(texts[".json" if options.json else ".csv" if options.csv else ".txt"].rstrip("\n"))
+    table = ".csv" if options.csv else ".txt"
+    show(texts[".json" if options.json else table].rstrip("\n"))
     return 128 + signal.SIGINT if found.interrupted else 0
 
 

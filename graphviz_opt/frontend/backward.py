@@ -55,7 +55,7 @@ def _of_node(
             place = f" at {node.origin[0].place}" if node.origin[0].place else ""
             raise Error(f"{node.op} (the node {node.name}{place}) has no gradient")
         return _through_expansion(builder, node, operands, upstream[0], varying)
-    attrs = {**node.attrs, **dict(zip(node.dynamic, inputs[len(operands) :], strict=True))}
+    attrs = node.attrs_given(inputs)
     if op is ops.Split:
         return op.gradient(upstream, outputs, *operands, **attrs)
     terms = op.gradient(upstream[0], outputs[0], *operands, **attrs)

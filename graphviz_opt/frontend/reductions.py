@@ -51,7 +51,8 @@ def prod(
 def mean(
     a: Tracer, axis: Any = None, dtype: Any = None, out: Any = None, keepdims: bool = False
 ) -> Any:
-    dtype = (a.dtype if a.dtype.kind == "f" else FLOAT64) if dtype is None else dtype
+    if dtype is None:
+        dtype = a.dtype if a.dtype.kind == "f" else FLOAT64
     return write_out(out, _reduce(ops.Mean, a, axis, keepdims, dtype))
 
 

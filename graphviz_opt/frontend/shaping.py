@@ -27,7 +27,9 @@ handles(np.atleast_2d)(lambda a: a if a.ndim > 1 else a[(None,) * (2 - a.ndim)])
 
 def axes_of(rank: int, axis: Any) -> tuple[int, ...]:
     """An `axis` argument as a tuple counted from 0. None means every axis."""
-    listed = range(rank) if axis is None else axis if isinstance(axis, Sequence) else [axis]
+    if axis is None:
+        return tuple(range(rank))
+    listed = axis if isinstance(axis, Sequence) else [axis]
     try:
         return dims.axes_in(rank, list(map(operator.index, listed)))
     except TracingError:

@@ -41,8 +41,8 @@ def trace(fn: Callable[..., Any], *args: Any, **kwargs: Any) -> Graph:
     watch, token = Watch(bound.arguments), current_recording.set(recording)
     try:
         returned = _call(fn, bound)
-        for problem in recording.unsaved.values():
-            raise problem
+        if recording.unsaved:
+            raise next(iter(recording.unsaved.values()))
         leaves, results = flatten(returned, _is_output, "output")
         updates, new_values = watch.changes()
         if updates:

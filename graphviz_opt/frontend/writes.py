@@ -86,8 +86,7 @@ def _written_through(view: Value, whole: Value, new: Value) -> Value:
     """What `whole` holds once its view holds `new`."""
     attrs = view.attrs
     if view.op is ops.Slice:
-        dynamic = dict(zip(view.node.dynamic, view.inputs[1:], strict=True))
-        return ops.SetSlice(whole, new, **attrs, **dynamic)
+        return ops.SetSlice(whole, new, **view.node.attrs_given(view.inputs))
     if view.op is ops.Split:
         parts = [Value(view.builder, tensor) for tensor in view.node.outputs]
         return ops.Concat(*(new if part == view else part for part in parts), axis=attrs["axis"])

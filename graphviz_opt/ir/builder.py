@@ -110,13 +110,11 @@ class Builder:
         self, node: Node, inputs: Sequence[Value], control: Iterable[int] = ()
     ) -> tuple[Value, ...]:
         """Add a node like one of another graph, on new inputs, inferring its types afresh."""
-        count = len(node.operands)
-        attrs = {**node.attrs, **dict(zip(node.dynamic, inputs[count:], strict=True))}
         names = [tensor.name for tensor in node.outputs]
         return self.emit(
             node.definition,
-            inputs[:count],
-            attrs,
+            inputs[: len(node.operands)],
+            node.attrs_given(inputs),
             name=node.name,
             control=control,
             tensor_names=None if any(map(self.is_taken, names)) else names,
@@ -125,8 +123,8 @@ class Builder:
 
     def inline(self, graph: Graph, arguments: Sequence[Value]) -> list[Value]:
         """Add a graph's nodes with the arguments as its inputs, and return its outputs."""
-        made = {node.id: (value,) for node, value in zip(graph.inputs, arguments, strict=True)}
-        copies: dict[int, tuple[Value, ...]] = dict(made)
+        given = zip(graph.inputs, arguments, strict=True)
+        copies: dict[int, tuple[Value, ...]] = {node.id: (value,) for node, value in given}
         for node in graph.nodes:
             if node.id not in copies:
                 inputs = [copies[tensor.node][tensor.slot] for tensor in node.inputs]

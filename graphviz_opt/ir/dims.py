@@ -88,11 +88,24 @@ def product(dims: Iterable[Dim]) -> Dim:
     return _derive("*", symbols if number == 1 else [number, *symbols])
 
 
-def total(dims: Iterable[Dim]) -> Dim:
+def _summands(dims: Iterable[Dim]) -> tuple[int, list[Dim]]:
     terms = _terms("+", dims)
     number = sum(term for term in terms if isinstance(term, int))
-    symbols: list[Dim] = [term for term in terms if isinstance(term, str)]
+    return number, [term for term in terms if isinstance(term, str)]
+
+
+def total(dims: Iterable[Dim]) -> Dim:
+    number, symbols = _summands(dims)
     return _derive("+", [number, *symbols] if number or not symbols else symbols)
+
+
+def difference(whole: Dim, part: Dim) -> Dim | None:
+    """Known where every symbol that is taken away is among the terms that it is taken from."""
+    (top, kept), (bottom, taken) = _summands([whole]), _summands([part])
+    left = Counter(kept) - Counter(taken)
+    if Counter(taken) - Counter(kept) or (top < bottom and left):
+        return None
+    return total([top - bottom, *left.elements()])
 
 
 def quotient(dividend: Dim, divisor: Dim) -> Dim | None:

@@ -1,6 +1,5 @@
 """Type inference for one node, including what can be known of a computed shape's elements."""
 
-from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -91,25 +90,17 @@ def _on_sizes(combine: Callable[[Sequence[Dim]], Dim | None]) -> Callable[..., D
     return guarded
 
 
-def _difference(items: Sequence[Dim]) -> Dim | None:
-    """Known where every symbol that is taken away is among the terms that it is taken from."""
-    left, right = (
-        item.parts if isinstance(item, dims.Derived) and item.operator == "+" else (item,)
-        for item in items
-    )
-    number = sum(t for t in left if isinstance(t, int)) - sum(
-        t for t in right if isinstance(t, int)
-    )
-    kept, taken = (Counter(t for t in terms if isinstance(t, str)) for terms in (left, right))
-    if taken - kept or (number < 0 and kept - taken):
-        return None
-    return dims.total([number, *(kept - taken).elements()])
-
-
 def _equal(a: Dim | None, b: Dim | None) -> bool | None:
     if a is None or b is None:
         return None
-    return a == b if a == b or dims.all_ints((a, b)) or _is_negative(a) or _is_negative(b) else None
+    is_decided = a == b or dims.all_ints((a, b)) or _is_negative(a) or _is_negative(b)
+    return a == b if is_decided else None
+
+
+def _where(condition: Dim | None, a: Dim | None, b: Dim | None) -> Dim | None:
+    if condition is None:
+        return None
+    return a if condition else b
 
 
 _product = _on_sizes(dims.product)
@@ -117,11 +108,11 @@ _quotient = _on_sizes(lambda items: dims.quotient(*items))
 _ELEMENTWISE: dict[str, Callable[..., Dim | None]] = {
     "Cast": lambda item: item,
     "Add": _on_sizes(dims.total),
-    "Sub": _on_sizes(_difference),
+    "Sub": _on_sizes(lambda items: dims.difference(*items)),
     "Mul": _product,
     "FloorDiv": _quotient,
     "TruncDiv": _quotient,
     # PyTorch writes `expand` as Where(Equal(shape, -1), 1, shape).
     "Equal": _equal,
-    "Where": lambda condition, a, b: None if condition is None else a if condition else b,
+    "Where": _where,
 }

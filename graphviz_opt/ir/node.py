@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -89,6 +89,10 @@ class Node:
     @property
     def dynamic_inputs(self) -> dict[str, Tensor]:
         return dict(zip(self.dynamic, self.inputs[len(self.operands) :], strict=True))
+
+    def attrs_given(self, inputs: Sequence[Any]) -> dict[str, Any]:
+        """All attributes, taking the dynamic ones from `inputs`, which stand for the node's own."""
+        return {**self.attrs, **dict(zip(self.dynamic, inputs[len(self.operands) :], strict=True))}
 
     @property
     def written(self) -> tuple[Tensor, ...]:

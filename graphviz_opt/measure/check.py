@@ -9,6 +9,7 @@ from textwrap import indent
 from typing import Any
 
 from graphviz_opt.ir import Error
+from graphviz_opt.ir.errors import counted
 from graphviz_opt.rewrite import Result, Step
 
 from .numerics.compare import ULP_BINS, Difference, difference, identical
@@ -83,7 +84,7 @@ class Check:
         if not self.ok:
             return "Not ok: the generated kernels do not agree with eager NumPy."
         if count := len(self.warnings):
-            return f"Ok, with {count} warning{'s' * (count > 1)}."
+            return f"Ok, with {counted(count, 'warning')}."
         changed = any(output.changed for stage in self.stages for output in stage.outputs)
         return f"Ok: the results {'differ only by rounding' if changed else 'are identical'}."
 

@@ -10,7 +10,7 @@ from typing import Any
 
 from graphviz_opt import ops
 from graphviz_opt.ir import Error, Graph
-from graphviz_opt.ir.errors import listing
+from graphviz_opt.ir.errors import counted, listing
 from graphviz_opt.ops.define import is_elementwise
 from graphviz_opt.rewrite import Result, Rule, levels
 from graphviz_opt.rewrite.rule import Example
@@ -49,7 +49,7 @@ class RuleCheck:
         if not self.ok:
             return f"Not ok: {self.rule} is not a legal rewrite. {self.problem}"
         terms = f"given {listing(self.permissions)}" if self.permissions else "with no permission"
-        graphs = f"{self.graphs} graph{'s' * (self.graphs != 1)}"
+        graphs = counted(self.graphs, "graph")
         return f"Ok: {self.rule} survived {self.cases} cases on {graphs}, {terms}."
 
     def to_json(self) -> dict[str, Any]:

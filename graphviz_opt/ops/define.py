@@ -8,6 +8,8 @@ from graphviz_opt.ir.scalar import Expr, apply
 from graphviz_opt.ir.spec import DTYPES, FLOAT16, FLOAT32, FLOATS, INTEGERS, DType
 
 NUMBERS = FLOATS | INTEGERS
+# The ops that give the same bits with their operands swapped.
+COMMUTATIVE = frozenset({"Add", "Mul", "And", "Or", "Xor", "Equal", "NotEqual"})
 
 
 def common_dtype(*specs: Spec, accepts: Collection[DType] = DTYPES) -> DType | None:

@@ -25,9 +25,8 @@ def _sliced_size(size: Dim, start: Any, stop: Any, step: Any) -> Dim | None:
         raise Error("a slice's step is 0")
     if isinstance(size, int) and dims.all_ints((start, stop, step)):
         return len(range(size)[start:stop:step])
-    if (start, step) == (0, 1) and (
-        stop == size or isinstance(stop, int) and stop >= _NO_SIZE_REACHES
-    ):
+    reaches_the_end = stop == size or (isinstance(stop, int) and stop >= _NO_SIZE_REACHES)
+    if (start, step) == (0, 1) and reaches_the_end:
         return size
     return size if (start, stop, step) == (AFTER_LAST, BEFORE_FIRST, -1) else None
 

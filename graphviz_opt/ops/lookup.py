@@ -104,7 +104,9 @@ def _infer_top_k(x: Spec, k: Any, axis: int, largest: bool) -> list[Spec]:
 
 
 def _top_k(xp: Any, x: Array, k: int, axis: int, largest: bool) -> list[Array]:
-    keys = x if not largest else -x if x.dtype.kind == "f" else ~x
+    keys = x
+    if largest:  # negating the lowest integer would overflow, and inverting its bits does not
+        keys = -x if x.dtype.kind == "f" else ~x
     order = xp.take(xp.argsort(keys, axis, kind="stable"), xp.arange(k), axis).astype(INT64)
     return [xp.take_along_axis(x, order, axis), order]
 

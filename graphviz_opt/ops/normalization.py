@@ -65,9 +65,8 @@ def _local_response_norm(x: Value, size: int, alpha: float, beta: float, bias: f
         Slice(squares, starts=(start,), stops=(start + channels,), steps=(1,), axes=(1,))
         for start in range(before + after + 1)
     )
-    return (z / Pow(functools.reduce(operator.add, neighbours) * (alpha / size) + bias, beta)).cast(
-        x.dtype
-    )
+    power = functools.reduce(operator.add, neighbours) * (alpha / size)
+    return (z / Pow(power + bias, beta)).cast(x.dtype)
 
 
 # x / (bias + alpha * mean of the squares in `size` neighbouring channels) ** beta

@@ -84,9 +84,10 @@ def _select(method: str) -> Any:
 
 
 def _keep(reduced: Value, axes: Any, keepdims: bool) -> Value:
-    return (
-        reduced if keepdims or reduced.shape == () or axes == () else ExpandDims(reduced, axes=axes)
-    )
+    """A reduction's result with the reduced axes back, so that it broadcasts to the operand."""
+    if keepdims or reduced.shape == () or axes == ():
+        return reduced
+    return ExpandDims(reduced, axes=axes)
 
 
 def _sum_gradient(

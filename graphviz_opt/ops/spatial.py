@@ -174,9 +174,8 @@ def _infer_conv(
     uneven = groups < 1 or (isinstance(kernel[0], int) and kernel[0] % groups)
     if uneven or dims.differ(shape[1], dims.product([kernel[1], groups])):
         raise Error(f"the filters {filters} do not fit {x} with groups={groups}")
-    if any(
-        b.shape is not None and (b.rank != 1 or dims.differ(b.shape[0], kernel[0])) for b in bias
-    ):
+    offsets = bias[0].shape if bias else None
+    if offsets is not None and (len(offsets) != 1 or dims.differ(offsets[0], kernel[0])):
         raise Error(f"the bias {bias[0]} does not have a number for each of {kernel[0]} filters")
     if not dims.all_ints(kernel[2:]):
         return Spec((shape[0], kernel[0], *[None] * (rank - 2)), dtype)
@@ -245,10 +244,9 @@ def _avg_pool(x: Value, window: Sequence[int], count_pads: bool = False, **motio
     sweeps = _sweeps(window, **motion)
     windows = _padded_windows(x, sweeps).cast(wide(x.dtype))
     covered = [_covered(s, n, count_pads) for s, n in zip(sweeps, x.spec.sizes[2:], strict=True)]
-    counts: Array = np.maximum(functools.reduce(np.multiply.outer, covered), 1).astype(
-        windows.dtype
-    )
-    return Div(Sum(windows, axes=tuple(range(-len(window), 0))), counts).cast(x.dtype)
+    counts: Array = np.maximum(functools.reduce(np.multiply.outer, covered), 1)
+    totals = Sum(windows, axes=tuple(range(-len(window), 0)))
+    return Div(totals, counts.astype(windows.dtype)).cast(x.dtype)
 
 
 # `window` is the size on each spatial axis. With `ceil_mode`, a last window may hang over the end.

@@ -47,9 +47,8 @@ NoOp = Op("NoOp", "state", lambda: Spec((), BOOL), lambda xp: xp.asarray(True), 
 def _infer_assign(target: Spec, value: Spec) -> Spec:
     if target.shape is not None and value.shape is not None:
         pairs = zip(reversed(target.shape), reversed(value.shape), strict=False)
-        if len(value.shape) > len(target.shape) or any(
-            b != 1 and dims.differ(a, b) for a, b in pairs
-        ):
+        mismatches = any(b != 1 and dims.differ(a, b) for a, b in pairs)
+        if len(value.shape) > len(target.shape) or mismatches:
             raise Error(f"{dims.show(value.shape)} does not fit into {dims.show(target.shape)}")
     return Spec(target.shape, common_dtype(target, value))
 

@@ -9,7 +9,8 @@ from graphviz_opt.ir import Value, dims
 from graphviz_opt.ir.spec import FLOATS, Array
 from graphviz_opt.rewrite import Match, Outcome
 
-from .matching import keeps_shape, rounding_is_magnified
+from .matching import keeps_shape
+from .step_functions import rounding_is_magnified
 
 REGROUPING_ROUNDS = "in float32, (13*0.1)*10 is 13.000001 but 13*(0.1*10) is 13"
 
@@ -87,7 +88,7 @@ class Folding:
         self.epsilon = float(np.finfo(self.dtype).eps)
         self.refusal: Outcome = None
 
-    def object(self, refusal: Outcome) -> None:
+    def object_with(self, refusal: Outcome) -> None:
         self.refusal = self.refusal or refusal
 
     def constant(self, array: Array, shape: dims.Shape | None = None) -> Value:
@@ -106,9 +107,12 @@ class Folding:
         small = (result < tiny) & (result > -tiny)
         if small.any():
             x, y = (np.broadcast_to(item, result.shape)[small] for item in (a, b))
-            for index in np.flatnonzero((abs(x) >= tiny) & (y != 0))[:1]:
+            if (underflows := (abs(x) >= tiny) & (y != 0)).any():
+                index = underflows.argmax()
                 reason = f"{x[index]:g} * {y[index]:g} would underflow in {self.dtype}"
-                self.object(self.node.refuse(f"{self.node.name} is not folded, because {reason}"))
+                self.object_with(
+                    self.node.refuse(f"{self.node.name} is not folded, because {reason}")
+                )
         return result
 
     def total(self, earlier: Array, later: Array) -> Array:
@@ -121,7 +125,8 @@ class Folding:
         if self.refusal or not result.size:
             return result
         blurred = abs(kept - later) > self.epsilon**0.75 * abs(later).max()
-        for index in np.flatnonzero(blurred | ((kept == 0) & (later != 0)))[:1]:
+        if (lost := blurred | ((kept == 0) & (later != 0))).any():
+            index = lost.argmax()
             self._regroups(earlier.flat[index], later.flat[index], -earlier.flat[index])
         if result.size == 1:
             a, b, both = earlier.flat[0], later.flat[0], result.flat[0]
@@ -137,9 +142,9 @@ class Folding:
             return
         if moves_past_a_sum and scale.item() <= 0:
             because = "(1 - 1) * -2 is -0.0, but 1 * -2 - 1 * -2 is +0.0"
-            self.object(self.node.needs("signed_zeros", because=because))
+            self.object_with(self.node.needs("signed_zeros", because=because))
         if abs(np.frexp(scale.item())[0]) != 0.5:
-            self.object(rounding_is_magnified(self.node))
+            self.object_with(rounding_is_magnified(self.node))
 
     def _regroups(self, a: Array, b: Array, x: Array | None) -> None:
         because = f"{a:g} + {b:g} is {b:g} in {self.dtype}, so the smaller constant would be lost"
@@ -149,9 +154,9 @@ class Folding:
                 f"where x is {x:g}, (x + {a:g}) + {b:g} is {(x + a) + b!s}, but adding the"
                 f" constants first gives {x + (a + b)!s}"
             )
-        self.object(self.node.needs("reassociate", because=because))
+        self.object_with(self.node.needs("reassociate", because=because))
 
     def _check_finite(self, array: Array) -> None:
         if not np.isfinite(array).all():
             reason = f"a combined constant would overflow or be NaN in {self.dtype}"
-            self.object(self.node.refuse(f"{self.node.name} is not folded, because {reason}"))
+            self.object_with(self.node.refuse(f"{self.node.name} is not folded, because {reason}"))

@@ -9,7 +9,8 @@ from graphviz_opt.ir.spec import Array
 from graphviz_opt.rewrite import Match, Outcome, rule
 
 from .affine import REGROUPING_ROUNDS, Affine, Folding, as_affine, channel_axis, per_channel
-from .matching import needed_elsewhere, rounding_is_magnified
+from .matching import needed_elsewhere
+from .step_functions import rounding_is_magnified
 
 _ROOTS = (ops.Mul, ops.Add, ops.Sub)
 
@@ -47,15 +48,16 @@ def _scaled_again(folding: Folding, first: Array, second: Array) -> Array:
     both = folding.product(first, second)
     if not second.any():
         because = "the largest number * 2 * 0 is NaN, because the first product overflows"
-        folding.object(folding.node.needs("finite", because=because))
+        folding.object_with(folding.node.needs("finite", because=because))
     reach = float(np.finfo(folding.dtype).max) ** 0.25
     a, ab = np.broadcast_arrays(abs(first).astype(float), abs(both).astype(float))
     with np.errstate(over="ignore"):
         detours = (a > reach * np.maximum(ab, 1)) | (a * reach < np.minimum(ab, 1))
-    for size in a[detours][:1]:
+    if detours.any():
+        size = a[detours][0]
         limit, effect = (reach**4, "overflows") if size > 1 else (reach**-4, "underflows")
         because = f"x * {size:g} {effect} near x = {limit / size:.2g}, and one scale would not"
-        folding.object(folding.node.needs("reassociate", because=because))
+        folding.object_with(folding.node.needs("reassociate", because=because))
     return both
 
 
@@ -66,7 +68,7 @@ def _check_distribution(folding: Folding, shift: Array, scale: Array) -> None:
             f"a result near 0 would be a difference of two numbers near {largest:g}, and could be"
             f" out by {largest * folding.epsilon / 2:.1g}"
         )
-        folding.object(folding.node.needs("reassociate", because=because))
+        folding.object_with(folding.node.needs("reassociate", because=because))
 
 
 def _emit(folding: Folding, merged: Affine) -> Value:

@@ -16,8 +16,8 @@ from .matching import (
     inverted,
     keeps_shape,
     needed_elsewhere,
-    rounding_is_magnified,
 )
+from .step_functions import rounding_is_magnified
 
 _OPPOSITES = {
     ops.Equal: ops.NotEqual,

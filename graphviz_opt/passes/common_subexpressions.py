@@ -7,9 +7,9 @@ import numpy as np
 
 from graphviz_opt import ops
 from graphviz_opt.ir import Node, Tensor, Value, constants
+from graphviz_opt.ops.define import COMMUTATIVE
 from graphviz_opt.rewrite import Match, Outcome, rule
 
-_COMMUTATIVE = (ops.Add, ops.Mul, ops.And, ops.Or, ops.Xor, ops.Equal, ops.NotEqual)
 # Smaller constants are compared by value where they are read. Merging them would save nothing.
 _SMALLEST_MERGED_CONSTANT = 65
 
@@ -40,7 +40,7 @@ def _key(node: Match, record: Node) -> Hashable:
     operands = [_operand(node, tensor) for tensor in record.inputs]
     return (
         record.definition,
-        frozenset(operands) if record.definition in _COMMUTATIVE else tuple(operands),
+        frozenset(operands) if record.op in COMMUTATIVE else tuple(operands),
         _frozen(record.attrs),
         record.dynamic,
     )
@@ -80,13 +80,15 @@ def _objection(node: Match, twin: Node) -> str | None:
     record, aliases = node.node, node.builder.aliases
     if not node.op.pure:
         return f"{node.name} and {twin.name} are random, so they are never merged"
-    for key in set(twin.control) - set(record.control) if node.builder.editor.writers else ():
-        earlier = node.builder.editor.peek(key)
+    awaited = [key for key in twin.control if key not in record.control]
+    if awaited and node.builder.editor.writers:
+        earlier = node.builder.editor.peek(awaited[0])
         return f"{twin.name} has to wait for {earlier.name}, and {node.name} does not"
     for tensor in record.inputs:
         if writer := aliases.write_between(tensor, twin.order, record.order):
             return f"{writer.name} overwrites {tensor} between {twin.name} and {node.name}"
     for tensor in (*twin.outputs, *record.outputs):
-        for writer in aliases.writers(tensor)[:1]:
+        if writers := aliases.writers(tensor):
+            writer = writers[0]
             return f"{writer.name} writes to {tensor}, so {twin.name} and {node.name} stay apart"
     return None

@@ -16,7 +16,7 @@ from graphviz_opt.ops.define import is_elementwise
 from graphviz_opt.rewrite import Match, Outcome, rule
 from graphviz_opt.rewrite.rule import Rewrite
 
-from .matching import again
+from .matching import retyped
 
 # A result may be this large, or as large as its operands: folding should not bloat a model.
 LARGEST_RESULT = 1_000_000
@@ -142,20 +142,16 @@ def bind_attributes(node: Match) -> Outcome:
     record = node.node
     if not record.dynamic:
         return None
-    inputs = node.inputs
-    given = dict(zip(record.dynamic, inputs[len(record.operands) :], strict=True))
-    fixed = [key for key, value in given.items() if value.is_constant]
+    attrs = record.attrs_given(node.inputs)
+    fixed = [key for key in record.dynamic if attrs[key].is_constant]
     if not fixed:
         return None
     try:
-        bound = node.builder.emit(
-            node.op, inputs[: len(record.operands)], {**record.attrs, **given}
-        )
+        bound = node.builder.emit(node.op, node.inputs[: len(record.operands)], attrs)
     except Error as error:
         return node.refuse(f"{node.name} cannot be computed: {error}")
-    return node.rewrite(
-        bound, f"The {listing(fixed)} of {node.name} can be fixed now, as a constant"
-    )
+    reason = f"The {listing(fixed)} of {node.name} can be fixed now, as a constant"
+    return node.rewrite(bound, reason)
 
 
 def _is_vague(size: Dim | None) -> bool:
@@ -187,7 +183,9 @@ def _sum_over_computed_axes() -> Graph:
 def sharpen_type(node: Match) -> Outcome:
     """A node of type float32[?, ?]  ->  the same node, of the type that folding has revealed."""
     record, old = node.node, node.spec
-    sizes = [*(old.shape or ()), *(old.elements or [None] * old.can_track_elements)]
+    sizes = [*(old.shape or ()), *(old.elements or ())]
+    if not old.elements and old.can_track_elements:
+        sizes.append(None)
     if old.shape is not None and not any(map(_is_vague, sizes)):
         return None
     if not record.inputs or not node.op.pure or node.builder.editor.writers:
@@ -203,7 +201,7 @@ def sharpen_type(node: Match) -> Outcome:
     specs = [known, *others]
     if any(item.spec.contradicts(spec) for item, spec in zip(record.outputs, specs, strict=True)):
         return None
-    same = again(node, specs)
+    same = retyped(node, specs)
     news = f"has the type {known}" if shape is not None else "holds sizes that are known"
     reason = f"Now that more is known of what it reads, {node.name} {news}"
     return _with_its_own_types(node, node.rewrite(same, reason))

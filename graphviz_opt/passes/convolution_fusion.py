@@ -6,7 +6,8 @@ from graphviz_opt import ops
 from graphviz_opt.ir import Builder, Graph, Spec
 from graphviz_opt.rewrite import Match, Outcome, rule
 
-from .matching import ACTIVATION_ROOTS, as_activation, holds, rebuilt
+from .epilogue import ACTIVATION_ROOTS, as_activation
+from .matching import holds, rebuilt
 
 
 def _padded_convolution() -> Graph:

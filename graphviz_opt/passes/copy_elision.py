@@ -49,9 +49,8 @@ def elide_copy(node: Match) -> Outcome:
         )
     if writer := aliases.next_write(node.tensor, order):
         need = _still_needed(node, aliases.buffer(x.tensor), writer)
-        if need is None and (
-            aliases.buffer(x.tensor) != x.tensor or _is_reshaped(node, node.tensor)
-        ):
+        is_a_view = aliases.buffer(x.tensor) != x.tensor
+        if need is None and (is_a_view or _is_reshaped(node, node.tensor)):
             need = "may be laid out differently"
         if need:
             return node.refuse(

@@ -83,7 +83,7 @@ def _untransposed(operand: Value, order: tuple[int, ...], reader: Value) -> Valu
     if array.ndim == 0 or reader.op is ops.BatchNorm:
         return operand
     full = array.reshape((1,) * (len(order) - array.ndim) + array.shape)
-    return operand.builder.constant(full.transpose(np.argsort(order)))
+    return operand.builder.constant(full.transpose(dims.inverse_order(order)))
 
 
 def _inserted_axes(old: dims.Shape, new: dims.Shape) -> tuple[int, ...] | None:

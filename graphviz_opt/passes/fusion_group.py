@@ -8,17 +8,16 @@ or overwrites what one reads. While ready < deadline, there is no cycle and no w
 import heapq
 import math
 from collections.abc import Iterable
-from itertools import zip_longest
 
 from graphviz_opt import ops
 from graphviz_opt.ir import Node, Tensor, dims
-from graphviz_opt.ir.dims import Shape
 from graphviz_opt.ir.node import Order
 from graphviz_opt.rewrite.scratch import Scratch
 
+from .loop_shapes import Reduction, alike, is_along_rows, once_per_row, reduction_of, shape_of
+
 MOST_MEMBERS = 96  # beyond this, compiling takes long and registers run out
 _MOST_COPIES = 8  # of one member's code
-Reduction = tuple[Shape, tuple[int, ...]]  # the operand's shape and the axes
 
 
 def _is_fixed(node: Node) -> bool:
@@ -37,47 +36,6 @@ def _is_view(node: Node) -> bool:
     return node.definition.is_view and _is_fixed(node)
 
 
-def _shape(tensor: Tensor) -> Shape:
-    return tensor.spec.shape or ()
-
-
-def _reduction(node: Node) -> Reduction | None:
-    if "axes" in node.attrs and node.definition.family == "reduce":
-        axes = node.attrs["axes"]
-    elif "axis" in node.attrs and node.definition.family == "layer":
-        rank = len(_shape(node.inputs[0]))
-        first = dims.axis_in(rank, node.attrs["axis"])
-        axes = range(first, rank) if node.definition is ops.LayerNorm else [first]
-    else:
-        return None
-    shape = _shape(node.inputs[0])
-    return shape, tuple(sorted(dims.axes_in(len(shape), axes)))
-
-
-def _along_rows(reduction: Reduction) -> bool:
-    shape, axes = reduction
-    return axes == tuple(range(len(shape) - len(axes), len(shape)))
-
-
-def _repeated_axes(small: Shape, large: Shape) -> list[bool]:
-    """From the last axis to the first, whether `small` is repeated to fill `large`."""
-    pairs = zip_longest(reversed(small), reversed(large), fillvalue=1)
-    return [a == 1 for a, b in pairs if b != 1]
-
-
-def _alike(a: Shape, b: Shape) -> bool:
-    pairs = zip_longest(reversed(a), reversed(b), fillvalue=1)
-    return not any(dims.differ(x, y) or (x == 1) != (y == 1) for x, y in pairs)
-
-
-def _once_per_row(small: Shape, large: Shape) -> bool:
-    """Whether `small` is repeated along trailing axes only, so a loop computes it once."""
-    repeated = _repeated_axes(small, large)
-    pairs = zip_longest(reversed(small), reversed(large), fillvalue=1)
-    fits = not any(a != 1 and (b == 1 or dims.differ(a, b)) for a, b in pairs)
-    return fits and repeated == sorted(repeated, reverse=True)
-
-
 class Group:
     """Starts from one node, and takes in readers and producers for as long as that pays."""
 
@@ -88,7 +46,7 @@ class Group:
         self.ready: Order = (-math.inf,)
         self.deadline: Order = (math.inf,)
         self.reduction: Reduction | None = None
-        self.domain = _shape(root.inputs[0] if _reduction(root) else root.outputs[0])
+        self.domain = shape_of(root.inputs[0] if reduction_of(root) else root.outputs[0])
         self._readers: list[tuple[Order, int]] = []
         self._seen: set[int] = set()
         self._copies: dict[Tensor, int] = {}
@@ -129,11 +87,8 @@ class Group:
 
     def _window(self, node: Node) -> tuple[Order, Order]:
         """What `ready` and `deadline` would be with this node in the group."""
-        before = [
-            key
-            for key in (*node.control, *(t.node for t in node.inputs))
-            if key not in self.members
-        ]
+        sources = (*node.control, *(tensor.node for tensor in node.inputs))
+        before = [key for key in sources if key not in self.members]
         ready = [self.ready, *map(self.editor.order, before)]
         deadline = [self.deadline, *map(self.editor.order, self.editor.followers(node.id))]
         for tensor in node.inputs:
@@ -145,8 +100,8 @@ class Group:
         if len(self.members) >= MOST_MEMBERS:
             return f"it already holds {MOST_MEMBERS} ops"
         for tensor in node.inputs:
-            for writer in self.aliases.writers(tensor)[:1] if tensor.node in self.members else ():
-                return f"{writer.name} writes to {tensor} in place"
+            if tensor.node in self.members and (writers := self.aliases.writers(tensor)):
+                return f"{writers[0].name} writes to {tensor} in place"
         ready, deadline = self._window(node)
         if ready < deadline:
             return None
@@ -157,22 +112,22 @@ class Group:
 
     def _shape_objection(self, node: Node) -> str | None:
         inner = [tensor for tensor in node.inputs if tensor.node in self.members]
-        if reduction := _reduction(node):
-            if self.reduction not in (None, reduction) or not _alike(reduction[0], self.domain):
+        if reduction := reduction_of(node):
+            if self.reduction not in (None, reduction) or not alike(reduction[0], self.domain):
                 return "it reduces over other elements than that loop runs over"
-            if not _along_rows(reduction) and len(self.editor.readers(node.inputs[0])) > 1:
+            if not is_along_rows(reduction) and len(self.editor.readers(node.inputs[0])) > 1:
                 return "it reduces across rows, while that loop runs along them"
             return None
-        shape = _shape(node.outputs[0])
+        shape = shape_of(node.outputs[0])
         if node.definition.is_view and node.definition is not ops.BroadcastTo:
             return None if self._can_view(node) else "the loop would have to store both forms"
-        if all(_alike(_shape(tensor), shape) for tensor in inner):
+        if all(alike(shape_of(tensor), shape) for tensor in inner):
             return None
-        if self.reduction is not None and not _along_rows(self.reduction):
+        if self.reduction is not None and not is_along_rows(self.reduction):
             return "it needs a reduction across rows to have finished"
         widest = shape if self.reduction is None else self.reduction[0]
-        small = [self.domain, *map(_shape, inner)]
-        if _alike(shape, widest) and all(_once_per_row(item, shape) for item in small):
+        small = [self.domain, *map(shape_of, inner)]
+        if alike(shape, widest) and all(once_per_row(item, shape) for item in small):
             return None
         return f"its shape, {dims.show(shape)}, would make that loop repeat its work"
 
@@ -182,7 +137,7 @@ class Group:
             return True
         if self.reduction is not None:
             keeps_order = node.definition in (ops.Reshape, ops.ExpandDims, ops.Squeeze)
-            return keeps_order and not _alike(_shape(source), self.domain)
+            return keeps_order and not alike(shape_of(source), self.domain)
         while source.node in self.members and self.members[source.node].definition.is_view:
             source = self.members[source.node].inputs[0]
         readers = self.editor.readers(source)
@@ -200,7 +155,8 @@ class Group:
             readers = list(map(self.editor.peek, self.editor.readers(tensor)))
             views = [node for node in readers if node.definition.is_view]
             reached += [output for node in views for output in node.outputs]
-            used += [tensor] * (len(views) < len(readers))
+            if len(views) < len(readers):
+                used.append(tensor)
         if len(used) <= 1 or source in self._copies:
             return True
         sizes = [tensor.spec.size for tensor in (source, *used)]
@@ -215,9 +171,9 @@ class Group:
     def _join(self, node: Node, as_producer: bool = False) -> None:
         self.ready, self.deadline = self._window(node)
         self.members[node.id] = node
-        self.reduction = self.reduction or _reduction(node)
-        shape = _shape(node.outputs[0])
-        moves_on = node.definition.is_view or _once_per_row(self.domain, shape)
+        self.reduction = self.reduction or reduction_of(node)
+        shape = shape_of(node.outputs[0])
+        moves_on = node.definition.is_view or once_per_row(self.domain, shape)
         if self.reduction is None and moves_on and not as_producer:
             self.domain = shape
         for tensor in node.outputs:
@@ -242,31 +198,32 @@ class Group:
     def _can_take(self, node: Node, reader: Node) -> bool:
         if self._order_objection(node) or any(map(self.aliases.writers, node.outputs)):
             return False
-        shape = _shape(node.outputs[0])
-        if any(map(self.escapes, node.outputs)):
-            readers = self.editor.readers(node.outputs[0])
-            if (
-                node.definition.is_view
-                or not _alike(shape, self.domain)
-                or len(readers) > MOST_MEMBERS
-            ):
-                return False
-            if any(
-                self.editor.order(key) <= self.ready for key in readers if key not in self.members
-            ):
-                return False
-        if reduction := _reduction(node):
-            matches = self.reduction in (None, reduction) and _alike(reduction[0], self.domain)
-            if not matches or not _along_rows(reduction):
+        shape = shape_of(node.outputs[0])
+        if any(map(self.escapes, node.outputs)) and not self._can_store_for_others(node):
+            return False
+        if reduction := reduction_of(node):
+            matches = self.reduction in (None, reduction) and alike(reduction[0], self.domain)
+            if not matches or not is_along_rows(reduction):
                 return False
         if node.definition.is_view:
             source = self.editor.peek(node.inputs[0].node)
-            return not computes(source) or _once_per_row(shape, _shape(reader.outputs[0]))
+            return not computes(source) or once_per_row(shape, shape_of(reader.outputs[0]))
         if reader.definition.is_view and not self._affords_views_of(node.outputs[0]):
             return False
         if reader.definition is ops.BroadcastTo or reader.definition.scalar is not None:
-            return _once_per_row(shape, _shape(reader.outputs[0]))
+            return once_per_row(shape, shape_of(reader.outputs[0]))
         return reader.definition.is_view or node.id == reader.inputs[0].node
+
+    def _can_store_for_others(self, producer: Node) -> bool:
+        """Whether the loop could write out a producer's result in time for its other readers."""
+        result = producer.outputs[0]
+        readers = self.editor.readers(result)
+        if producer.definition.is_view or not alike(shape_of(result), self.domain):
+            return False
+        outside = (key for key in readers if key not in self.members)
+        return len(readers) <= MOST_MEMBERS and all(
+            self.editor.order(key) > self.ready for key in outside
+        )
 
     def _drop_trailing_views(self) -> None:
         """A view that no member reads is free outside the kernel, and a copy inside it."""

@@ -17,14 +17,13 @@ def fuse_loops(node: Match) -> Outcome:
     scratch, root = node.builder, node.node
     kept_apart: dict[int, str] = scratch.memo.setdefault("kept apart", {})
     group = Group(root, scratch) if computes(root) else None
+    if group is not None:
+        kept_apart.update(group.left_out)
     if group is None or sum(map(computes, group.members.values())) < 2:
-        kept_apart.update(group.left_out if group else {})
         return node.refuse(kept_apart[root.id]) if root.id in kept_apart else None
-    kept_apart.update(group.left_out)
     members = sorted(group.members.values(), key=lambda member: member.order)
-    inputs = list(
-        dict.fromkeys(t for m in members for t in m.inputs if t.node not in group.members)
-    )
+    read = dict.fromkeys(tensor for member in members for tensor in member.inputs)
+    inputs = [tensor for tensor in read if tensor.node not in group.members]
     made = [tensor for member in members for tensor in member.outputs]
     results = [tensor for tensor in made if group.escapes(tensor)] or made[-1:]
     body, inputs = _body(members, inputs, results, node)
@@ -34,8 +33,8 @@ def fuse_loops(node: Match) -> Outcome:
         {"body": body},
         specs=[tensor.spec for tensor in results],
     )
-    for reason in [kept_apart[member.id] for member in members if member.id in kept_apart][:1]:
-        kept_apart[fused[0].tensor.node] = reason
+    if reasons := [kept_apart[member.id] for member in members if member.id in kept_apart]:
+        kept_apart[fused[0].tensor.node] = reasons[0]
     return Rewrite(
         {old: new.tensor for old, new in zip(results, fused, strict=True)},
         _reason(members, results),

@@ -15,7 +15,9 @@ _SYMBOLS = {"Add": "+", "Sub": "-", "Mul": "*", "And": "and", "Or": "or", "MatMu
 def _split(node: Match, number: int) -> tuple[Value, Value] | None:
     """A commutative node's operands, with the one that holds `number` last."""
     x, y = node.inputs
-    return (x, y) if holds(y, number) else (y, x) if holds(x, number) else None
+    if holds(y, number):
+        return x, y
+    return (y, x) if holds(x, number) else None
 
 
 def _formula(node: Match) -> str:
@@ -26,7 +28,7 @@ def _formula(node: Match) -> str:
 def _at_full_size(node: Match, value: Value) -> Value | None:
     """The value with the node's shape, if that can be arranged."""
     ranks = [operand.spec.rank for operand in node.inputs if operand != value]
-    if value.shape == node.shape and (node.shape is not None or not any(r != 0 for r in ranks)):
+    if value.shape == node.shape and (node.shape is not None or all(r == 0 for r in ranks)):
         return value
     return ops.BroadcastTo(value, shape=node.spec.sizes) if node.spec.is_static else None
 

@@ -9,7 +9,7 @@ from graphviz_opt.ir.errors import listing
 from graphviz_opt.rewrite import Match, Outcome, rule
 from graphviz_opt.rewrite.rule import Rewrite
 
-from .matching import again
+from .matching import retyped
 
 
 @rule(pass_name="prune", example=lambda x: (np.exp(x), x + 1)[1])
@@ -48,7 +48,7 @@ def drop_idle_control_edges(node: Match) -> Outcome:
     if kept == record.control:
         return None
     idle = listing(editor.peek(key).name for key in record.control if key not in kept)
-    same = again(node, [tensor.spec for tensor in record.outputs])
+    same = retyped(node, [tensor.spec for tensor in record.outputs])
     reason = f"{record.name} no longer has to wait for {idle}, which writes nothing"
     return replace(node.rewrite(same, reason, writes_checked=True), control=kept)
 

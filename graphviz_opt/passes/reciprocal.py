@@ -7,7 +7,7 @@ from graphviz_opt.ir import constants
 from graphviz_opt.ir.spec import Array
 from graphviz_opt.rewrite import Match, Outcome, rule
 
-from .matching import rounding_is_magnified
+from .step_functions import rounding_is_magnified
 
 
 @rule(ops.Div, ops.FloorDiv, ops.TruncDiv, pass_name="reciprocal", example=lambda x: x / 3)
@@ -52,10 +52,12 @@ def _missing_permission(node: Match, divisor: Array) -> Outcome:
 
 
 def _example(divisor: Array) -> str:
+    """The first whole number for which the product is not the quotient."""
     numbers = np.arange(1, 2049).astype(divisor.dtype)
     with np.errstate(all="ignore"):
         quotients, products = numbers / divisor, numbers * (1 / divisor)
-    for index in np.flatnonzero(quotients != products)[:1]:
+    if (differs := quotients != products).any():
+        index = differs.argmax()
         x, quotient, product = index + 1, quotients[index], products[index]
         return f"{x}/{divisor!s} is {quotient!s}, but {x}*(1/{divisor!s}) is {product!s}"
     return f"1/{divisor!s} is not exact in {divisor.dtype}"

@@ -11,7 +11,8 @@ from graphviz_opt.ir.spec import Array
 from graphviz_opt.rewrite import Match, Outcome, rule
 
 from .affine import REGROUPING_ROUNDS, Folding, as_affine, channel_axis, compact, per_channel
-from .matching import activation_of, needed_elsewhere, rebuilt
+from .epilogue import activation_of
+from .matching import needed_elsewhere, rebuilt
 
 _PRODUCTS = (ops.MatMul, ops.FusedMatMul)
 _LAYERS = (*_PRODUCTS, ops.Conv)
@@ -75,7 +76,7 @@ def _scaled_weights(folding: Folding, weights: Value, scale: Array, axis: int) -
     size = compact(weights.constant).nbytes
     if others * size > _MOST_COPIED_BYTES:
         reason = f"{weights.name} is shared, and a scaled copy would take {byte_size(size)}"
-        folding.object(node.refuse(reason))
+        folding.object_with(node.refuse(reason))
         return weights
     rank = weights.spec.rank or 0
     shape = () if scale.size == 1 else (-1, *[1] * (rank - 1 - axis % rank))
@@ -86,7 +87,8 @@ def _scaled(folding: Folding, route: Route, scale: Array) -> Value:
     """The nodes of the route again, with the weights and every bias on the way scaled."""
     scale = scale.reshape(()) if scale.size == 1 else scale
     layer, index = route[-1]
-    axis = 0 if layer.op is ops.Conv else -2 if layer.attrs.get("transpose_b") else -1
+    columns = -2 if layer.attrs.get("transpose_b") else -1
+    axis = 0 if layer.op is ops.Conv else columns
     result = _scaled_weights(folding, layer.inputs[index], scale, axis)
     for value, index in reversed(route):
         operands = list(value.inputs[: len(value.node.operands)])

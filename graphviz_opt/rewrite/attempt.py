@@ -13,6 +13,7 @@ from .rule import Match, Refused, Rewrite, Rule
 from .scratch import Scratch
 from .term import Term
 
+_Replacement = Value | int | float | np.number | np.ndarray
 _ANSWERS = "None, node.refuse(reason) or node.rewrite(replacement, reason)"
 
 
@@ -28,10 +29,7 @@ def attempt(rule: Rule, node: Node, scratch: Scratch) -> tuple[Patch, str] | Ref
             if scratch.proposed:
                 raise Error("it called node.rewrite(...) but did not return the result")
             return None
-        if (
-            isinstance(outcome, Value | int | float | np.number | np.ndarray)
-            and outcome is not True
-        ):
+        if isinstance(outcome, _Replacement) and outcome is not True:
             outcome = match.rewrite(outcome)
         if not isinstance(outcome, Rewrite | Refused):
             raise Error(f"it returned {outcome!r}, and a rule returns {_ANSWERS}")

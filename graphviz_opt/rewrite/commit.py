@@ -30,47 +30,65 @@ def make_patch(root: Node, rewrite: Rewrite, scratch: Scratch) -> Patch | Refuse
         replacements = {k: ops.Identity(Value(scratch, v)).tensor for k, v in replacements.items()}
         new = _reachable(replacements.values(), scratch)
 
+    # A new node that stands for the root alone is its heir, and keeps the root's identity.
     last = new[max(new)] if new else None
-    heir = None  # a new node that stands for the root alone keeps the root's identity
-    if last is not None and not rewrite.absorbed and last.outputs == tuple(replacements.values()):
-        heir = last
+    is_heir = last is not None and last.outputs == tuple(replacements.values())
+    heir = last if is_heir and not rewrite.absorbed else None
     if root.id in editor.effects and (heir is None or not heir.written):
         raise Error(f"it would drop the write that {root.name} makes, which the caller can see")
     tops = {tensor.node for tensor in replacements.values()}
-    new = {
-        key: replace(node, control=control) if key in tops else node for key, node in new.items()
-    }
-    removed = _left_unread(replaced, new.values(), replacements.values(), editor)
+    added = [replace(node, control=control) if node.id in tops else node for node in new.values()]
+    removed = _left_unread(replaced, added, replacements.values(), editor)
     sources = [node for node in removed if node.inputs or node.id in replaced]
-    lineage = tuple(node.lineage for node in sorted(sources, key=lambda node: node.order))
-    placed = [
-        replace(
-            node,
-            lineage=lineage,
-            order=order_before(place, key) if node.inputs or node.control else order_of_source(key),
-        )
-        for key, node in new.items()
-    ]
+    added = _placed(added, place, sources)
     merged = [
         node.id for node in sources if node.id in replaced or node.id in scratch.looked_through
     ]
-
     if heir is not None:
-        order = root.order if heir.inputs or control else order_of_source(root.id)
-        after = replace(placed.pop(), id=root.id, name=root.name, outputs=root.outputs, order=order)
-        return Patch(
-            added=tuple(placed),
-            removed=tuple(node for node in removed if node.id != root.id),
-            changed=((root, after),),
-            became={key: root.id for key in merged if key != root.id},
-        )
-    placed, replacements = _keep_tensor_names(placed, replacements)
+        return _in_place(root, added, removed, merged)
+    return _forwarding(replacements, replaced, added, removed, merged, editor)
+
+
+def _placed(nodes: list[Node], place: Order, sources: list[Node]) -> list[Node]:
+    """The new nodes just before `place`, with the origins of the nodes that they come from."""
+    lineage = tuple(node.lineage for node in sorted(sources, key=lambda node: node.order))
+
+    def order(node: Node) -> Order:
+        reads = node.inputs or node.control
+        return order_before(place, node.id) if reads else order_of_source(node.id)
+
+    return [replace(node, lineage=lineage, order=order(node)) for node in nodes]
+
+
+def _in_place(root: Node, added: list[Node], removed: list[Node], merged: list[int]) -> Patch:
+    """The last new node becomes the root, whose readers need not change."""
+    *helpers, heir = added
+    order = root.order if heir.inputs or heir.control else order_of_source(root.id)
+    after = replace(heir, id=root.id, name=root.name, outputs=root.outputs, order=order)
+    return Patch(
+        added=tuple(helpers),
+        removed=tuple(node for node in removed if node.id != root.id),
+        changed=((root, after),),
+        became={key: root.id for key in merged if key != root.id},
+    )
+
+
+def _forwarding(
+    replacements: dict[Tensor, Tensor],
+    replaced: set[int],
+    added: list[Node],
+    removed: list[Node],
+    merged: list[int],
+    editor: Editor,
+) -> Patch:
+    """The replaced nodes go, and whatever read or followed them is rewired."""
+    added, replacements = _keep_tensor_names(added, replacements)
     users = [user for tensor in replacements for user in editor.readers(tensor)]
     users += [user for key in replaced for user in editor.followers(key)]
     gone = {node.id for node in removed}
     successor = next(iter(replacements.values())).node if replacements else None
     return Patch(
-        added=tuple(placed),
+        added=tuple(added),
         removed=tuple(removed),
         forwarded=replacements,
         rewired=tuple(user for user in dict.fromkeys(users) if user not in gone),
@@ -95,14 +113,9 @@ def _check(
     for old, replacement in rewrite.replacements.items():
         if old.spec.contradicts(replacement.spec):
             raise Error(f"it would change the type of {old} from {old.spec} to {replacement.spec}")
-    read = [
-        *rewrite.replacements.values(),
-        *(item for node in new.values() for item in node.inputs),
-    ]
-    for tensor in read:
-        if tensor.node not in new and (
-            tensor.node not in editor or editor.order(tensor.node) >= place
-        ):
+    for tensor in rewrite.tensors_read(new):
+        is_earlier = tensor.node in editor and editor.order(tensor.node) < place
+        if tensor.node not in new and not is_earlier:
             hint = ": build it from node.inputs" if tensor.node == root.id else ""
             raise Error(f"its replacement reads {tensor}, which would make a cycle{hint}")
 
@@ -134,10 +147,11 @@ def _left_unread(
             source = editor.peek(key)
             if key in gone or key in kept or source.op == "Input" or key in editor.writers:
                 continue
-            if len(editor.followers(key)) == lost[key] and not any(
+            is_read = any(
                 editor.is_output(tensor) or len(editor.readers(tensor)) > lost[tensor]
                 for tensor in source.outputs
-            ):
+            )
+            if not is_read and len(editor.followers(key)) == lost[key]:
                 gone.add(key)
                 removed.append(editor.node(key))
     return removed

@@ -18,10 +18,7 @@ def hazard(root: Node, rewrite: Rewrite, new: dict[int, Node], scratch: Scratch)
 def _stale_read(root: Node, rewrite: Rewrite, new: dict[int, Node], scratch: Scratch) -> str | None:
     """The new nodes run where the root ran, which is later than the nodes that they stand for."""
     aliases = scratch.aliases
-    read = [
-        *rewrite.replacements.values(),
-        *(item for node in new.values() for item in node.inputs),
-    ]
+    read = rewrite.tensors_read(new)
     buffers = {aliases.buffer(tensor) for tensor in read if tensor.node not in new}
     for node in scratch.looked_through.values():
         moved = [tensor for tensor in node.inputs if aliases.buffer(tensor) in buffers]

@@ -9,9 +9,12 @@ from typing import Any
 import numpy as np
 
 from graphviz_opt.ir import Editor, Error, Graph, Node, Patch
+from graphviz_opt.ir.errors import counted
 
 from .explain import why_not
 from .rule import Pass, Rule
+
+_REASONS_SHOWN = 4
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -81,12 +84,11 @@ class Result:
         if isinstance(step, Step) and not any(step is own for own in self.steps):
             raise Error(f"This step belongs to another result: {step}")
         count = step.index + 1 if isinstance(step, Step) else step
-        if not isinstance(count, int | np.integer) or not -len(self.steps) - 1 <= count <= len(
-            self.steps
-        ):
+        graphs = len(self.steps) + 1
+        if not isinstance(count, int | np.integer) or not -graphs <= count < graphs:
             raise Error(f"There are {len(self.steps)} steps, so there is no graph at {step!r}")
         editor = Editor(self.original)
-        for earlier in self.steps[: count % (len(self.steps) + 1)]:
+        for earlier in self.steps[: count % graphs]:
             editor.apply(earlier.patch)
         return editor.graph()
 
@@ -109,7 +111,7 @@ class Result:
             count = run.stop - run.start
             if count or run.refusals:
                 refused = f", {len(run.refusals)} refused" if run.refusals else ""
-                lines.append(f"  {run.name}: {count} step{'s' * (count != 1)}{refused}")
+                lines.append(f"  {run.name}: {counted(count, 'step')}{refused}")
             reasons = [step.reason for step in self.steps[run.start : run.stop]]
             reasons += [f"Refused: {refusal.reason}" for refusal in run.refusals]
             lines += [f"    {reason}" for reason in reasons[:_REASONS_SHOWN]]
@@ -123,6 +125,3 @@ class Result:
         from graphviz_opt.views import display
 
         return display.result_bundle(self)
-
-
-_REASONS_SHOWN = 4

@@ -11,7 +11,7 @@ import numpy as np
 
 from graphviz_opt import ops
 from graphviz_opt.ir import Error, Graph, Node, Op, Tensor, Value
-from graphviz_opt.ir.errors import listing, unknown_name
+from graphviz_opt.ir.errors import counted, listing, unknown_name
 from graphviz_opt.ir.node import Order
 from graphviz_opt.ir.spec import Array
 
@@ -36,6 +36,11 @@ class Rewrite:
     absorbed: tuple[int, ...] = ()  # other nodes whose work the new ones take over
     before: Order | None = None  # where the new nodes go, if not in the root's place
     writes_checked: bool = False  # the rule itself has reasoned about in-place writes
+
+    def tensors_read(self, new: Mapping[int, Node]) -> list[Tensor]:
+        """The replacements themselves, and all that the `new` nodes behind them read."""
+        operands = (tensor for node in new.values() for tensor in node.inputs)
+        return [*self.replacements.values(), *operands]
 
 
 Outcome = Rewrite | Refused | None
@@ -94,8 +99,9 @@ class Match(Term):
                 f" not {replacement!r}"
             )
         if len(values) != len(node.outputs):
-            count = len(node.outputs)
-            raise Error(f"{node.name} has {count} output{'s' * (count > 1)}, not {len(values)}")
+            raise Error(
+                f"{node.name} has {counted(len(node.outputs), 'output')}, not {len(values)}"
+            )
         self.builder.proposed = True
         return Rewrite(
             {old: new.tensor for old, new in zip(node.outputs, values, strict=True)},

@@ -7,13 +7,13 @@ from onnx import ModelProto, NodeProto, TensorProto, TypeProto, ValueInfoProto, 
 
 from graphviz_opt import ops
 from graphviz_opt.analysis.liveness import needed
+from graphviz_opt.formats.names import Names
 from graphviz_opt.ir import Error, Graph, Spec, dims
 from graphviz_opt.ir.spec import Array
 
 from . import restoring
 from .draft import Draft, Step, Wire
 from .header import recorded_header
-from .names import Names
 from .schemas import NEWEST_OPSET, OLDEST_OPSET
 from .structure import opsets_of
 from .tensors import is_complete, is_foreign, spec_of, type_of

@@ -48,9 +48,8 @@ class Wire(Arithmetic):
         if self.array is not None and self.array.size <= _LARGEST_SHARED:
             with np.errstate(all="ignore"):
                 return self.draft.constant(self.array.astype(dtype))
-        return self.draft.step(
-            "Cast", [self], {"to": CODES[dtype]}, [Spec(self.spec.shape, dtype)]
-        )[0]
+        result = Spec(self.spec.shape, dtype)
+        return self.draft.step("Cast", [self], {"to": CODES[dtype]}, [result])[0]
 
     def _apply(self, op: str, *operands: Any) -> Any:
         return self.draft.apply(op, *operands)
@@ -95,7 +94,7 @@ class Draft:
         schema = self._schema(op, attrs)
         wires = self._lifted(inputs)
         kinds = [schema.inputs[min(i, len(schema.inputs) - 1)].type_str for i in range(len(wires))]
-        main = kinds[op == "Where"]
+        main = kinds[1 if op == "Where" else 0]  # the type of the data, and not of a condition
         data = [wire for wire, kind in zip(wires, kinds, strict=True) if wire and kind == main]
         dtype = next((wire.dtype for wire in data if wire.dtype is not None), None)
         wider = None if dtype is None else carrier(op, self.opset, main, dtype)
@@ -104,9 +103,12 @@ class Draft:
         while wires[-1] is None:
             wires.pop()
         keeps_dtype = schema.outputs[0].type_str == main
-        computed = (dtype if wider is None else wider) if keeps_dtype else result_dtype(op)
-        results = self.step(op, wires, attrs, [Spec(None, computed)] * count)
-        return [r.cast(dtype) for r in results] if keeps_dtype and dtype is not None else results
+        if not keeps_dtype:
+            return self.step(op, wires, attrs, [Spec(None, result_dtype(op))] * count)
+        results = self.step(
+            op, wires, attrs, [Spec(None, dtype if wider is None else wider)] * count
+        )
+        return results if dtype is None else [result.cast(dtype) for result in results]
 
     def _schema(self, op: str, attrs: dict[str, Any]) -> defs.OpSchema:
         def fits(opset: int) -> bool:
@@ -146,9 +148,8 @@ class Draft:
         fill = constants.fill_of(array)
         if fill is not None and array.nbytes > _LARGEST_STORED_FILL and self.opset >= 9:
             value = {"value": numpy_helper.from_array(np.array([fill]))}
-            return self.step("ConstantOfShape", [self.ints(array.shape)], value, [Spec.of(array)])[
-                0
-            ]
+            shape = self.ints(array.shape)
+            return self.step("ConstantOfShape", [shape], value, [Spec.of(array)])[0]
         wire = Wire(self, Spec.of(array), array=array)
         if array.size > _LARGEST_SHARED:
             return wire

@@ -7,8 +7,9 @@ from collections.abc import Iterable
 
 from onnx import AttributeProto, FunctionProto, ModelProto, NodeProto, helper
 
+from graphviz_opt.formats.names import Names
+
 from .header import header_of
-from .names import Names
 from .schemas import is_revised
 from .structure import bodies, defined_in, domain_of, name_of, nested, opsets_of
 

@@ -12,14 +12,14 @@ from onnx import ModelProto, NodeProto, TensorProto, version_converter
 
 from graphviz_opt import ops
 from graphviz_opt.formats.limits import MOST_NESTING, check_nesting, check_tensor_size
+from graphviz_opt.formats.names import Names
 from graphviz_opt.ir import Builder, Error, Graph, Origin, Tensor, Value, constants
-from graphviz_opt.ir.errors import unknown_name
+from graphviz_opt.ir.errors import InvalidNode, unknown_name
 from graphviz_opt.ir.spec import Array
 
 from . import readers
 from .functions import inlined
 from .header import as_metadata
-from .names import Names
 from .opaque import OpaqueReader
 from .schemas import OLDEST_OPSET, ONNX_ERRORS, first_line
 from .structure import bodies, captures, check_size, in_order, name_of, nested, opsets_of
@@ -151,7 +151,7 @@ class _Reader:
                 results = self.opaque.node(node, inputs, [self.values[n] for n in captures(node)])
             self._name(node, results, first)
         except Error as error:
-            cause = re.sub(r"^\w+ '\w+': ", "", str(error))  # the builder's name for a part of it
+            cause = error.cause if isinstance(error, InvalidNode) else error
             raise Error(f"{node.op_type} {name!r}: {cause}") from None
 
     def _discard(self, first: int) -> None:

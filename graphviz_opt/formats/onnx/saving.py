@@ -68,9 +68,8 @@ def _check(assembly: Assembly) -> None:
     model.CopyFrom(assembly.model)
     graph, opset = model.graph, opsets_of(model)[""]
     standard = {node.op_type for node in nested(graph.node) if not domain_of(node.domain)}
-    if not all(schema_of(op, opset) for op in standard) or not all(
-        is_complete(item.type) for item in graph.input
-    ):
+    are_known = all(schema_of(op, opset) for op in standard)
+    if not are_known or not all(is_complete(item.type) for item in graph.input):
         return
     inputs = {item.name for item in graph.input}
     graph.input.extend(

@@ -26,12 +26,10 @@ ONNX_ERRORS = (
 @cache
 def schema_of(op: str, opset: int, domain: str = "") -> defs.OpSchema | None:
     """The revision of an op that an opset has, if the installed library can tell."""
+    if not domain and opset > defs.onnx_opset_version():
+        return None
     try:
-        return (
-            None
-            if not domain and opset > defs.onnx_opset_version()
-            else defs.get_schema(op, opset, domain)
-        )
+        return defs.get_schema(op, opset, domain)
     except ONNX_ERRORS:
         return None
 

@@ -135,7 +135,10 @@ def type_of(spec: Spec, keeps: Callable[[Dim], bool] = dims.is_named) -> TypePro
         return TypeProto()
     if spec.shape is None:
         return helper.make_tensor_type_proto(CODES[spec.dtype], None)
-    shape = [
-        dim if isinstance(dim, int) else str(dim) if keeps(dim) else None for dim in spec.shape
-    ]
-    return helper.make_tensor_type_proto(CODES[spec.dtype], shape)
+
+    def size(dim: Dim) -> Dim | None:
+        if isinstance(dim, int):
+            return dim
+        return str(dim) if keeps(dim) else None
+
+    return helper.make_tensor_type_proto(CODES[spec.dtype], list(map(size, spec.shape)))

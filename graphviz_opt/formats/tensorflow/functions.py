@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from graphviz_opt.formats import limits
+from graphviz_opt.formats.names import Names
 from graphviz_opt.ir import Error
 
 from .converters import CONVERTERS
@@ -30,7 +31,7 @@ def inline_calls(records: Mapping[str, Record], library: Message) -> list[Record
         item.signature.name: item for item in library.function if _has_plain_arguments(item)
     }
     _check_growth(records.values(), functions)
-    taken = set(records)
+    taken = Names(records)
     pending, flat = list(records.values())[::-1], []
     while pending:
         record = pending.pop()
@@ -71,7 +72,7 @@ class _Body:
     """One function's nodes, renamed and rewired for one call."""
 
     def __init__(
-        self, call: Record, functions: Mapping[str, Message], name: str, taken: set[str]
+        self, call: Record, functions: Mapping[str, Message], name: str, taken: Names
     ) -> None:
         self.call, self.functions, self.function = call, functions, functions[name]
         self.title = f"The function {name!r}"
@@ -83,7 +84,7 @@ class _Body:
             )
         self.arguments = dict(zip(parameters, call.inputs, strict=True))
         self.nodes = {node.name: node for node in self.function.node_def}
-        self.names = {name: _claim(f"{call.name}/{name}", taken) for name in self.nodes}
+        self.names = {name: taken.fresh(f"{call.name}/{name}") for name in self.nodes}
         self.opaque_slots: dict[str, dict[tuple[str, int], int]] = {}
 
     def records(self) -> list[Record]:
@@ -141,12 +142,3 @@ class _Body:
         # The order of an unknown op's outputs is not in the file: they are only kept apart.
         slots = self.opaque_slots.setdefault(node.name, {})
         return slots.setdefault((output, index), len(slots))
-
-
-def _claim(stem: str, taken: set[str]) -> str:
-    name, suffix = stem, 0
-    while name in taken:
-        suffix += 1
-        name = f"{stem}_{suffix}"
-    taken.add(name)
-    return name

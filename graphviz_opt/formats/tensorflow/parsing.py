@@ -51,10 +51,8 @@ def _saved_model_class(meta_graph: Any) -> Any:
         package="graphviz_opt",
         dependency=[meta_graph.file.name],
     )
-    field, kinds = (
-        file.message_type.add(name="SavedModel").field,
-        descriptor_pb2.FieldDescriptorProto,
-    )
+    field = file.message_type.add(name="SavedModel").field
+    kinds = descriptor_pb2.FieldDescriptorProto
     field.add(
         name="saved_model_schema_version",
         number=1,

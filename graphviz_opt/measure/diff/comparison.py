@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from graphviz_opt.ir import Error, Graph, Spec, dims
-from graphviz_opt.ir.errors import listing
+from graphviz_opt.ir import Error, Graph, Node, Spec, dims
+from graphviz_opt.ir.errors import counted, listing
 from graphviz_opt.measure.check import Check, check
 from graphviz_opt.measure.inputs import complete_inputs
 from graphviz_opt.measure.numerics.given import Inputs, by_name, checked_sizes
@@ -61,8 +61,7 @@ class Diff:
 
     @property
     def summary(self) -> str:
-        count = len(self.changes)
-        changes = f"{count or 'No'} change{'s' * (count > 1)}"
+        changes = counted(len(self.changes), "change") if self.changes else "No change"
         verdict = {True: "agree", False: "differ", None: "could not be compared"}[self.ok]
         return f"{changes}, and {len(self.matches)} nodes in common. The results {verdict}."
 
@@ -131,11 +130,7 @@ def diff(
     story = Retelling(pair.a, pair.b, matcher.partner, keys)
     passes = (PassRun(_PASS, 0, len(story.steps), ()),)
     result = Result(pair.a, story.graph, story.steps, passes, "default", frozenset())
-    matches = []
-    for old, new in story.kept:
-        name = pair.names_in_b.get(new.name, new.name) if new.op == "Input" else new.name
-        by = "name" if old.name == name else "value" if new.id in matcher.by_value else "structure"
-        matches.append(Matched(old.name, name, by))
+    matches = tuple(_matched(old, new, pair, matcher) for old, new in story.kept)
 
     checked, times = None, None
     if runs:
@@ -144,9 +139,17 @@ def diff(
         if timed:
             times = _times(pair, arrays)
             notes += times[0].warnings
-    ok = False if pair.unpaired_outputs else None if checked is None else checked.ok
-    changes = tuple(story.changes)
-    return Diff(a, b, result, tuple(matches), changes, ok, checked, times, tuple(notes))
+    ok = None if checked is None else checked.ok
+    if pair.unpaired_outputs:
+        ok = False
+    return Diff(a, b, result, matches, tuple(story.changes), ok, checked, times, tuple(notes))
+
+
+def _matched(old: Node, new: Node, pair: Aligned, matcher: Matcher) -> Matched:
+    name = pair.names_in_b.get(new.name, new.name) if new.op == "Input" else new.name
+    if old.name == name:
+        return Matched(old.name, name, "name")
+    return Matched(old.name, name, "value" if new.id in matcher.by_value else "structure")
 
 
 def _sizes_fixed_by_b(pair: Aligned, given: Arrays) -> dict[str, int]:

@@ -8,10 +8,9 @@ import numpy as np
 
 from graphviz_opt import ops
 from graphviz_opt.ir import Graph, Node, Spec, Tensor, constants
+from graphviz_opt.ops.define import COMMUTATIVE
 
 from .sketches import Sketch
-
-_COMMUTATIVE = (ops.Add, ops.Mul, ops.And, ops.Or, ops.Xor, ops.Equal, ops.NotEqual)
 
 
 class Keys:
@@ -50,7 +49,7 @@ def _foreign_attributes(serialized: bytes) -> Hashable:
 
 
 def in_any_order(node: Node, operands: Iterable[Hashable]) -> Hashable:
-    return frozenset(operands) if node.definition in _COMMUTATIVE else tuple(operands)
+    return frozenset(operands) if node.op in COMMUTATIVE else tuple(operands)
 
 
 class Matcher:

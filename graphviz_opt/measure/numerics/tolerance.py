@@ -48,11 +48,8 @@ class Tolerance:
 
     def is_rounding(self, at: Array) -> Array:
         """Whether the new value is about as near to float64's as the old values are."""
-        old, new, true = (
-            self.before[at],
-            self.after[at],
-            self.reference[at].astype(self.after.dtype),
-        )
+        old, new = self.before[at], self.after[at]
+        true = self.reference[at].astype(self.after.dtype)
         if not self.is_float:
             # An index or a mask has no small errors, so its wrong elements are counted instead.
             return (new == true) | (len(at) <= np.count_nonzero(self.before != self.reference))
@@ -128,9 +125,8 @@ def _nudge(inputs: Arrays, seed: int, sign: int, far: bool) -> Arrays:
     for name, array in inputs.items():
         if array.dtype in FLOATS:
             # A ULP is between 0.5 and 1 eps of a number, so 0.74 eps rounds to exactly one.
-            share = np.finfo(array.dtype).eps * (
-                (8 if array.dtype == FLOAT16 else 64) if far else 0.74
-            )
+            reach = 8 if array.dtype == FLOAT16 else 64
+            share = np.finfo(array.dtype).eps * (reach if far else 0.74)
             signs = (generator.integers(0, 2, array.shape, np.int8) * 2 - 1) * sign
             moved[name] = array.copy(order="K")
             with np.errstate(all="ignore"):

@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass
 
-from graphviz_opt.ir.errors import listing
+from graphviz_opt.ir.errors import counted, listing
 from graphviz_opt.measure.subject import Subject
 
 from .devices import Device
 from .job import Job
-from .measurement import Record, Section, Table, counted, ratio_fields, time_fields
+from .measurement import Record, Section, Table, ratio_fields, time_fields
 from .race import Ratio, Time, duration, race
 from .runs import Reference
 

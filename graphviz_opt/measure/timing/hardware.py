@@ -8,7 +8,7 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
-from .measurement import counted
+from graphviz_opt.ir.errors import counted
 
 
 def core_count() -> int:

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from graphviz_opt.analysis.cost import Cost, node_cost
 from graphviz_opt.backends import inspection
 from graphviz_opt.ir import Graph, Origin
-from graphviz_opt.ir.errors import byte_size, listing
+from graphviz_opt.ir.errors import byte_size, counted, listing
 from graphviz_opt.ir.spec import Array
 
 from .hardware import cpu_description
 from .job import Job
-from .measurement import Record, Section, Table, counted, shortened
+from .measurement import Record, Section, Table, shortened
 from .race import duration, wait_for_idle_threads
 
 _MOST_REPEATS, _MOST_ROWS = 200, 15

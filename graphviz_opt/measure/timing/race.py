@@ -139,8 +139,8 @@ class Ratio:
         if self.is_noise:
             return self.verdict
         factor = max(self.value, 1 / self.value)
-        text = f"{factor:.{2 if factor < 2 else 1 if factor < 100 else 0}f}×"
-        text += " faster" if self.value > 1 else " slower"
+        decimals = sum(factor < limit for limit in (2, 100))  # 1.25×, 12.5× and 125×
+        text = f"{factor:.{decimals}f}× {'faster' if self.value > 1 else 'slower'}"
         return text if self.is_known else f"perhaps {text}"
 
 
@@ -171,11 +171,17 @@ def race(contestants: Sequence[Contestant], job: Job) -> list[Time]:
                 threads = contestants[index].threads
             samples[index].append(_take_turn(contestants[index], turn))
         spent = time.monotonic() - start
-        overtime = 10 if rounds < _FEWEST_FOR_AN_INTERVAL else 3 if rounds < _ENOUGH_ROUNDS else 1
-        if spent / rounds > min(overtime * allowed - spent, job.remaining):
+        if spent / rounds > min(_overtime(rounds) * allowed - spent, job.remaining):
             break
     was_busy = contention.was_high()
     return [Time(tuple(own), was_busy) for own in samples]
+
+
+def _overtime(rounds: int) -> int:
+    """How many times its seconds a race may take, while it has had only so many rounds."""
+    if rounds < _FEWEST_FOR_AN_INTERVAL:
+        return 10
+    return 3 if rounds < _ENOUGH_ROUNDS else 1
 
 
 def _take_turn(contestant: Contestant, seconds: float) -> float:

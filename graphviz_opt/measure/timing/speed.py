@@ -4,11 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from graphviz_opt.ir import Graph
+from graphviz_opt.ir.errors import counted
 from graphviz_opt.measure.subject import Subject
 
 from .devices import Device, Gpu
 from .job import Job
-from .measurement import Record, Section, Table, counted, ratio_fields, time_fields
+from .measurement import Record, Section, Table, ratio_fields, time_fields
 from .race import Ratio, Time, duration, race
 from .runs import Reference, Run
 

@@ -102,14 +102,10 @@ def _cast_like(call: Call, x: Value, like: Value, saturate: int = 1, round_mode:
 
 @reads("Clip")
 def _clip(call: Call, x: Value, min: Any = None, max: Any = None) -> Value:
-    low, high = (
-        None
-        if bound is None
-        else scalar(bound)
-        if isinstance(bound, Value)
-        else _typed(x).lift(bound)
-        for bound in (min, max)
-    )
+    def as_scalar(bound: Any) -> Value:
+        return scalar(bound) if isinstance(bound, Value) else _typed(x).lift(bound)
+
+    low, high = (None if bound is None else as_scalar(bound) for bound in (min, max))
     if low and high and (low.constant, high.constant) == (0, 6) and x.dtype is not None:
         return ops.Relu6(x)
     x = x if low is None else ops.Maximum(x, low)

@@ -32,7 +32,9 @@ def _gemm(
         raise Error(f"it multiplies two matrices, not {a.spec} and {b.spec}")
     require(alpha == beta == 1 or (a.dtype in FLOATS and (c is None or c.dtype in FLOATS)))
     flags = {name: True for name, on in (("transpose_a", transA), ("transpose_b", transB)) if on}
-    bias = None if c is None or beta == 0 else c if beta == 1 else c * beta
+    bias = None if beta == 0 else c
+    if bias is not None and beta != 1:
+        bias = bias * beta
     if alpha == 1:
         return ops.MatMul(a, b, **flags) if bias is None else ops.FusedMatMul(a, b, bias, **flags)
     product = ops.MatMul(a, b, **flags) * alpha

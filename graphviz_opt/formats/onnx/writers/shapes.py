@@ -92,10 +92,7 @@ def _pad(
         if not any(pads):
             return x
         pairs = zip(widths, x.spec.shape, strict=True)
-        reaches_far = any(
-            isinstance(size, int) and 0 < max(w) >= size + min(0, *w) for w, size in pairs
-        )
-        if reaches_far and mode in ("reflect", "wrap"):
+        if mode in ("reflect", "wrap") and any(_reaches_far(*pair) for pair in pairs):
             raise Expand
     if mode == "symmetric" or (mode == "wrap" and out.opset < 19):
         raise Expand
@@ -114,6 +111,12 @@ def _pad(
     if np.float32(value).item() != value:
         out.need(11)
     return out.add("Pad", x, pads=pads, value=float(value), **attrs)
+
+
+def _reaches_far(widths: tuple[int, int], size: dims.Dim) -> bool:
+    """Whether a margin is as wide as what is left of the axis once it has been cropped."""
+    widest = max(widths)
+    return isinstance(size, int) and widest > 0 and widest >= size + min(0, *widths)
 
 
 @writes("Triangle")

@@ -134,6 +134,11 @@ def _concat(call: Call, axis: Value, first: Value, *rest: Value) -> Value:
     return ops.Concat(first, *rest, axis=sizes.scalar(axis))
 
 
+def _concat_with_axis_last(call: Call, first: Value, second: Value, *rest: Value) -> Value:
+    *others, axis = second, *rest
+    return _concat(call, axis, first, *others)
+
+
 def _gather(call: Call, x: Value, indices: Value, index: Value | None = None) -> Value:
     batch_rank = call.attr("batch_dims", 0)
     if batch_rank < 0:
@@ -171,7 +176,7 @@ TABLE: dict[str, Converter] = {
     "Unpack": _unpack,
     "Pack": _pack,
     "Concat": _concat,
-    "ConcatV2": lambda call, a, b, *rest: _concat(call, (b, *rest)[-1], *(a, b, *rest)[:-1]),
+    "ConcatV2": _concat_with_axis_last,
     "Gather": lambda call, x, indices: _gather(call, x, indices),
     "GatherV2": lambda call, x, indices, axis: _gather(call, x, indices, axis),
     "ResourceGather": lambda call, handle, indices: _gather(call, handle, indices),
