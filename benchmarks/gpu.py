@@ -26,9 +26,9 @@ from workloads import WORKLOADS, Workload, dense, fifty_ops, normal, normals, so
 
 import graphviz_opt as gvo
 from graphviz_opt.backends import cuda
-from graphviz_opt.backends.backend import is_on_gpu
 from graphviz_opt.examples import EXAMPLES
 from graphviz_opt.formats.files import write_whole
+from graphviz_opt.ir.spec import is_on_gpu
 from graphviz_opt.ir.tree import flatten
 from graphviz_opt.measure.timing.agreement import Tolerance
 from graphviz_opt.measure.timing.measurement import aligned

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from .backends.arguments import as_array
-from .backends.backend import check_choice, is_on_gpu
+from .backends.backend import check_choice
 from .backends.cache import BoundedCache
 from .backends.program import Program
 from .backends.shortcut import MISSED, Prepared, no_shortcut, shortcut
@@ -21,6 +21,7 @@ from .frontend.recording import current_recording
 from .frontend.tracer import Tracer
 from .frontend.tracing import bind, is_input, parameters_of
 from .ir import Error, Graph, Spec
+from .ir.spec import is_on_gpu
 from .ir.tree import flatten
 from .passes import optimize
 from .rewrite import levels

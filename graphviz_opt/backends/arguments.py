@@ -6,9 +6,7 @@ from typing import Any
 import numpy as np
 
 from graphviz_opt.ir import Error, Node, Spec, dims
-from graphviz_opt.ir.spec import Array, checked_dtype
-
-from .backend import is_on_gpu
+from graphviz_opt.ir.spec import Array, checked_dtype, is_on_gpu
 
 
 def as_array(value: Any, node: Node) -> Array:

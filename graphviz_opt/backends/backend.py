@@ -8,7 +8,7 @@ import numpy as np
 
 from graphviz_opt.ir import Error, Graph
 from graphviz_opt.ir.errors import unknown_name
-from graphviz_opt.ir.spec import Array
+from graphviz_opt.ir.spec import Array, is_on_gpu
 
 Runner = Callable[..., Sequence[Array]]
 
@@ -30,10 +30,6 @@ def check_choice(mode: str, device: str) -> None:
         raise unknown_name("mode", mode, MODES)
     if device not in DEVICES:
         raise unknown_name("device", device, DEVICES)
-
-
-def is_on_gpu(array: object) -> bool:
-    return type(array).__module__.partition(".")[0] == "cupy"
 
 
 def generator(device: str) -> Any:

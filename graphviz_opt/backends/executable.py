@@ -8,10 +8,10 @@ from graphviz_opt.analysis.aliasing import buffers
 from graphviz_opt.analysis.liveness import needed
 from graphviz_opt.ir import Error, Graph, Node, Output, Spec, Tensor
 from graphviz_opt.ir.errors import listing
-from graphviz_opt.ir.spec import Array
+from graphviz_opt.ir.spec import Array, is_on_gpu
 
 from . import arguments, backend, segments
-from .backend import Runner, is_on_gpu
+from .backend import Runner
 from .cache import BoundedCache
 from .specialize import specialize
 

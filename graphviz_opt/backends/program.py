@@ -9,14 +9,14 @@ import numpy as np
 from graphviz_opt import ops
 from graphviz_opt.ir import Error, Graph, Node, Output
 from graphviz_opt.ir.errors import listing, unknown_name
-from graphviz_opt.ir.spec import Array
+from graphviz_opt.ir.spec import Array, is_on_gpu, is_run_time_value
 from graphviz_opt.ir.tree import LEAF, flatten
 
 from .arguments import as_array
-from .backend import Runner, check_choice, is_on_gpu
+from .backend import Runner, check_choice
 from .cache import BoundedCache
 from .executable import Executable, Runners
-from .shortcut import MISSED, Prepared, is_input, no_shortcut, shortcut
+from .shortcut import MISSED, Prepared, no_shortcut, shortcut
 
 _FORMS: dict[str, Callable[[Array], Any]] = {
     "array": lambda array: array,
@@ -158,7 +158,7 @@ def _followed_by(variables: Sequence[Array], run: Runner) -> Runner:
 
 def _are_the_inputs(args: Sequence[Any], arrays: Sequence[Array]) -> bool:
     """Whether the arguments hold just these arrays, in this order, and none needed converting."""
-    leaves = [leaf for _, leaf in flatten(args, is_input)[0]]
+    leaves = [leaf for _, leaf in flatten(args, is_run_time_value)[0]]
     return len(leaves) == len(arrays) and all(
         leaf is array
         or (np.isscalar(leaf) and np.result_type(leaf) == array.dtype and leaf == array)

@@ -10,16 +10,12 @@ from typing import Any
 
 import numpy as np
 
-from graphviz_opt.ir.spec import Array
+from graphviz_opt.ir.spec import Array, is_on_gpu, is_run_time_value
 
-from .backend import generator, is_on_gpu
+from .backend import generator
 from .executable import Runners
 
 MISSED = object()
-
-
-def is_input(item: Any) -> bool:
-    return isinstance(item, float | np.ndarray | np.generic) or is_on_gpu(item)
 
 
 def no_shortcut(*args: Any) -> Any:
@@ -71,7 +67,7 @@ def shortcut(args: Sequence[Any], prepared: Prepared) -> Any:
             tests.append(f"[*{name}] == {known(list(item))}")
         elif isinstance(item, list | tuple):
             tests.append(f"len({name}) == {len(item)}")
-        elif not is_input(item):
+        elif not is_run_time_value(item):
             tests.append(f"{name} == {known(item)}")
         elif isinstance(item, np.ndarray) or is_on_gpu(item):
             arrays[name] = item
@@ -80,7 +76,7 @@ def shortcut(args: Sequence[Any], prepared: Prepared) -> Any:
             unpack(f"{name}.values()", list(item.values()), name)
         elif isinstance(item, list | tuple):
             unpack(name, item, name)
-        elif is_input(item):
+        elif is_run_time_value(item):
             inputs.append(
                 name if type(item) is np.ndarray or is_on_gpu(item) else f"asarray({name})"
             )

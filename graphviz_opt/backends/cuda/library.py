@@ -8,9 +8,9 @@ import numpy as np
 
 from graphviz_opt import ops
 from graphviz_opt.ir import Builder, Graph, Op, Spec
-from graphviz_opt.ir.spec import Array
+from graphviz_opt.ir.spec import Array, is_on_gpu
 
-from ..backend import Runner, is_on_gpu
+from ..backend import Runner
 from ..cache import BoundedCache
 from . import transfers
 

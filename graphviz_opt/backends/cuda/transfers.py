@@ -5,9 +5,9 @@ from collections.abc import Collection, Sequence
 
 import numpy as np
 
-from graphviz_opt.ir.spec import Array
+from graphviz_opt.ir.spec import Array, is_on_gpu
 
-from ..backend import Runner, is_on_gpu
+from ..backend import Runner
 from . import device
 
 # By their source, so that every input signature of a model, eager or fused, shares one copy.
