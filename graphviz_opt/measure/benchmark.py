@@ -111,8 +111,8 @@ def benchmark(
     found: dict[str, Any] = {}
     skipped: dict[str, str] = {}
     done, interrupted = 0.0, False
-    # The kernels' times need nothing more compiled, so a short budget goes to them first.
-    for part in sorted(wanted, key=lambda part: part not in ("speed", "kernels")):
+    # A short budget goes first to the parts that need nothing more compiled.
+    for part in sorted(wanted, key=lambda part: part in ("passes", "sweep")):
         seconds, message = _PLAN[part]
         if interrupted:
             skipped[part] = "The measurement was stopped"

@@ -95,9 +95,9 @@ def _usage(run: Run, inputs: Mapping[str, Array]) -> Usage:
     tracemalloc.start()
     try:
         before = _array_bytes()
-        run.reset()
-        run.call()
-        release()
+        if run.mode == "fused":  # its first call allocates what it keeps, and eager keeps nothing
+            run.call()
+            release()
         kept = _array_bytes() - before
         run.reset()
         tracemalloc.reset_peak()
