@@ -11,6 +11,7 @@ import statistics
 import sys
 import tempfile
 import time
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
@@ -25,14 +26,31 @@ from graphviz_opt.views.report import write_report
 sys.path.insert(0, str(Path(__file__).parent.parent))
 from tests.views.browser import chromium, offline_page, shown  # noqa: E402
 
-# From the key press until the frame that holds the new pictures has been drawn.
-STEP = """async (step) => {
-  const start = performance.now();
-  document.body.dispatchEvent(new KeyboardEvent("keydown", { key: "ArrowRight", bubbles: true }));
-  const frame = () => new Promise((done) => requestAnimationFrame(() => setTimeout(done)));
-  do await frame(); while (document.querySelector(".gvo").dataset.shown !== `step=${step}`);
-  return performance.now() - start;
+# The time from a real key press until the frame with the new pictures is on the screen. The browser
+# tells when a piece of text was presented, so one is added to the frame that holds those pictures.
+STOPWATCH = """() => {
+  const explorer = document.querySelector(".gvo");
+  let pressed, finish;
+  const start = (event) => {
+    pressed = event.timeStamp;
+    holder.replaceChildren();
+    window.elapsed = new Promise((resolve, reject) => {
+      finish = resolve;
+      setTimeout(() => reject(new Error("The step was not drawn")), 10000);
+    });
+  };
+  addEventListener("keydown", start, true);
+  const witness = '<p elementtiming style="position: fixed; top: 0; margin: 0">.</p>';
+  const holder = document.body.appendChild(document.createElement("div"));
+  const drawn = new MutationObserver(() => (holder.innerHTML = witness));
+  drawn.observe(explorer, { attributeFilter: ["data-shown"] });
+  const presented = (entries) => {
+    const { renderTime, element } = entries.getEntries().at(-1);
+    if (element === holder.firstChild && renderTime > pressed) finish(renderTime - pressed);
+  };
+  new PerformanceObserver(presented).observe({ type: "element" });
 }"""
+MOST_STEPS, MOST_REPEATS, PAUSE_MS = 300, 30, 50
 
 
 def residual_network(nodes):
@@ -78,13 +96,30 @@ def opening(nodes):
     }
 
 
+def step_times(page, steps):
+    """In milliseconds. Every step of a short history, and the first of each kind in a long one."""
+    page.evaluate(STOPWATCH)
+    times, repeats, current = [], Counter(), 0
+    for step in steps:
+        repeats[step.pass_name, step.rule] += 1
+        if len(steps) > MOST_STEPS and repeats[step.pass_name, step.rule] > MOST_REPEATS:
+            continue
+        if current != step.index:
+            page.get_by_role("slider").fill(str(step.index))
+            shown(page.locator(".gvo"), f"step={step.index}")
+        page.wait_for_timeout(PAUSE_MS)
+        page.keyboard.press("ArrowRight")
+        times.append(page.evaluate("elapsed"))
+        current = step.index + 1
+    return times
+
+
 def report(name, folder):
     subject = MODELS[name]()
     path, writing = timed(write_report, subject, Path(folder, f"{name}.html"))
     with chromium() as browser, offline_page(browser) as page:
         _, loading = timed(lambda: (page.goto(path.as_uri()), shown(page.locator(".gvo"), "")))
-        count = min(len(subject.result.steps), 80)
-        steps = [page.evaluate(STEP, step + 1) for step in range(count)]
+        steps = step_times(page, subject.result.steps)
     return {
         "written with timings, s": writing,
         "size, MB": path.stat().st_size / 1e6,

@@ -30,7 +30,7 @@ class Canvas(anywidget.AnyWidget):
     ) -> None:
         super().__init__(still=f"gvo-still-{secrets.token_hex(4)}")
         self._on_request = on_request
-        self._layout_work, self._code_work = Background(on_failure), Background(on_failure)
+        self._layout_work, self._slow_work = Background(on_failure), Background(on_failure)
         self._edition = 0  # so that a late answer about an earlier exhibit is ignored
         self.on_msg(self._receive)
 
@@ -66,4 +66,5 @@ class Canvas(anywidget.AnyWidget):
                 resources = {key: {"error": f"{type(error).__name__}: {error}"} for key in keys}
             self.send({"edition": message["edition"], "resources": json.dumps(resources)})
 
-        (self._code_work if keys[0].startswith("code/") else self._layout_work).submit(answer)
+        is_slow = keys[0].startswith(("code/", "figures"))  # pictures must not queue behind these
+        (self._slow_work if is_slow else self._layout_work).submit(answer)

@@ -4,14 +4,17 @@ A resource has a key:
     step/12         what step 12 changed, and the nodes around it
     refusal/3       the node of the third refusal, and the nodes around it
     block/5/0/40    block 5 in the original graph and after step 40
+    block/5/0/40/7,9  the same, with the blocks 7 and 9 inside it open
     block/5         block 5 at all times, which can stand in for any of the above
     all/0/40        every node, with no blocks, in the original graph and after step 40
+    figures         the headline's counts of nodes, ops and bytes
     code/cpu        the generated kernels
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -22,13 +25,15 @@ from graphviz_opt.ir.errors import byte_size, listing
 from graphviz_opt.measure.subject import Subject
 from graphviz_opt.rewrite.levels import LEVELS
 
-from .layout import Layouts, overlaid
+from .layout import Layouts
 from .model import Json, graph_model, pipeline_model
 from .scenes import Scene, Scenes
 from .timeline import Timeline
 
 if TYPE_CHECKING:
     from graphviz_opt.measure.diff import Diff
+
+_MOST_COSTED_AT_ONCE = 4000  # nodes: a larger graph's first picture does not wait for its costs
 
 
 class Exhibit:
@@ -53,7 +58,9 @@ class Exhibit:
     @cached_property
     def model(self) -> Json:
         model = graph_model(self.scenes) | pipeline_model(self.result, self.timeline)
-        return model | {"subtitle": self._subtitle(), "figures": self._figures(), **self._wording}
+        is_quick = len(self.result.original.nodes) <= _MOST_COSTED_AT_ONCE
+        figures = {"figures": self._figures(is_quick), "hasAllFigures": is_quick}
+        return model | {"subtitle": self._subtitle(), **figures, **self._wording}
 
     @property
     def opening(self) -> str:
@@ -63,29 +70,25 @@ class Exhibit:
         """What cannot be made is an `error` with the reason, which the browser shows instead."""
         keys = list(keys)
         found = {key: self._code(key[5:]) for key in keys if key.startswith("code/")}
-        scenes = {key: self._scenes(key) for key in keys if key not in found}
+        if "figures" in keys:
+            found["figures"] = {"figures": self._figures(with_costs=True)}
+        scenes = {key: self._scene(key) for key in keys if key not in found}
         try:
-            placed = iter(self._layouts.place([s for parts in scenes.values() for s in parts]))
+            return found | dict(zip(scenes, self._layouts.place([*scenes.values()]), strict=True))
         except Error as error:
             return found | {key: {"error": f"{error}."} for key in scenes}
-        return found | {
-            key: overlaid([next(placed) for _ in parts]) for key, parts in scenes.items()
-        }
 
-    def _scenes(self, key: str) -> list[Scene]:
-        """One scene for both sides, or one for each."""
-        kind, number, *times = key.split("/")
+    def _scene(self, key: str) -> Scene:
+        kind, *fields = key.split("/")
+        numbers = [int(number) for field in fields for number in field.split(",")]
         if kind == "step":
-            return [self.scenes.of_step(int(number))]
+            return self.scenes.of_step(numbers[0])
         if kind == "refusal":
-            refusal = self.model["refusals"][int(number) - 1]
-            time = self.result.passes[refusal["pass"]].stop
-            return [self.scenes.around(refusal["nodes"], [time])]
+            refusal = self.model["refusals"][numbers[0] - 1]
+            return self.scenes.around(refusal["nodes"], [self.result.passes[refusal["pass"]].stop])
         if kind == "all":
-            return self.scenes.of_span(None, int(number), int(times[0]))
-        if not times:
-            return [self.scenes.of_block(int(number), None)]
-        return self.scenes.of_span(int(number), *map(int, times))
+            return self.scenes.whole(numbers)
+        return self.scenes.of_block(numbers[0], numbers[1:3] or None, numbers[3:])
 
     def _subtitle(self) -> str:
         extra = sorted(self.result.permissions - LEVELS[self.result.level])
@@ -105,17 +108,15 @@ class Exhibit:
         }
         return ", ".join([*parts, *(f"{name} = {size}" for name, size in sizes.items())])
 
-    def _figures(self) -> list[Json]:
+    def _figures(self, with_costs: bool) -> list[Json]:
         graphs = self.result.original, self.result.graph
         figures = {"nodes": [f"{len(graph.nodes):,}" for graph in graphs]}
-        try:
-            inputs = self.subject.inputs()
-            costs = [graph_cost(inspection.specialized(graph, inputs)) for graph in graphs]
-        except Error:
-            pass  # a graph that cannot run has no costs, and its timing panel says why
-        else:
-            figures["kernels"] = [f"{cost.kernels:,}" for cost in costs]
-            figures["bytes moved"] = [byte_size(cost.bytes_moved) for cost in costs]
+        if with_costs:
+            with suppress(Error):  # a graph that cannot run has none, and its timing panel says why
+                inputs = self.subject.inputs()
+                costs = [graph_cost(inspection.specialized(graph, inputs)) for graph in graphs]
+                figures["ops to run"] = [f"{cost.kernels:,}" for cost in costs]
+                figures["bytes moved"] = [byte_size(cost.bytes_moved) for cost in costs]
         return [{"label": label, "before": a, "after": b} for label, (a, b) in figures.items()]
 
     def _code(self, device: str) -> Json:

@@ -1,8 +1,10 @@
 """The short texts on boxes and edges, and the room that they take."""
 
+import re
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 from graphviz_opt.ir import Node, Spec, constants, dims
 from graphviz_opt.ir.spec import FLOAT32
@@ -11,9 +13,10 @@ from graphviz_opt.ir.text import attribute_texts
 from .timeline import Version
 
 # In pixels, for the fonts of static/graph.css.
-_TITLE_CHARACTER, _SMALL_CHARACTER, _PADDING = 8.4, 6.65, 24
-_TITLE_HEIGHT, _ROW_HEIGHT, EDGE_LABEL_HEIGHT = 28, 15, 11
+_TITLE_CHARACTER, _SMALL_CHARACTER, _PADDING = 8.2, 6.65, 20
+_TITLE_HEIGHT, _ROW_HEIGHT, EDGE_LABEL_HEIGHT = 24, 13, 11
 _MOST_ROWS, _LONGEST_ROW = 4, 28
+_LATE_DIGITS = re.compile(r"(\.0*[1-9]\d\d)\d{2,}")
 _WEIGHT_NAMES = ("weight", "weights", "kernel", "bias", "scale", "gamma", "beta")
 
 
@@ -27,12 +30,16 @@ class Face:
     family: str
     backward: bool = False
 
-    @property
+    @cached_property
     def size(self) -> tuple[int, int]:
         title = len(self.title) * _TITLE_CHARACTER + 14 * self.backward
         head = title + (8 + text_width(self.note) if self.note else 0)
         width = max([head, *map(text_width, self.rows)]) + _PADDING
         return round(width), _TITLE_HEIGHT + _ROW_HEIGHT * len(self.rows)
+
+    def outline(self, is_named: bool) -> "Face":
+        title = _LATE_DIGITS.sub(r"\1…", self.title) if self.family == "constant" else self.title
+        return replace(self, title=title, note=self.note if is_named else "", rows=())
 
 
 def text_width(text: str) -> int:
@@ -82,8 +89,7 @@ def shape_text(spec: Spec, vector: str = "[{}]") -> str:
 
 def short_name(name: str, most: int = 15) -> str:
     """The end of a scoped name, which is what tells it from its neighbours."""
-    name = "".join(letter if letter.isprintable() else " " for letter in name[-200:])
-    parts = name.strip("/").split("/")
+    parts = _printable(name[-200:]).strip("/").split("/")
     text = next((t for t in ("/".join(parts[-2:]), parts[-1]) if len(t) <= most), parts[-1])
     return text if len(text) <= most else f"…{text[1 - most :]}"
 
@@ -97,8 +103,12 @@ def _abbreviated(dimension: str) -> str:
 
 
 def _clipped(text: str) -> str:
-    text = "".join(letter if letter.isprintable() else " " for letter in text[: _LONGEST_ROW + 1])
+    text = _printable(text[: _LONGEST_ROW + 1])
     return text if len(text) <= _LONGEST_ROW else f"{text[: _LONGEST_ROW - 1]}…"
+
+
+def _printable(text: str) -> str:
+    return text if text.isprintable() else "".join(c if c.isprintable() else " " for c in text)
 
 
 def _body_rows(node: Node) -> list[str]:

@@ -5,19 +5,21 @@ Graphviz sees only sizes and numbers, so blocks that repeat in a model are laid 
 
 import json
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import Any
 
 from .dot import HASTY, TooSlow, run_dot
-from .labels import EDGE_LABEL_HEIGHT, text_width
+from .labels import EDGE_LABEL_HEIGHT, Face, text_width
 from .routes import take_shortcut, without_hooks
-from .scenes import Appearance, Box, Scene
+from .scenes import Appearance, Box, Link, Scene
 
 Json = dict[str, Any]
 TIME_LIMIT, _SCENES_PER_LIMIT = 5.0, 10
 _MOST_CAREFUL_LINKS, _MOST_REMEMBERED = 220, 2000
-_POINTS_PER_INCH, _GRID = 72, 16
+_POINTS_PER_INCH, _GRID, _FRAME_TITLE_HEIGHT = 72, 8, 12
+_PANE_WIDTH, _PANE_HEIGHT = 520, 400  # what a notebook shows legibly on a projector
+_WIDEST_NAMED = 720  # names cost width, which the outline of a wider scene cannot spare
 
 
 class Layouts:
@@ -25,7 +27,18 @@ class Layouts:
         self._known: dict[str, Json] = {}
 
     def place(self, scenes: Sequence[Scene]) -> list[Json]:
-        """Each scene with its geometry, as the browser draws it."""
+        """Each scene with its geometry. One that may not fit a pane comes with its outline."""
+        placed = self._patiently(scenes)
+        outlines = {
+            number: scenes[number].outline(width <= _WIDEST_NAMED, is_flat=width > 1.7 * height)
+            for number, (width, height) in enumerate(scene["size"] for scene in placed)
+            if width > _PANE_WIDTH or height > _PANE_HEIGHT
+        }
+        for number, outline in zip(outlines, self._patiently([*outlines.values()]), strict=True):
+            placed[number]["outline"] = outline
+        return placed
+
+    def _patiently(self, scenes: Sequence[Scene]) -> list[Json]:
         try:
             return self._place(scenes, hasty=False)
         except TooSlow:
@@ -33,16 +46,17 @@ class Layouts:
 
     def _place(self, scenes: Sequence[Scene], hasty: bool) -> list[Json]:
         if len(self._known) > _MOST_REMEMBERED:
-            self._known.clear()
+            self._known = {}
+        known = self._known  # another thread may start afresh meanwhile
         sources = [_source(s, hasty or len(s.links) > _MOST_CAREFUL_LINKS) for s in scenes]
-        if new := [source for source in dict.fromkeys(sources) if source not in self._known]:
+        if new := [source for source in dict.fromkeys(sources) if source not in known]:
             seconds = TIME_LIMIT * (1 + len(new) // _SCENES_PER_LIMIT)
             text, decoder = run_dot(new, "json0", seconds).decode(), json.JSONDecoder()
             position = 0
             for source in new:
                 graph, position = decoder.raw_decode(text, text.index("{", position))
-                self._known[source] = _geometry(graph)
-        return [_placed(s, self._known[source]) for s, source in zip(scenes, sources, strict=True)]
+                known[source] = _geometry(graph)
+        return [_placed(s, known[source]) for s, source in zip(scenes, sources, strict=True)]
 
 
 def _size(box: Box) -> tuple[int, int]:
@@ -51,27 +65,49 @@ def _size(box: Box) -> tuple[int, int]:
 
 
 def _source(scene: Scene, hasty: bool) -> str:
-    lines = ['digraph { ranksep=0.2; nodesep=0.25; node [shape=box fixedsize=true label=""];']
-    lines.append("edge [arrowsize=0.6];")
+    down, across = (0.24 + 0.14 * scene.is_flat, 0.16) if scene.is_outline else (0.16, 0.2)
+    gaps = f"ranksep={down:.2f}; nodesep={across};"
+    lines = [f'digraph {{ {gaps} node [shape=box fixedsize=true label=""]; edge [arrowsize=0.6];']
     lines += [f"{key}={value};" for key, value in HASTY.items() if hasty]
     for number, box in enumerate(scene.boxes):
         width, height = (side / _POINTS_PER_INCH for side in _size(box))
         lines.append(f"{number} [width={width:.3f} height={height:.3f}];")
-    if scene.block:
-        within = (str(number) for number, box in enumerate(scene.boxes) if not box.is_outside)
-        lines.append(f"subgraph cluster {{ margin=22; {' '.join(within)} }}")
+    lines += _clusters(scene)
     readers = Counter(link.source for link in scene.links)
     fed = {link.target for link in scene.links}
     for number, link in enumerate(scene.links):
-        several = ", …" * link.has_several_shapes
-        width = max(text_width(label + several) for _, _, label in link.spans) * 0.92 + 8
-        room = f'<td width="{width:.0f}" height="{EDGE_LABEL_HEIGHT}"></td>'
-        table = f'<table border="0" cellpadding="0" cellspacing="0"><tr>{room}</tr></table>'
+        label = "" if scene.is_outline else _room(_label_width(link), EDGE_LABEL_HEIGHT)
         # Edges between ops pull hardest, so that a chain runs straight down and not as a staircase.
         is_chain = not link.is_control and link.source in fed
         weight = 1 + is_chain * 12 // readers[link.source]
-        lines.append(f"{link.source}->{link.target} [id={number} weight={weight} label=<{table}>];")
+        lines.append(f"{link.source}->{link.target} [id={number} weight={weight} {label}];")
     return "\n".join([*lines, "}"])
+
+
+def _clusters(scene: Scene) -> list[str]:
+    """The frames, each inside its parent's."""
+    contents = defaultdict(list)
+    for number, box in enumerate(scene.boxes):
+        contents[box.frame].append(str(number))
+    outermost: list[str] = []
+    framed = {frame.block for frame in scene.frames}
+    for number, frame in reversed([*enumerate(scene.frames)]):
+        if inside := " ".join(contents[frame.block]):
+            title = _room(Face(frame.title, "", (), "block").size[0] + 8, _FRAME_TITLE_HEIGHT)
+            cluster = f"subgraph cluster_{number} {{ margin=12; labeljust=l; {title}; {inside} }}"
+            (contents[frame.parent] if frame.parent in framed else outermost).append(cluster)
+    return outermost
+
+
+def _label_width(link: Link) -> int:
+    several = ", …" * link.has_several_shapes
+    return max(text_width(label + several) for _, _, label in link.spans) + 6
+
+
+def _room(width: int, height: int) -> str:
+    """A blank label of this size, where the browser will write."""
+    cell = f'<td width="{width}" height="{height}"></td>'
+    return f'label=<<table border="0" cellpadding="0" cellspacing="0"><tr>{cell}</tr></table>>'
 
 
 def _geometry(graph: Json) -> Json:
@@ -81,13 +117,15 @@ def _geometry(graph: Json) -> Json:
         x, y = text.split(",")[-2:]
         return [round(float(x)), round(height - float(y))]
 
-    geometry: Json = {"size": [round(width), round(height)], "boxes": {}, "links": {}}
+    geometry: Json = {"boxes": {}, "links": {}, "frames": {}}
+    geometry["size"] = [round(width), round(height)]
     for item in graph.get("objects", ()):
         if "pos" in item:
             geometry["boxes"][int(item["name"])] = point(item["pos"])
         elif "bb" in item:
             left, bottom, right, top = map(float, item["bb"].split(","))
-            geometry["frame"] = [left, height - top, right - left, top - bottom]
+            place = [round(side) for side in (left, height - top, right - left, top - bottom)]
+            geometry["frames"][int(item["name"].removeprefix("cluster_"))] = place
     for edge in graph.get("edges", ()):
         if "pos" in edge:  # the tip of the arrow, then the control points of a spline
             tip, *curve = map(point, edge["pos"].split(";")[0].split())
@@ -111,37 +149,30 @@ def _placed(scene: Scene, geometry: Json) -> Json:
     for number, link in enumerate(scene.links):
         ends = [*boxes[link.source]["centre"], *boxes[link.target]["centre"]]
         route, label = geometry["links"].get(number, (ends, ends[:2]))
-        links.append(
-            {"route": route, "label": label, "isControl": link.is_control, "spans": link.spans}
-        )
-        take_shortcut(links[-1], boxes[link.source], boxes[link.target], boxes)
-    frames = [geometry["frame"]] if "frame" in geometry else []
+        links.append({"route": route, "isControl": link.is_control, "spans": link.spans})
+        if not scene.is_outline:
+            links[-1]["label"] = label
+    for link, routed in zip(scene.links, links, strict=True):
+        take_shortcut(routed, boxes[link.source], boxes[link.target], boxes, links)
+    frames = [
+        {"block": frame.block, "title": frame.title, "place": geometry["frames"][number]}
+        for number, frame in enumerate(scene.frames)
+        if number in geometry["frames"]
+    ]
     drawn = {"boxes": boxes, "links": links, "frames": frames}
-    return {"size": geometry["size"], "block": scene.block, **drawn}
-
-
-def overlaid(parts: Sequence[Json]) -> Json:
-    """Scenes of different times as one, with their tops and their middles lined up."""
-    if len(parts) == 1:
-        return parts[0]
-    size = [max(part["size"][axis] for part in parts) for axis in (0, 1)]
-    whole: Json = {"size": size, "block": parts[0]["block"], "boxes": [], "links": [], "frames": []}
-    for part in parts:
-        shift = (size[0] - part["size"][0]) // 2
-
-        def moved(points: Sequence[int], shift: int = shift) -> list[int]:
-            return [value + shift * (index % 2 == 0) for index, value in enumerate(points)]
-
-        whole["boxes"] += [box | {"centre": moved(box["centre"])} for box in part["boxes"]]
-        whole["frames"] += [moved(frame[:2]) + frame[2:] for frame in part["frames"]]
-        whole["links"] += [
-            link | {"route": moved(link["route"]), "label": moved(link["label"])}
-            for link in part["links"]
-        ]
-    return whole | {"isApart": True}
+    return {"size": geometry["size"], "block": scene.block, "isOutline": scene.is_outline, **drawn}
 
 
 def _face(item: Appearance) -> Json:
-    face = {"id": item.key, "born": item.born, "died": item.died, "inside": item.inside}
-    face |= vars(item.face) | {"cutAbove": item.cut[0], "cutBelow": item.cut[1]}
-    return {key: value for key, value in face.items() if value is not False and value != ()}
+    face = item.face
+    fields = {"id": item.key, "born": item.born, "died": item.died, "title": face.title}
+    optional = {
+        "family": face.family,
+        "note": face.note,
+        "rows": face.rows,
+        "backward": face.backward,
+        "inside": item.inside,
+        "cutAbove": item.cut[0],
+        "cutBelow": item.cut[1],
+    }
+    return fields | {key: value for key, value in optional.items() if value}

@@ -12,6 +12,8 @@ from graphviz_opt.ir import Error
 from graphviz_opt.measure.benchmark import benchmark
 from graphviz_opt.measure.check import Check, check
 from graphviz_opt.measure.subject import Subject
+from graphviz_opt.measure.timing import Ratio
+from graphviz_opt.measure.timing.job import USUAL_PATIENCE
 from graphviz_opt.measure.timing.race import duration
 
 from .model import Json
@@ -62,15 +64,15 @@ class Findings:
         subject: Subject,
         panels: Sequence[Panel],
         device: str = "auto",
-        budget: float | None = None,
         progress: Callable[[float, str], None] | None = None,
         stop: threading.Event | None = None,
+        patience: float = USUAL_PATIENCE,
     ) -> None:
         from . import timing_charts
 
         parts = {panel.part: panel.id for panel in panels if panel.part}
         try:
-            found = benchmark(subject, device, budget, progress, stop, list(parts))
+            found = benchmark(subject, device, None, progress, stop, list(parts), patience)
         except Error as error:
             self.panels |= dict.fromkeys(parts.values(), excuse("There are no timings", error))
             return
@@ -80,7 +82,7 @@ class Findings:
             self.panels[parts.get(part, TIMING.id)] = timing_charts.html(section)
         for part, why in found.skipped.items():
             self.panels[parts[part]] = excuse("This was not measured", why)
-        self.marks["speedup"] = f"{found.speedup:.3g}×"
+        self.add_speedup(found.speed.bar("fused").speedup)
         if found.kernels is not None:
             kernels = {subject.result.graph[k.name].id: k for k in found.kernels.kernels}
             self.marks["heat"] = {str(key): kernel.share for key, kernel in kernels.items()}
@@ -90,6 +92,9 @@ class Findings:
             }
             link = route_button("heat=1", "Show the times on the graph")
             self.panels["kernels"] = f"<p>{link}</p>{self.panels['kernels']}"
+
+    def add_speedup(self, ratio: Ratio) -> None:
+        self.marks |= {"speedup": f"{ratio.value:.3g}×", "caveat": ratio.caveat}
 
     def check(self, subject: Subject) -> None:
         try:
@@ -117,13 +122,13 @@ class Findings:
             findings.panels[NUMERICS.id] = excuse("The results were not compared", notes)
         else:
             findings.add_check(diff.check)
-        if diff.seconds is None:
+        if diff.seconds is None or diff.speedup is None:
             findings.panels[TIMING.id] = excuse("The graphs were not timed", notes)
         else:
             first, second = diff.seconds
-            findings.marks["speedup"] = f"{first / second:.3g}×"
+            findings.add_speedup(diff.speedup)
             each = f"{duration(first)} for {sides[0]}", f"{duration(second)} for {sides[1]}"
-            times = f"A call takes {', and '.join(each)}."
+            times = f"A call takes {', and '.join(each)}: {diff.speedup}."
             findings.panels[TIMING.id] = f"<p><b>{times}</b></p><p>{escape(notes)}</p>"
         return findings
 

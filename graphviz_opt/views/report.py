@@ -9,10 +9,11 @@ import os
 import platform
 import time
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict
 from html import escape
 from importlib.metadata import PackageNotFoundError, version
-from itertools import combinations, islice
+from itertools import combinations
 from pathlib import Path
 from string import Template
 from typing import TYPE_CHECKING
@@ -32,8 +33,9 @@ if TYPE_CHECKING:
     from graphviz_opt.measure.diff import Diff
 
 Progress = Callable[[str], object]
-_LAYOUT_SECONDS, _BATCH = 20, 100
-_MOST_UNPACKED_BYTES, _MOST_TRANSCRIBED, _MOST_KERNELS = 1_000_000, 300, 1000
+_TIMING_SECONDS, _LAYOUT_SECONDS, _BATCH = 50, 20, 100
+_MOST_UNPACKED_BYTES, _PARCEL_BYTES = 1_000_000, 150_000
+_MOST_TRANSCRIBED, _MOST_KERNELS = 300, 1000
 _PAGE = Template("""<!DOCTYPE html>
 <html lang="en">
 <head>
@@ -69,7 +71,12 @@ def write_report(
     say = _without_repeats(progress)
     findings = Findings()
     if timing:
-        findings.time(subject, (TIMING, *LAB), progress=lambda _, message: say(message))
+        findings.time(
+            subject,
+            (TIMING, *LAB),
+            progress=lambda _, message: say(message),
+            patience=_TIMING_SECONDS,
+        )
         if "speedup" not in findings.marks:  # one panel is enough to say why
             findings.panels = {TIMING.id: findings.panels[TIMING.id]}
         say("Checking the results after each pass")
@@ -89,11 +96,16 @@ def report_html(
     exhibit: Exhibit, findings: Findings, panels: Sequence[Panel], say: Progress
 ) -> str:
     model: Json = exhibit.model | {"panels": [asdict(panel) for panel in panels]}
+    if not model["hasAllFigures"]:
+        model |= exhibit.resources(["figures"])["figures"]
     resources = _resources(exhibit, say)
     data: Json = {"model": model, "findings": findings.as_json(), "scenes": resources}
-    if len(text := _json(resources)) > _MOST_UNPACKED_BYTES:
-        data["scenes"] = {exhibit.opening: resources[exhibit.opening]}
-        data["packed"] = base64.b64encode(gzip.compress(text.encode(), 6, mtime=0)).decode()
+    texts = {key: _json(resource) for key, resource in resources.items()}
+    if sum(map(len, texts.values())) > _MOST_UNPACKED_BYTES:
+        data["scenes"] = {
+            key: resources[key] for key in (exhibit.opening, "step/1") if key in texts
+        }
+        data["parcels"] = [_parcel(group) for group in _grouped_by_size(texts)]
     return _PAGE.substitute(
         title=escape(model["title"]),
         styles=assets.styles("report.css"),
@@ -133,12 +145,18 @@ def _resources(exhibit: Exhibit, say: Progress) -> dict[str, Json]:
     found = {key: {"error": f"A report has no room for {fused:,} kernels."} for key in code}
     found |= exhibit.resources(code if 0 < fused <= _MOST_KERNELS else [])
     keys = list(dict.fromkeys(_scenes_by_worth(exhibit)))
-    remaining, deadline = iter(keys), time.monotonic() + _LAYOUT_SECONDS
     say(f"Laying out {len(keys):,} pictures")
-    while batch := list(islice(remaining, _BATCH)):
-        found |= exhibit.resources(batch)
-        if time.monotonic() > deadline and (left := len(list(remaining))):
-            say(f"Out of time: {left:,} pictures are left out, and their blocks stand in for them")
+    deadline = time.monotonic() + _LAYOUT_SECONDS
+
+    def batch(start: int) -> dict[str, Json]:
+        is_late = start and time.monotonic() > deadline
+        return exhibit.resources([] if is_late else keys[start : start + _BATCH])
+
+    with ThreadPoolExecutor(2) as pool:  # one chooses scenes while the other waits for Graphviz
+        for scenes in pool.map(batch, range(0, len(keys), _BATCH)):
+            found |= scenes
+    if left := sum(key not in found for key in keys):
+        say(f"Out of time: {left:,} pictures are left out, and their blocks stand in for them")
     return found
 
 
@@ -162,6 +180,24 @@ def _scenes_by_worth(exhibit: Exhibit) -> Iterator[str]:
         }
         acted_in = sorted({block for home in homes for block in blocks.path(home)})
         yield from (f"block/{block}/{start}/{stop}" for block in acted_in)
+
+
+def _grouped_by_size(texts: dict[str, str]) -> list[dict[str, str]]:
+    """The browser unpacks a group when it needs one of its scenes, and that must be quick."""
+    groups: list[dict[str, str]] = []
+    room = 0
+    for key, text in texts.items():
+        if len(text) > room:
+            groups.append({})
+            room = _PARCEL_BYTES
+        groups[-1][key] = text
+        room -= len(text)
+    return groups
+
+
+def _parcel(texts: dict[str, str]) -> Json:
+    packed = gzip.compress(f"[{','.join(texts.values())}]".encode(), 6, mtime=0)
+    return {"keys": list(texts), "data": base64.b64encode(packed).decode()}
 
 
 def _json(value: object) -> str:

@@ -6,9 +6,8 @@ touch is in the same place before and after.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
-from functools import partial
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 
 from graphviz_opt.ir import constants
 
@@ -37,6 +36,7 @@ class Appearance:
 class Box:
     is_block: bool
     is_outside: bool  # a neighbour of the open block
+    frame: int | None  # the open block that it lies directly in
     appearances: list[Appearance] = field(default_factory=list)
 
 
@@ -59,10 +59,33 @@ class Link:
 
 
 @dataclass
+class Frame:
+    """The border around an open block."""
+
+    block: int
+    parent: int | None
+    title: str
+
+
+@dataclass
 class Scene:
     boxes: list[Box]
     links: list[Link]
-    block: int | None  # the open block
+    block: int | None = None  # the block that it shows the inside of
+    frames: list[Frame] = field(default_factory=list)  # outer ones first
+    is_outline: bool = False
+    is_flat: bool = False  # much wider than tall, so that its edges need more height to be followed
+
+    def outline(self, is_named: bool, is_flat: bool) -> Scene:
+        """The same boxes and links in less room: no shapes, no operands, and perhaps no names."""
+
+        def outlined(box: Box) -> Box:
+            if box.is_block and not box.is_outside:
+                return box  # its counts are what it has to say
+            faces = [replace(item, face=item.face.outline(is_named)) for item in box.appearances]
+            return replace(box, appearances=faces)
+
+        return replace(self, boxes=[*map(outlined, self.boxes)], is_outline=True, is_flat=is_flat)
 
 
 class Scenes:
@@ -70,6 +93,10 @@ class Scenes:
         self.timeline, self.blocks = timeline, Blocks(timeline)
         self.can_open_all = len(self.blocks.all) > 1 and len(timeline.versions) <= _MOST_OPENED
         self.is_small = len(timeline.versions) <= 2 * MOST_UNDIVIDED and len(self.blocks.all) == 1
+        self._constants = {
+            key for key, versions in timeline.versions.items() for v in versions if v.is_constant
+        }
+        self._faces: dict[tuple[object, ...], Face] = {}
 
     def of_step(self, time: int) -> Scene:
         return self.around(self.timeline.touched[time], (time - 1, time))
@@ -94,13 +121,18 @@ class Scenes:
         keys = self._drawn(self.timeline.versions, times, pinned)
         return self._scene({key: self._place(key) for key in keys}, times)
 
-    def of_block(self, index: int, times: Times) -> Scene:
-        """A block's own nodes, its closed inner blocks, and what it is connected to."""
-        block = self.blocks.all[index]
-        places = {key: self._place(key) for key in self._drawn(block.members, times)}
-        for child in block.children:
-            within = self._drawn(self.blocks.nodes_within(child), times)
-            places.update(dict.fromkeys(within, ("block", child)))
+    def of_block(self, index: int, times: Times, opened: Collection[int] = ()) -> Scene:
+        """A block's own nodes, its inner blocks, closed unless `opened`, and its neighbours."""
+        places: dict[int, Place] = {}
+        unfolded = [self.blocks.all[index]]
+        for block in unfolded:
+            places |= {key: self._place(key) for key in self._drawn(block.members, times)}
+            for child in block.children:
+                if child in opened:
+                    unfolded.append(self.blocks.all[child])
+                else:
+                    within = self._drawn(self.blocks.nodes_within(child), times)
+                    places |= dict.fromkeys(within, ("block", child))
         path, outside = self.blocks.path(index), set[Place]()
         for key in self._drawn(list(self._neighbours(places, times)) if index else (), times):
             if key not in places:
@@ -109,16 +141,8 @@ class Scenes:
                 if place in outside or len(outside) < _MOST_NEIGHBOURS:
                     outside.add(place)
                     places[key] = place
-        return self._scene(places, times, index, outside)
-
-    def of_span(self, index: int | None, start: int, stop: int) -> list[Scene]:
-        """A block, or every node, at two times: one scene, or two if one would be mostly gaps."""
-        scene_at = self.whole if index is None else partial(self.of_block, index)
-        shared = scene_at((start, stop))
-        gaps = sum(not box.is_block and len(box.appearances) < 2 for box in shared.boxes)
-        if stop - start < 2 or 3 * gaps < len(shared.boxes):
-            return [shared]
-        return [scene_at([time]) for time in (start, stop)]
+        frames = [Frame(b.index, b.parent, short_name(b.name, 32)) for b in unfolded if b.index]
+        return replace(self._scene(places, times, outside), block=index, frames=frames)
 
     def _place(self, key: int) -> Place:
         return "node", self.timeline.slot(key)
@@ -129,6 +153,8 @@ class Scenes:
 
     def _is_inside(self, key: int, times: Times) -> bool:
         """Whether a node is a constant that its readers show, so that it needs no box."""
+        if key not in self._constants:
+            return False
         versions = [version for version in self.timeline.versions[key] if version.meets(times)]
         if not all(version.is_constant for version in versions):
             return False
@@ -151,27 +177,28 @@ class Scenes:
                 yield from (e.target for e in self.timeline.outgoing[key] if e.meets(times))
 
     def _scene(
-        self,
-        places: dict[int, Place],
-        times: Times,
-        block: int | None = None,
-        outside: Iterable[Place] = (),
+        self, places: dict[int, Place], times: Times, outside: Collection[Place] = ()
     ) -> Scene:
-        outside = set(outside)
-        numbers = {place: number for number, place in enumerate(dict.fromkeys(places.values()))}
-        boxes = [Box(place[0] == "block", place in outside) for place in numbers]
-        for (kind, index), number in numbers.items():
-            if kind == "block":
-                # The blank row is room for the counts, which depend on the times compared.
-                count = len(self.blocks.nodes_within(index))
-                room = " " * (16 + 4 * len(str(count)))
-                face = Face(short_name(self.blocks.all[index].name, 32), "", (room,), "block")
-                boxes[number].appearances.append(Appearance(index, *_extent(times), face))
+        blocks, boxes = self.blocks, dict[Place, Box]()
         for key, place in places.items():
-            if place[0] == "node":
-                boxes[numbers[place]].appearances += self._appearances(key, places, times)
-        links = self._links({key: numbers[place] for key, place in places.items()}, boxes, times)
-        return Scene(boxes, links, block)
+            kind, index = place
+            if place not in boxes:
+                home = blocks.all[index].parent if kind == "block" else blocks.home[key]
+                is_outside = place in outside
+                boxes[place] = Box(kind == "block", is_outside, None if is_outside else home)
+                if kind == "block":
+                    boxes[place].appearances.append(self._closed(index, times))
+            if kind == "node":
+                boxes[place].appearances += self._appearances(key, places, times)
+        numbers = {place: number for number, place in enumerate(boxes)}
+        box_of = {key: numbers[place] for key, place in places.items()}
+        return Scene([*boxes.values()], self._links(box_of, [*boxes.values()], times))
+
+    def _closed(self, block: int, times: Times) -> Appearance:
+        # The blank row is room for the counts, which depend on the times compared.
+        room = " " * (16 + 4 * len(str(len(self.blocks.nodes_within(block)))))
+        face = Face(short_name(self.blocks.all[block].name, 32), "", (room,), "block")
+        return Appearance(block, *_extent(times), face)
 
     def _links(self, box_of: dict[int, int], boxes: list[Box], times: Times) -> list[Link]:
         first, last = _extent(times)
@@ -229,7 +256,9 @@ class Scenes:
             readers_cut = any(
                 edge.target not in places and edge.meets([born]) for edge in timeline.outgoing[key]
             )
-            face = face_of(version, [(position, source) for position, _, source in inside])
+            looks = key, version.born, *((position, id(source)) for position, _, source in inside)
+            if (face := self._faces.get(looks)) is None:
+                face = self._faces[looks] = face_of(version, [(at, s) for at, _, s in inside])
             keys = tuple(source for _, source, _ in inside)
             found.append(Appearance(key, born, died, face, keys, (inputs_cut, readers_cut)))
         return found

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from graphviz_opt.ir import Graph, Node, Patch, Tensor
 from graphviz_opt.rewrite import Result
@@ -22,7 +22,14 @@ class Span:
     died: int = FOREVER
 
     def meets(self, times: Times) -> bool:
-        return times is None or any(self.born <= time < self.died for time in times)
+        return _meets(self.born, self.died, times)
+
+
+def _meets(born: int, died: int, times: Times) -> bool:
+    for time in times or ():  # any() would make large scenes much slower
+        if born <= time < died:
+            return True
+    return times is None
 
 
 @dataclass(slots=True)
@@ -31,19 +38,19 @@ class Version(Span):
 
     name: str
     node: Node | None
+    is_constant: bool = field(init=False)
+
+    def __post_init__(self) -> None:
+        node = self.node
+        self.is_constant = node is not None and (
+            node.op == "Const" or (node.op == "Input" and "default" in node.attrs)
+        )
 
     @property
     def op(self) -> str:
         if self.node is None:
             return "Output"
         return str(self.node.attrs["label"]) if self.node.op == "Opaque" else self.node.op
-
-    @property
-    def is_constant(self) -> bool:
-        node = self.node
-        return node is not None and (
-            node.op == "Const" or (node.op == "Input" and "default" in node.attrs)
-        )
 
 
 @dataclass(slots=True)
@@ -80,10 +87,14 @@ class Timeline:
         return timeline
 
     def at(self, key: int, time: int) -> Version | None:
-        return next((item for item in self.versions[key] if item.born <= time < item.died), None)
+        for version in self.versions[key]:
+            if version.born <= time < version.died:
+                return version
+        return None
 
     def lives(self, key: int, times: Times) -> bool:
-        return any(version.meets(times) for version in self.versions[key])
+        versions = self.versions[key]  # each begins where the one before it ends
+        return _meets(versions[0].born, versions[-1].died, times)
 
     def slot(self, key: int) -> int:
         while key in self.replaces:
@@ -107,11 +118,23 @@ class Timeline:
             self._add(node)
         self.became.update(patch.became)
         self._note_embedded_constants(patch)
-        for node in sorted(patch.removed, key=lambda node: node.order):
-            heir = patch.became.get(node.id)
-            if heir is not None and self.versions[heir][0].born == self.end:
-                self.replaces[heir] = node.id
+        self._note_replacements(patch)
         self.touched.append([node.id for node in (*rewritten, *patch.removed, *patch.added)])
+
+    def _note_replacements(self, patch: Patch) -> None:
+        """A new node takes the place of one that became it, or else of one with the same op."""
+        removed = sorted(patch.removed, key=lambda node: node.order)
+        added = {node.id for node in patch.added}
+        heirs = {patch.became[node.id]: node.id for node in removed if node.id in patch.became}
+        places = {heir: old for heir, old in heirs.items() if heir in added}
+        taken, vacant = set(places.values()), defaultdict(list)
+        for node in reversed(removed):
+            if node.id not in taken:
+                vacant[node.op].append(node.id)
+        for node in patch.added:
+            if node.id not in places and vacant[node.op]:
+                places[node.id] = vacant[node.op].pop()
+        self.replaces |= places
 
     def _note_embedded_constants(self, patch: Patch) -> None:
         """A constant that moves into a fused node's body lives on there."""

@@ -10,6 +10,7 @@ import graphviz_opt as gvo
 from graphviz_opt import formats
 from graphviz_opt.examples import EXAMPLES
 from graphviz_opt.sources import subject_of
+from graphviz_opt.views import exhibit
 from graphviz_opt.views.explorer import Explorer
 from graphviz_opt.views.expression import function_of
 from graphviz_opt.views.start import Start
@@ -113,6 +114,14 @@ def test_an_expression_means_what_it_means_in_numpy():
 def test_a_bad_expression_names_the_cause(text, cause):
     with pytest.raises(gvo.Error, match=cause):
         function_of(text)
+
+
+def test_a_very_large_graph_gets_its_costs_after_its_first_picture(monkeypatch):
+    costs = model_of(Explorer(small_subject()))["figures"]
+    monkeypatch.setattr(exhibit, "_MOST_COSTED_AT_ONCE", 3)
+    explorer = Explorer(small_subject())
+    assert model_of(explorer)["figures"] == costs[:1] != costs
+    assert explorer.canvas.shown.resources(["figures"]) == {"figures": {"figures": costs}}
 
 
 def test_the_headline_names_the_sizes_that_its_figures_assume():

@@ -13,11 +13,12 @@ CELLS = [
     f"""import sys; sys.path.insert(0, {str(ROOT)!r})
 from graphviz_opt.examples import EXAMPLES
 from graphviz_opt.sources import subject_of
+from graphviz_opt.views import exhibit
 from graphviz_opt.views.explorer import Explorer
 from graphviz_opt.views.start import Start
 from tests.views.programs import deep_subject, small_subject""",
     "Explorer(small_subject())",
-    "Explorer(deep_subject())",
+    "exhibit._MOST_COSTED_AT_ONCE = 100\nExplorer(deep_subject())",
     "Start({'reciprocal': EXAMPLES['reciprocal']}, subject_of)",
 ]
 expect.set_options(timeout=60_000)
@@ -61,6 +62,7 @@ def test_keys_step_one_explorer_and_leave_the_other_and_the_notebook_alone(page)
 
 def test_a_large_graph_is_laid_out_on_demand(page):
     _, view = parts(page, 2)
+    expect(view.locator(".gvo-headline")).to_contain_text("bytes moved")
     view.get_by_role("slider").fill("30")
     shown(view, "step=30")
     expect(view.locator(".after .gvo-census")).to_contain_text("hidden")
@@ -70,6 +72,36 @@ def test_a_large_graph_is_laid_out_on_demand(page):
     view.locator(".gvo-life button").last.click()
     expect(view.locator(".gvo-code")).to_contain_text("define void")
     assert view.locator("dt").first.bounding_box()["width"] > 20  # JupyterLab would squeeze it
+
+
+def test_any_set_of_blocks_expands_and_collapses_in_place(page):
+    _, view = parts(page, 2)
+    view.press("Escape")
+    view.locator(".gvo-row.whole").click()
+    shown(view, "")
+    pane = view.locator(".before")
+    frames, products = pane.locator(".gvo-frame"), pane.locator("[data-node]", has_text="MatMul")
+    for count in (1, 2):
+        pane.get_by_role("button", name=re.compile("^Expand")).last.press("Enter")
+        expect(frames).to_have_count(count)
+    both = products.count()
+    assert "hidden" not in pane.locator(".gvo-census").inner_text().replace("details hidden", "")
+    page.keyboard.press("Enter")  # the focus stays on the button, which now collapses
+    expect(frames).to_have_count(1)
+    assert 0 < products.count() < both
+    view.get_by_role("button", name="collapse all").click()
+    expect(products).to_have_count(0)
+
+
+def test_two_points_are_compared_and_the_picture_is_saved(page):
+    _, view = parts(page, 2)
+    for side, step in (("before", "3"), ("after", "20")):
+        view.get_by_label(f"Point shown {side}").focus()
+        view.get_by_label(f"Point shown {side}").select_option(step)
+    shown(view, "from=3&to=20")
+    with page.expect_download() as download:
+        view.get_by_role("button", name="Save as SVG").click()
+    assert "after step 20" in download.value.path().read_text("utf-8")
 
 
 def test_allowing_a_permission_shows_the_step_that_it_makes_possible(page):
@@ -94,6 +126,26 @@ def test_the_controls_rerun_the_pipeline(page):
     expect(view.locator(".gvo-pipeline")).not_to_contain_text("loop_fusion")
     cell.get_by_label("loop_fusion", exact=True).check()
     expect(view.locator(".gvo-pipeline")).to_contain_text("loop_fusion")
+
+
+def test_a_pass_is_moved(page):
+    cell, view = parts(page, 1)
+    names = view.locator(".gvo-row.pass .name")
+    first, second, *rest = names.all_inner_texts()
+    cell.get_by_title(f"Run {first} later").click()
+    expect(names).to_have_text([second, first, *rest])
+
+
+def test_two_levels_are_compared(page):
+    cell, view = parts(page, 2)
+    cell.get_by_label("Compare with").select_option("level exact")
+    expect(view.locator(".gvo-title")).to_contain_text("level exact compared with level default")
+    expect(view.get_by_label("Point shown before")).to_contain_text("level exact")
+    expect(view.locator(".after .gvo-scene [class*=mark-]").first).to_be_visible()
+    view.get_by_role("tab", name="Timing").click()
+    expect(view.locator("[data-panel=timing]")).to_contain_text("for level exact, and")
+    cell.get_by_label("Compare with").select_option("the original")
+    expect(view.locator(".gvo-title")).not_to_contain_text("compared")
 
 
 def test_timing_and_export(page):

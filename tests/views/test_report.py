@@ -17,8 +17,9 @@ from tests.views.programs import awkward_subject, small_subject
 
 def data_of(path):
     data = json.loads(re.search(r'id="gvo-data">(.*?)</script>', path.read_text("utf-8"))[1])
-    if "packed" in data:
-        data["scenes"] = json.loads(gzip.decompress(base64.b64decode(data.pop("packed"))))
+    for parcel in data.pop("parcels", []):
+        scenes = json.loads(gzip.decompress(base64.b64decode(parcel["data"])))
+        data["scenes"].update(zip(parcel["keys"], scenes, strict=True))
     return data
 
 

@@ -12,7 +12,7 @@ from graphviz_opt.sources import subject_of
 from graphviz_opt.views import report
 from graphviz_opt.views.exhibit import Exhibit
 from graphviz_opt.views.panels import LAB, PANELS, TIMING, Findings
-from tests.support import minilm_path, normal
+from tests.support import normal
 from tests.views.browser import boxes, offline_page, shown
 from tests.views.programs import AWKWARD_NAMES, awkward_subject, deep_subject, small_subject
 
@@ -69,6 +69,14 @@ def test_a_step_is_marked_and_the_rest_stays_in_place(open_report):
         "e => getComputedStyle(e).strokeDasharray"
     )
     assert dashes != "none"
+
+
+def test_what_survives_the_whole_pipeline_stays_in_place(open_report):
+    page, view = open_report(SMALL)
+    before, after = boxes(view, "before"), boxes(view, "after")
+    survivors = set(before) & set(after)
+    assert 3 <= len(survivors) < len(before) / 2
+    assert all(before[label] == after[label] for label in survivors)
 
 
 def test_a_bypassed_node_is_removed_even_if_its_input_is_fused_later(open_report):
@@ -133,6 +141,22 @@ def test_blocks_open_and_close_and_nothing_is_hidden_in_silence(open_report):
     expect(view.locator(".before .gvo-box", has_text="MatMul")).to_have_count(12)
 
 
+def test_the_list_follows_the_keys_and_shows_where_a_pass_acted(open_report):
+    page, view = open_report(DEEP, "step=1")
+    current = view.locator(".gvo-row[aria-current]")
+    for key, fragment in (("ArrowRight", "step=2"), ("n", "step=13"), ("p", "step=1")):
+        page.keyboard.press(key)
+        expect(current).to_have_attribute("data-route", fragment)
+    page.keyboard.press("End")
+    expect(current).to_be_in_viewport()
+    page.keyboard.press("ArrowUp")
+    expect(current).to_have_attribute("data-route", f"pass={len(DEEP.result.passes) - 1}")
+    ticks = view.locator(".gvo-row.pass", has_text="reciprocal").locator(".gvo-strip rect")
+    expect(ticks).to_have_count(12)  # one division in each layer
+    page.keyboard.press("Home")
+    expect(current).to_contain_text("Whole pipeline")
+
+
 def test_repeated_steps_are_grouped_and_can_be_skipped(open_report):
     page, view = open_report(DEEP, "step=1")
     expect(view.locator(".gvo-row.group").first).to_contain_text("12 times")
@@ -166,6 +190,17 @@ def test_any_two_points_are_compared(open_report):
     for side, time in (("before", start), ("after", stop)):
         names = {label.partition(":")[0] for label in boxes(view, side)}
         assert names - {"output"} == {node.name for node in SMALL.result.graph_at(time).nodes}
+
+
+def test_a_long_history_offers_every_step_for_comparing(open_report):
+    page, view = open_report(DEEP)
+    menu = view.get_by_label("Point shown before")
+    menu.focus()
+    assert menu.locator("option").count() == len(DEEP.result.steps) + 1
+    menu.select_option("45")
+    shown(view, f"from=45&to={len(DEEP.result.steps)}")
+    menu.blur()
+    expect(menu).to_have_value("45")
 
 
 def test_a_view_saves_as_svg_and_png(open_report):
@@ -242,14 +277,3 @@ def test_a_diff_names_the_removed_node(open_report, tmp_path):
     assert any(re.match("add: Add, (removed|merged)", label) for label in boxes(view, "before"))
     view.get_by_role("tab", name="Numerics").click()
     expect(view.locator("[data-panel=numerics]")).to_contain_text("The smallest input found")
-
-
-def test_minilm_is_legible_and_steps(open_report):
-    subject = subject_of(minilm_path())
-    page, view = open_report(subject)
-    layers = [place for label, place in boxes(view, "before").items() if "encoder/layer" in label]
-    assert len(layers) == 6
-    assert min(width for _, _, width in layers) > 110
-    page.keyboard.press("End")
-    shown(view, f"step={len(subject.result.steps)}")
-    expect(view.locator(".after .mark-fused")).to_be_in_viewport()

@@ -1,3 +1,5 @@
+import os
+import sys
 from itertools import combinations
 
 import numpy as np
@@ -10,11 +12,19 @@ from graphviz_opt.sources import subject_of
 from graphviz_opt.views import layout
 from graphviz_opt.views.dot import TooSlow, run_dot
 from graphviz_opt.views.exhibit import Exhibit
-from graphviz_opt.views.labels import shape_text
+from graphviz_opt.views.labels import Face, shape_text
 from graphviz_opt.views.scenes import Scenes
 from graphviz_opt.views.timeline import Timeline
 from tests.support import normal
 from tests.views.programs import deep_subject, small_subject
+
+# Like dot, it takes the format as a flag and any number of graphs on its standard input.
+STAND_IN_FOR_DOT = """
+import re, sys, pygraphviz
+for source in re.split("(?=^digraph)", sys.stdin.read(), flags=re.MULTILINE)[1:]:
+    graph = pygraphviz.AGraph(string=source)
+    sys.stdout.buffer.write(graph.draw(format=sys.argv[1].removeprefix("-T"), prog="dot"))
+"""
 
 
 @pytest.mark.parametrize("name", EXAMPLES)
@@ -139,6 +149,49 @@ def test_boxes_that_are_drawn_together_never_overlap():
                     np.abs(np.subtract(a["centre"], b["centre"])) - np.add(a["size"], b["size"]) / 2
                 )
                 assert gaps.max() > 0
+
+
+def test_expanded_blocks_are_framed_inside_each_other_and_hide_nothing():
+    exhibit = Exhibit(subject_of("lstm_training"))
+    blocks = exhibit.scenes.blocks
+    leaf = next(block.index for block in reversed(blocks.all) if not block.children)
+    opened = {*blocks.path(leaf)[1:], blocks.all[0].children[-1]}
+    key = f"{exhibit.opening}/{','.join(map(str, opened))}"
+    scene = exhibit.resources([key])[key]
+    frames = {frame["block"]: frame["place"] for frame in scene["frames"]}
+    assert set(frames) == opened
+    seen = set()
+    for box in scene["boxes"]:
+        key = box["faces"][0]["id"]
+        path = blocks.path(blocks.all[key].parent if box["isBlock"] else blocks.home[key])
+        (x, y) = box["centre"]
+        around = {b for b, (u, v, w, h) in frames.items() if u < x < u + w and v < y < v + h}
+        assert around == set(path[1:])
+        faces = [key for face in box["faces"] for key in (face["id"], *face.get("inside", ()))]
+        seen.update(blocks.nodes_within(key) if box["isBlock"] else faces)
+    assert seen >= {node.id for node in exhibit.result.original.nodes}
+
+
+def test_an_outline_shortens_a_number_but_keeps_its_magnitude():
+    for value, short in (
+        ("5.6554403e-05", "5.655…e-05"),
+        ("0.000012345678", "0.0000123…"),
+        ("12345678", "12345678"),
+    ):
+        assert Face(value, "c", (), "constant").outline(is_named=False).title == short
+
+
+@pytest.mark.skipif(os.name != "posix", reason="the stand-in for dot is a script")
+def test_a_dot_program_is_preferred_and_its_failure_is_reported(tmp_path, monkeypatch):
+    keys = ["step/1", "step/2"]
+    monkeypatch.setenv("PATH", str(tmp_path))
+    bundled = Exhibit(small_subject()).resources(keys)
+    program = tmp_path / "dot"
+    program.write_text(f"#!{sys.executable}\n{STAND_IN_FOR_DOT}")
+    program.chmod(0o755)
+    assert Exhibit(small_subject()).resources(keys) == bundled
+    program.write_text("#!/bin/sh\necho 'Error: out of memory' >&2; exit 1")
+    assert "out of memory" in Exhibit(small_subject()).resources(keys)["step/1"]["error"]
 
 
 def test_graphviz_is_stopped_at_the_time_limit():

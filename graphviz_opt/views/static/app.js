@@ -2,23 +2,25 @@
 //   fetch(keys)    a promise of the first of these scenes that it can make, or of {error}
 //   prepare(keys)  a hint that these scenes will be wanted soon (optional)
 //   request(what)  asks Python to do something (absent in a report)
+//   canLayOut      whether any scene can be had, and not only those that were prepared
 //   onRoute(route) hears of every move (optional)
 
 import { caption } from "./caption.js";
 import { breadcrumbs, headline, legend, stepper } from "./chrome.js";
-import { button, clamp, fill, html } from "./dom.js";
+import { button, clamp, fill, html, update } from "./dom.js";
 import { History } from "./history.js";
 import { Inspector } from "./inspector.js";
+import { handleKey } from "./keys.js";
 import { panel, tabs } from "./panels.js";
 import { Panes } from "./panes.js";
 import { Pipeline } from "./pipeline.js";
 import { formatRoute, resolve } from "./route.js";
 import { pictureOfCharts, pictureOfPanes, savePicture } from "./saving.js";
 import { Search } from "./search.js";
+import { boxesOf, subjectOf } from "./subject.js";
 
 const STEPS_AHEAD = 16;
 const PATIENCE_MS = 150;
-const PAN = 80;
 
 export class App {
   constructor(model, findings, host) {
@@ -53,7 +55,7 @@ export class App {
     const attributes = {
       tabindex: 0,
       "data-lm-suppress-shortcuts": true,
-      onkeydown: (e) => this.key(e),
+      onkeydown: (e) => handleKey(this, e),
     };
     this.element = html(
       "div.gvo",
@@ -100,6 +102,25 @@ export class App {
     this.go({ pass: pass || null, node: this.route.node });
   }
 
+  leaveBlock() {
+    const { block, nodes } = this.view;
+    const isInside = this.panes.scene?.block != null || !nodes.length;
+    const outer = isInside ? this.history.blocks[block].parent : block;
+    if (outer != null) this.amend({ block: outer });
+  }
+
+  // Opens a block where it is, or closes it. Those inside it are remembered for the next time.
+  async toggleBlock(block) {
+    const { open } = this.view;
+    const others = open.filter((other) => other !== block);
+    const next = open.includes(block) ? others : [...open, block].sort((a, b) => a - b);
+    this.toggled = block;
+    await this.amend({ open: next.length ? next : null });
+    // A slow layout clears the panes meanwhile, and takes the focus from the button.
+    if (this.element.matches(":focus"))
+      this.element.querySelector(`[data-fold="${block}"]`)?.focus({ preventScroll: true });
+  }
+
   select(node, time) {
     this.route = { ...this.route, node };
     this.host.onRoute?.(this.route);
@@ -112,10 +133,10 @@ export class App {
     const { block, versions } = history.byId.get(node);
     const livesIn = (...times) => times.some((time) => history.at(node, time));
     if (livesIn(view.from, view.to)) {
-      const stays = panes.boxesOf([node]).length > 0;
-      this.amend({ node, tab: null, block: stays ? this.route.block : block }).then(() =>
-        panes.aim([node]),
-      );
+      const stays = panes.scene && boxesOf(panes.scene, [node]).length > 0;
+      const aim = () =>
+        panes.scene && boxesOf(panes.scene, [node]).length && panes.aim((s) => boxesOf(s, [node]));
+      this.amend({ node, tab: null, block: stays ? this.route.block : block }).then(aim);
     } else {
       this.go(livesIn(0, history.end) ? { block, node } : { step: versions[0].born, node });
     }
@@ -136,6 +157,13 @@ export class App {
     this.refresh(true);
   }
 
+  async fetchFigures() {
+    const { figures } = await this.host.fetch(["figures"]);
+    if (!figures || !this.view) return;
+    this.history.figures = figures;
+    this.refresh(true);
+  }
+
   hasFocus() {
     return this.host.ownsPage || this.element.matches(":focus-within");
   }
@@ -151,28 +179,11 @@ export class App {
     (twin || row || this.element).focus({ preventScroll: true });
   }
 
-  async refresh(hasNewFindings = false) {
+  async refresh(keepsCamera = false) {
     const { history, route } = this;
     const view = (this.view = resolve(route, history));
     this.tab = history.panels.some(({ id }) => id === route.tab) ? route.tab : null;
-    this.keepingFocus(() => {
-      fill(this.headline, headline(this));
-      fill(this.tabs, tabs(this));
-      if (hasNewFindings || !this.panels.firstChild)
-        fill(
-          this.panels,
-          history.panels.map((item) => panel(this, item)),
-        );
-      for (const item of this.panels.children) item.hidden = item.dataset.panel !== this.tab;
-      this.graphs.hidden = this.tab != null;
-      this.panels.hidden = this.tab == null;
-      fill(this.caption, caption(this));
-      fill(this.legend, legend(this));
-      this.showSelection();
-      this.pipeline.show(view);
-    });
-    this.stepper.slider.value = view.step?.number ?? view.from;
-
+    this.keepingFocus(() => this.showSurroundings());
     const waiting = setTimeout(
       () => view === this.view && this.keepingFocus(() => this.panes.say("Laying out…")),
       PATIENCE_MS,
@@ -180,30 +191,34 @@ export class App {
     const scene = await this.host.fetch(view.scenes);
     clearTimeout(waiting);
     if (view !== this.view) return;
-    this.keepingFocus(() => this.showScene(scene, view, hasNewFindings));
+    this.keepingFocus(() => this.showScene(scene, keepsCamera));
     const near = history.steps.slice(Math.max(0, view.from - 2), view.from + STEPS_AHEAD);
     this.host.prepare?.(near.map((step) => `step/${step.number}`));
   }
 
-  showScene(scene, view, keepsCamera) {
-    const { history, route, panes } = this;
-    if (scene.error) return panes.say(scene.error);
-    const isSame = scene === panes.scene;
+  showSurroundings() {
+    const { history, findings, route, view, tab } = this;
+    update(this.headline, [findings, history.figures], () => headline(this));
+    update(this.tabs, [findings, tab], () => tabs(this));
+    update(this.legend, [findings, route.heat], () => legend(this));
+    update(this.panels, [findings], () => history.panels.map((item) => panel(this, item)));
+    for (const item of this.panels.children) item.hidden = item.dataset.panel !== tab;
+    this.graphs.hidden = tab != null;
+    this.panels.hidden = tab == null;
+    this.stepper.slider.value = view.step?.number ?? view.from;
+    fill(this.caption, caption(this));
+    this.showSelection();
+    this.pipeline.show(view);
+  }
+
+  showScene(scene, keepsCamera) {
+    const { route, view, panes } = this;
     fill(this.crumbs, breadcrumbs(this, scene));
-    panes.show(scene, view, route.heat && this.findings.heat);
-    panes.highlight(route.node);
+    if (scene.error) return panes.say(scene.error);
+    const subject = keepsCamera && scene === panes.detailed ? null : subjectOf(this, this.toggled);
+    panes.show(scene, view, route.heat && this.findings.heat, subject);
+    this.toggled = null;
     this.element.dataset.shown = formatRoute(route);
-    if (keepsCamera && isSame) return;
-    const changed = scene.boxes.flatMap((box) =>
-      box.isBlock || box.isOutside ? [] : box.faces.map(({ id }) => id),
-    );
-    const hasBlocks = scene.boxes.some((box) => box.isBlock && !box.isOutside);
-    const wanted = [
-      view.nodes,
-      [route.node],
-      view.pass && !hasBlocks ? changed.filter((id) => history.mark(id, view.from, view.to)) : [],
-    ];
-    panes.aim(wanted.find((ids) => panes.boxesOf(ids).length) ?? []);
   }
 
   showSelection(time = this.view.to) {
@@ -226,46 +241,6 @@ export class App {
       : pictureOfPanes(this.element, this.panes);
     const name = `${this.history.title} ${formatRoute({ ...this.route, node: null })}`.trim();
     savePicture(picture, name.replace(/[^\w.]+/g, "-"), format);
-  }
-
-  key(event) {
-    const isTyping = event.target.matches("select, textarea, pre, input:not([type=range])");
-    if (isTyping || event.ctrlKey || event.metaKey || event.altKey) return;
-    const { panes, history } = this;
-    const up = () =>
-      history.blocks[panes.scene?.block]?.parent ?? history.byId.get(this.view.nodes[0])?.block;
-    const pans = {
-      ArrowLeft: [-PAN, 0],
-      ArrowRight: [PAN, 0],
-      ArrowUp: [0, -PAN],
-      ArrowDown: [0, PAN],
-    };
-    const actions = {
-      ArrowRight: () => this.move(1),
-      ArrowLeft: () => this.move(-1),
-      ArrowDown: () => this.movePass(1),
-      ArrowUp: () => this.movePass(-1),
-      Home: () => this.goToStep(0),
-      End: () => this.goToStep(history.end),
-      n: () => this.moveKind(1),
-      p: () => this.moveKind(-1),
-      f: () => this.toggleFullScreen(),
-      u: () => panes.scene?.block !== 0 && this.amend({ block: up() }),
-      "+": () => panes.zoom(1.25),
-      "=": () => panes.zoom(1.25),
-      "-": () => panes.zoom(0.8),
-      0: () => panes.fit(),
-      "/": () => this.search.input.focus(),
-      Escape: () => this.select(null),
-    };
-    const pan = event.shiftKey && pans[event.key];
-    const action = pan
-      ? () => panes.pan(...pan)
-      : actions[event.key.length > 1 ? event.key : event.key.toLowerCase()];
-    if (!action || (this.tab && event.key !== "/")) return;
-    event.preventDefault();
-    event.stopPropagation();
-    action();
   }
 
   destroy() {

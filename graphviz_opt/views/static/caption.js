@@ -102,7 +102,7 @@ function ofSpan(app) {
       {},
       history.end > 0 && "Press → to go through the steps. ",
       history.blocks.length > 1
-        ? "Click a block to open it, or a node to inspect it."
+        ? `Click a block to go into it, ${app.host.canLayOut ? "its + to expand it, " : ""}or a node to inspect it.`
         : "Click a node to inspect it.",
     ),
   };

@@ -19,7 +19,12 @@ export function headline(app) {
   return [
     html("div.gvo-title", {}, title, html("span", { title: history.subtitle }, history.subtitle)),
     history.figures.map(change),
-    speedup && figure("measured speed-up", speedup),
+    speedup &&
+      figure(
+        "measured speed-up",
+        speedup,
+        findings.caveat && html("small", {}, ` ${findings.caveat}`),
+      ),
   ];
 }
 
@@ -46,9 +51,11 @@ export function legend(app) {
   const { history, findings, route } = app;
   const entry = (kind, sign, text) => html(`span.${kind}`, {}, html("i", {}, sign), text);
   // Only the final graph was timed, so switching the heat on goes to a picture of it.
-  const isFinal = app.view.to === history.end;
-  const onchange = () =>
-    route.heat || isFinal ? app.amend({ heat: route.heat ? null : 1 }) : app.go({ heat: 1 });
+  const onchange = () => {
+    const { heat } = app.route;
+    if (heat || app.view.to === history.end) app.amend({ heat: heat ? null : 1 });
+    else app.go({ heat: 1 });
+  };
   const heat = html("input", {
     type: "checkbox",
     checked: Boolean(route.heat),
@@ -66,26 +73,29 @@ export function legend(app) {
 export function breadcrumbs(app, scene) {
   const { history, route, view } = app;
   if (history.blocks.length === 1) return null;
-  const isNearby = scene.block == null;
+  const block = scene.error ? view.block : scene.block;
+  const isNearby = block == null;
   if (isNearby && !view.nodes.length) {
     return [
       html("b", {}, history.title),
       link("(close the blocks)", () => app.amend({ all: null })),
     ];
   }
-  const path = history.path(scene.block ?? history.byId.get(view.nodes[0])?.block ?? 0);
-  const crumb = (block) => {
-    const { name } = history.blocks[block];
-    return block === scene.block ? html("b", {}, name) : link(name, () => app.amend({ block }));
+  const path = history.path(view.block);
+  const crumb = (index) => {
+    const { name } = history.blocks[index];
+    return index === block ? html("b", {}, name) : link(name, () => app.amend({ block: index }));
   };
   const crumbs = path.map(crumb);
   if (isNearby) crumbs.push(html("b", {}, `around the ${view.step ? "change" : "node"}`));
-  const isPrepared = app.host.request || view.to - view.from === history.end;
+  const isPrepared = app.host.canLayOut || view.to - view.from === history.end;
   const canOpenAll = history.canOpenAll && !view.nodes.length && isPrepared;
   const canReturn = !isNearby && route.block != null && view.nodes.length > 0;
+  if (crumbs.length === 1 && !canOpenAll && !canReturn && !view.open.length) return null;
   return [
     crumbs.map((item, index) => [index > 0 && html("span", {}, "›"), item]),
     canOpenAll && link("(open every block)", () => app.amend({ block: null, all: 1 })),
+    view.open.length > 0 && link("(collapse all)", () => app.amend({ open: null })),
     canReturn && link("(back to the change)", () => app.amend({ block: null })),
   ];
 }

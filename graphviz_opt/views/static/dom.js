@@ -14,6 +14,15 @@ export function fill(element, ...children) {
   return element;
 }
 
+const causesOf = new WeakMap();
+
+// Refills an element only if what it shows has changed, so that a step redraws little.
+export function update(element, causes, content) {
+  if (causesOf.get(element)?.every((cause, index) => cause === causes[index])) return;
+  causesOf.set(element, causes);
+  fill(element, content());
+}
+
 // html("div.a.b", {title: "…"}, child, …)
 export function html(selector, attributes = {}, ...children) {
   const [tag, ...classes] = selector.split(".");

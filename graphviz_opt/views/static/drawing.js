@@ -3,41 +3,72 @@
 import { counted, percent, svg } from "./dom.js";
 import { MARKS, during } from "./history.js";
 
-const TITLE_HEIGHT = 28;
-const ROW_HEIGHT = 15;
-const PADDING = 12;
+const TITLE_HEIGHT = 24;
+const ROW_HEIGHT = 13;
+const PADDING = 11;
 
 export function faceAt(box, time) {
   return box.faces.find((face) => during(face, time));
 }
 
-// `look` has the history, the compared times `from` and `to`, `totals` by block, and any `heat`.
+// `look` has the history, the compared times `from` and `to`, `totals` by block, any `heat`, the
+// nodes `refused`, and whether blocks `canFold` in place.
 export function drawScene(scene, time, look) {
-  // Sides that were laid out apart have no places in common to compare.
-  const other = scene.isApart ? time : time === look.from ? look.to : look.from;
-  const frame = time === look.from ? scene.frames[0] : scene.frames.at(-1);
+  const other = time === look.from ? look.to : look.from;
+  const closed = scene.boxes.filter((box) => box.isBlock && !box.isOutside);
+  const open = scene.frames.filter((frame) => frame.block !== scene.block);
+  const isEmptied =
+    open.length < scene.frames.length &&
+    scene.boxes.every((box) => box.isOutside || !faceAt(box, time));
   return svg(
     "g",
-    { class: "gvo-scene" },
-    frame && drawFrame(frame, look.history.blocks[scene.block]),
+    { class: scene.isOutline ? "gvo-scene outline" : "gvo-scene" },
+    scene.frames.map(drawFrame),
     scene.boxes.map((box) => !faceAt(box, time) && faceAt(box, other) && drawVacancy(box)),
     scene.links.map((link) => drawLink(link, time, other)),
+    scene.frames.map(drawFrameTitle),
+    isEmptied && drawEmptiness(scene.frames[0]),
     scene.boxes.map((box) => drawBox(box, time, look)),
+    look.canFold && [
+      closed.map(({ centre: [x, y], size: [width, height], faces: [{ id }] }) =>
+        drawFold(id, x + width / 2 - 12, y - height / 2 + 12, false, look),
+      ),
+      open.map(({ block, place: [x, y, width] }) =>
+        drawFold(block, x + width - 12, y + 12, true, look),
+      ),
+    ],
   );
 }
 
-function drawFrame([x, y, width, height], block) {
+function drawFrame({ place: [x, y, width, height] }) {
+  return svg("rect", { class: "gvo-frame", x, y, width, height, rx: 10 });
+}
+
+function drawFrameTitle({ title, place: [x, y] }) {
+  return svg("text", { class: "gvo-frame-title", x: x + 10, y: y + 16 }, title);
+}
+
+function drawEmptiness({ place: [x, y, width, height] }) {
+  const middle = { x: x + width / 2, y: y + height / 2 };
+  return svg("text", { class: "gvo-frame-title centred", ...middle }, "No nodes here");
+}
+
+// The button that opens a block where it is, or closes it again.
+function drawFold(block, x, y, isOpen, { history }) {
+  const said = `${isOpen ? "Collapse" : "Expand"} ${history.blocks[block].name}`;
+  const control = { tabindex: 0, role: "button", "aria-label": said, "data-key": `fold ${block}` };
   return svg(
     "g",
-    { class: "gvo-frame" },
-    svg("rect", { x, y, width, height, rx: 10 }),
-    svg("text", { x: x + 10, y: y + 15 }, block.name),
+    { class: "gvo-fold", transform: `translate(${x},${y})`, "data-fold": block, ...control },
+    svg("title", {}, said),
+    svg("rect", { x: -8, y: -8, width: 16, height: 16, rx: 4 }),
+    svg("path", { d: isOpen ? "M-4,0h8" : "M-4,0h8M0,-4v8" }),
   );
 }
 
 // Shows where a node is on the other side, so that the gap explains itself.
 function drawVacancy({ centre: [x, y], size: [width] }) {
-  const place = { x: x - width / 2 + 8, y: y - 10, width: width - 16, height: 20 };
+  const place = { x: x - width / 2 + 8, y: y - 8, width: width - 16, height: 16 };
   return svg("rect", { class: "gvo-vacancy", rx: 6, ...place });
 }
 
@@ -54,10 +85,10 @@ function drawLink({ route, label, spans, isControl }, time, other) {
   return svg(
     "g",
     { class: classes.filter(Boolean).join(" ") },
-    labels.length > 1 && svg("title", {}, `Tensors of these shapes: ${labels.join(", ")}`),
+    (labels.length > 1 || !label) && svg("title", {}, labels.filter(Boolean).join(", ")),
     svg("path", { d: `M${route.slice(0, 2)}${curve}` }),
     route.length > 4 && svg("polygon", { points: [tipX, tipY, x + dx, y + dy, x - dx, y - dy] }),
-    svg("text", { x: label[0] + 1, y: label[1] + 3.5 }, text),
+    label && text && svg("text", { x: label[0] + 1, y: label[1] + 4 }, text),
   );
 }
 
@@ -80,10 +111,10 @@ function drawBox(box, time, look) {
     face.backward && "backward",
     box.isOutside && "outside",
   );
-  const rx = face.family === "port" || face.family === "constant" ? 14 : 6;
+  const rx = face.family === "port" || face.family === "constant" ? 12 : 6;
   const rows = face.rows ?? [];
   const top = (height - TITLE_HEIGHT - ROW_HEIGHT * rows.length) / 2;
-  const line = (index) => ({ x: PADDING, y: top + 33 + ROW_HEIGHT * index, class: "row" });
+  const line = (index) => ({ x: PADDING, y: top + 30 + ROW_HEIGHT * index, class: "row" });
   return svg(
     "g",
     {
@@ -95,8 +126,8 @@ function drawBox(box, time, look) {
       "aria-label": mark ? `${said}, ${MARKS[mark].text}` : said,
     },
     svg("title", {}, said),
-    face.cutAbove && svg("path", { class: "stub", d: "M18,0v-14" }),
-    face.cutBelow && svg("path", { class: "stub", d: `M18,${height}v14` }),
+    face.cutAbove && svg("path", { class: "stub", d: "M18,0v-10" }),
+    face.cutBelow && svg("path", { class: "stub", d: `M18,${height}v10` }),
     box.isBlock && svg("rect", { class: "under", x: 3, y: 3, width, height, rx }),
     svg("rect", { class: "body", width, height, rx }),
     heat > 0 && svg("rect", { class: "glow", width, height, rx, opacity: 0.4 * Math.sqrt(heat) }),
@@ -105,14 +136,12 @@ function drawBox(box, time, look) {
     !mark && rx === 6 && svg("path", { class: "stripe", d: `M4.5,6V${height - 6}` }),
     svg(
       "text",
-      { x: PADDING, y: top + 18.5 },
+      { ...(rows.length ? { x: PADDING } : { x: width / 2 + 1, class: "centred" }), y: top + 16.5 },
       face.backward && svg("tspan", { class: "nabla" }, "∇ "),
       svg("tspan", { class: "title" }, face.title),
-      svg("tspan", { class: "note", dx: 8 }, face.note),
+      face.note && svg("tspan", { class: "note", dx: 8 }, face.note),
     ),
-    box.isBlock
-      ? svg("text", line(0), drawTotals(total))
-      : rows.map((row, index) => svg("text", line(index), row)),
+    rows.map((row, index) => svg("text", line(index), box.isBlock ? drawTotals(total) : row)),
     mark && drawBadge(MARKS[mark].sign),
     isRefused && drawBadge("!"),
     heat > 0 && drawHeat(heat, width),
@@ -130,14 +159,14 @@ function drawTotals({ nodes, marks }) {
 }
 
 function drawBadge(sign) {
-  return svg("g", { class: "badge" }, svg("circle", { r: 8 }), svg("text", { y: 4 }, sign));
+  return svg("g", { class: "badge" }, svg("circle", { r: 7.5 }), svg("text", { y: 4.5 }, sign));
 }
 
 function drawHeat(share, width) {
   return svg(
     "g",
     { class: "heat" },
-    svg("rect", { x: width - 28, y: -9, width: 36, height: 15, rx: 7.5 }),
-    svg("text", { x: width - 10, y: 2.5 }, percent(share)),
+    svg("rect", { x: width - 30, y: -11, width: 40, height: 15, rx: 7.5 }),
+    svg("text", { x: width - 10, y: 1 }, percent(share)),
   );
 }

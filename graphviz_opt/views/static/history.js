@@ -14,6 +14,17 @@ export function during(span, time) {
   return span.born <= time && time < span.died;
 }
 
+// The number of nodes at each time.
+function sizesOverTime({ nodes, end }) {
+  const changes = Array(end + 2).fill(0);
+  for (const { versions } of nodes.filter(({ id }) => id >= 0)) {
+    changes[versions[0].born] += 1;
+    changes[Math.min(versions.at(-1).died, end + 1)] -= 1;
+  }
+  let size = 0;
+  return changes.map((change) => (size += change));
+}
+
 export class History {
   constructor(model) {
     Object.assign(this, model);
@@ -23,6 +34,7 @@ export class History {
     this.refusals.forEach((refusal, index) => (refusal.number = index + 1));
     this.hasBackward = this.nodes.some(({ versions }) => versions[0].backward);
     this.kinds = grouped(this.steps, (step) => `${step.pass}/${step.rule}`);
+    this.sizes = sizesOverTime(model);
   }
 
   at(id, time) {

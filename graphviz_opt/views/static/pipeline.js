@@ -1,6 +1,7 @@
 // The list of passes. The current one is open, with its steps and refusals grouped by rule.
 
-import { counted, fill, grouped, html, number, svg, withShortNames } from "./dom.js";
+import { counted, grouped, html, number, svg, update, withShortNames } from "./dom.js";
+import { formatRoute } from "./route.js";
 
 const MOST_UNGROUPED = 6;
 const MOST_LISTED = 12;
@@ -22,31 +23,38 @@ export class Pipeline {
   }
 
   show(view) {
-    const { history, route } = this.app;
-    const isWhole = !view.pass && route.from == null;
-    const count = html("span.gvo-count", {}, number(history.end));
-    const all = this.row(
-      "whole",
-      {},
-      isWhole,
-      html("span.name", {}, history.sides ? "All changes" : "Whole pipeline"),
-      count,
-    );
-    fill(
-      this.element,
-      all,
+    const { history, route, findings } = this.app;
+    const { pass, step, refusal } = view;
+    const [kind, item] = step ? ["step", step] : ["refusal", refusal];
+    const target = item
+      ? { [kind]: item.number }
+      : pass && { pass: history.passes.indexOf(pass) + 1 };
+    const wanted = `[data-route="${formatRoute(target ?? {})}"]:not(.group, .more)`;
+    // Most steps only move the highlight to another row.
+    if (!this.element.querySelector(wanted) || item?.rule !== this.listedFor?.rule)
+      this.listedFor = item;
+    update(this.element, [pass, this.listedFor, findings.badStep], () => [
+      this.wholeItem(),
       this.entries.map((entry) => this.passItem(entry, view)),
-    );
-    const current = [...this.element.querySelectorAll("[aria-current]")].at(-1);
-    const [row, list] = [current ?? all, this.element].map((e) => e.getBoundingClientRect());
+    ]);
+    const current = this.element.querySelector(wanted);
+    this.element.querySelector("[aria-current]")?.removeAttribute("aria-current");
+    if (pass || route.from == null) current.setAttribute("aria-current", true);
+    const [row, list] = [current, this.element].map((e) => e.getBoundingClientRect());
     // scrollIntoView would scroll the notebook too.
     const [above, below] = [row.top - list.top - AROUND, row.bottom - list.bottom + AROUND];
     this.element.scrollTop += Math.min(0, above) || Math.max(0, below);
   }
 
-  row(kind, route, isCurrent, ...children) {
-    const state = { "aria-current": isCurrent && "true", onclick: () => this.app.go(route) };
-    return html(`button.gvo-row.${kind}`, { type: "button", ...state }, children);
+  row(kind, route, ...children) {
+    const action = { "data-route": formatRoute(route), onclick: () => this.app.go(route) };
+    return html(`button.gvo-row.${kind}`, { type: "button", ...action }, children);
+  }
+
+  wholeItem() {
+    const { sides, end } = this.app.history;
+    const name = html("span.name", {}, sides ? "All changes" : "Whole pipeline");
+    return this.row("whole", {}, name, html("span.gvo-count", {}, number(end)));
   }
 
   passItem({ pass, route, steps, refusals, where }, view) {
@@ -56,7 +64,6 @@ export class Pipeline {
     const head = this.row(
       isIdle ? "pass.idle" : "pass",
       route,
-      pass === view.pass && !view.step && !view.refusal,
       html("span.name", { title: pass.summary }, pass.name),
       steps.some((step) => this.isBad(step)) &&
         html("span.gvo-bad", { title: "Changes results" }, "✗"),
@@ -73,30 +80,28 @@ export class Pipeline {
   }
 
   items(kind, items, current) {
-    const single = (item) => this.item(kind, item, item === current);
+    const single = (item) => this.item(kind, item);
     if (items.length <= MOST_UNGROUPED) return items.map(single);
     return [...grouped(items, (item) => item.rule)].map(([rule, group]) => {
       if (group.length === 1) return single(group[0]);
       const name = html("span.name", { title: rule }, rule);
       const times = `${kind === "step" ? "" : "refused "}${number(group.length)} times`;
       const route = { [kind]: group[0].number };
-      const head = this.row(`${kind}.group`, route, false, name, html("span.gvo-times", {}, times));
+      const head = this.row(`${kind}.group`, route, name, html("span.gvo-times", {}, times));
       if (!group.includes(current)) return head;
       const start = group.indexOf(current) - (group.indexOf(current) % MOST_LISTED);
       const more = (item, count) =>
-        count > 0 && this.row("more", { [kind]: item.number }, false, `${number(count)} more…`);
+        count > 0 && this.row("more", { [kind]: item.number }, `${number(count)} more…`);
       return [
         head,
         more(group[start - 1], start),
-        group
-          .slice(start, start + MOST_LISTED)
-          .map((item) => this.item(kind, item, item === current, true)),
+        group.slice(start, start + MOST_LISTED).map((item) => this.item(kind, item, true)),
         more(group[start + MOST_LISTED], group.length - start - MOST_LISTED),
       ];
     });
   }
 
-  item(kind, item, isCurrent, isGrouped = false) {
+  item(kind, item, isGrouped = false) {
     const { history } = this.app;
     const name = item.nodes.length ? history.nearest(item.nodes[0], 0).name : "";
     const ending = name.length > LONGEST_NAME ? `…${name.slice(1 - LONGEST_NAME)}` : name;
@@ -104,7 +109,6 @@ export class Pipeline {
     return this.row(
       isGrouped ? `${kind}.grouped` : kind,
       { [kind]: item.number },
-      isCurrent,
       html("span.index", {}, kind === "step" ? String(item.number) : "!"),
       html("span.name", { title: item.reason }, label),
       kind === "step" && this.isBad(item) && html("span.gvo-bad", {}, "✗"),

@@ -2,29 +2,35 @@
 
 import { App } from "./app.js";
 import { button } from "./dom.js";
+import { handleKey } from "./keys.js";
 import { formatRoute, parseRoute } from "./route.js";
 
 const UNPREPARED =
   "This report was too large to hold this picture. The explorer in a notebook draws it.";
 
 async function unpacked(text) {
-  const bytes = Uint8Array.from(atob(text), (letter) => letter.charCodeAt(0));
-  return new Response(
-    new Blob([bytes]).stream().pipeThrough(new DecompressionStream("gzip")),
-  ).json();
+  const letters = atob(text);
+  const bytes = new Uint8Array(letters.length).map((_, index) => letters.charCodeAt(index));
+  const stream = new Response(bytes).body.pipeThrough(new DecompressionStream("gzip"));
+  return new Response(stream).json();
 }
 
-const { model, findings, scenes, packed } = JSON.parse(
-  document.getElementById("gvo-data").textContent,
-);
-const everything = packed ? unpacked(packed).then((rest) => ({ ...scenes, ...rest })) : scenes;
+const data = JSON.parse(document.getElementById("gvo-data").textContent);
+const { model, findings, scenes, parcels = [] } = data;
+const parcelOf = new Map(parcels.flatMap((parcel) => parcel.keys.map((key) => [key, parcel])));
+
+// A large report's scenes are in small parcels, each unpacked when it is first wanted.
+async function resource(key) {
+  const parcel = parcelOf.get(key);
+  if (key in scenes || !parcel) return scenes[key] ?? { error: UNPREPARED };
+  parcel.contents ??= unpacked(parcel.data);
+  return (await parcel.contents)[parcel.keys.indexOf(key)];
+}
 
 const app = new App(model, findings, {
   ownsPage: true,
-  async fetch(keys) {
-    const known = keys[0] in scenes ? scenes : await everything;
-    return known[keys.find((key) => key in known)] ?? { error: UNPREPARED };
-  },
+  fetch: (keys) => resource(keys.find((key) => key in scenes || parcelOf.has(key))),
+  prepare: (keys) => setTimeout(() => keys.forEach(resource)),
   onRoute(route) {
     // Browsers limit how often the address may change, and a held arrow key is faster than that.
     clearTimeout(this.pending);
@@ -45,9 +51,19 @@ app.toolbar.append(button("◐", "Switch between light and dark", switchTheme));
 document.getElementById("gvo-report").replaceChildren(app.element);
 document.addEventListener(
   "keydown",
-  (event) => app.element.contains(event.target) || app.key(event),
+  (event) => app.element.contains(event.target) || handleKey(app, event),
 );
 window.addEventListener("hashchange", () => app.go(parseRoute(location.hash)));
 window.addEventListener("beforeprint", () => app.panes.prepareToPrint());
 window.addEventListener("afterprint", () => app.panes.aim());
+
+// The first step would be the slowest, for loading fonts and compiling this script. So it is
+// rehearsed before anything is painted.
+if ("step/1" in scenes) {
+  app.route = { step: 1 };
+  await app.refresh();
+  app.element.getBoundingClientRect();
+  app.panes.say("");
+  delete app.element.dataset.shown;
+}
 app.go(parseRoute(location.hash));

@@ -31,8 +31,10 @@ export function resolve(route, history) {
   const chosen = history.blocks[route.block] ? route.block : null;
   const block = chosen ?? history.byId.get(nodes[0])?.block ?? 0;
   const scenes = [`block/${block}/${from}/${to}`, `block/${block}`];
+  const open = route.open ?? []; // only in a notebook, where Python lays out any set of blocks
+  if (open.length) scenes.unshift(`${scenes[0]}/${open}`);
   if (chosen == null && step) scenes.unshift(`step/${step.number}`);
   if (chosen == null && refusal) scenes.unshift(`refusal/${refusal.number}`);
   if (route.all && chosen == null && history.canOpenAll) scenes.unshift(`all/${from}/${to}`);
-  return { step, refusal, pass, from, to, nodes, scenes };
+  return { step, refusal, pass, from, to, nodes, block, open, scenes };
 }

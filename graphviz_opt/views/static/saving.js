@@ -39,7 +39,7 @@ export function pictureOfPanes(root, { scene, sides }) {
       "transform",
       `translate(${x + (width - scene.size[0]) / 2},${HEADING + 16})`,
     );
-    const about = [point.selectedOptions[0]?.text, ...counts].filter(Boolean).join(" · ");
+    const about = [point.element.selectedOptions[0]?.text, ...counts].filter(Boolean).join(" · ");
     return [
       svg("text", { x, y: 24, "font-size": 15, "font-weight": 700 }, label.textContent),
       svg("text", { x, y: 40, "font-size": 10 }, about),

@@ -15,6 +15,7 @@ function kernelHost(widget, { edition, scenes }) {
     if (wanted.length) widget.send({ action: "fetch", edition, keys: wanted });
   };
   return {
+    canLayOut: true,
     fetch: async ([key]) => (prepare([key]), promised.get(key)),
     // Asking in batches spares Python a start of Graphviz for every step.
     prepare: (keys) =>
@@ -39,6 +40,7 @@ function render({ model: widget, el }) {
     app = new App(exhibit.model, widget.get("findings"), kernelHost(widget, exhibit));
     el.append(app.element);
     app.go(parseRoute(exhibit.route));
+    if (!exhibit.model.hasAllFigures) app.fetchFigures();
     if (hadFocus) app.element.focus({ preventScroll: true });
   };
   const listeners = {

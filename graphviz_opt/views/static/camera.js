@@ -1,0 +1,83 @@
+// Chooses how a scene opens: in detail or in outline, at what scale, and on which part.
+// A camera is a scale and the point {x, y} of the scene that lies at the centre of a pane.
+
+import { clamp } from "./dom.js";
+import { faceAt } from "./drawing.js";
+
+const LEAST_TEXT = 9; // pixels on the screen: no view opens with smaller letters
+const [SMALL_FONT, TITLE_FONT] = [11, 13]; // as in graph.css
+const LARGEST_CROPPED = 1;
+const LARGEST = 1.3;
+const BORDER = 8; // around a box, for its badge
+const TRIES = 8; // places along each axis
+
+// `subject` gives the boxes of a scene that matter most, and `room` is a pane's width and height.
+export function prefersOutline(scene, subject, room) {
+  if (!scene.outline) return false;
+  const fits = (s) => fitting(extent(subject(s)), room) >= leastScale(s);
+  const isNarrow = extent(subject(scene))[0].size * leastScale(scene) <= room[0];
+  return !fits(scene) && (fits(scene.outline) || !isNarrow);
+}
+
+export function openingCamera(scene, boxes, times, room) {
+  const [whole, wanted] = [scene.size.map((size) => ({ low: 0, size })), extent(boxes)];
+  const least = leastScale(scene);
+  const across = room[0] / scene.size[0];
+  const cropped = Math.min(
+    fitting(wanted, room),
+    across >= least ? across : least,
+    LARGEST_CROPPED,
+  );
+  const ideal = fitting(whole, room) >= least ? Math.min(fitting(whole, room), LARGEST) : cropped;
+  // With few scales, the browser has their letters ready.
+  const scale = Math.max(least, Math.floor(20 * ideal) / 20);
+  const seen = room.map((side) => side / scale);
+  const [xs, ys] = [0, 1].map((axis) => places(wanted[axis], scene.size[axis], seen[axis]));
+  const cameras = ys.flatMap((y) => xs.map((x) => ({ x, y, scale })));
+  // If the boxes do not all fit, both sides should show many of theirs, and reading starts at the top.
+  const sides = times.map((time) => boxes.filter((box) => faceAt(box, time)));
+  const worth = (camera) => {
+    const share = (side) => side.filter((box) => isInView(box, camera, room)).length / side.length;
+    const shown = sides.reduce((sum, side) => sum + Math.sqrt(share(side) || 0), 0);
+    return shown * (1 - (0.6 * ys.indexOf(camera.y)) / TRIES);
+  };
+  const worths = cameras.map(worth);
+  const best = cameras.filter((_, index) => worths[index] === Math.max(...worths));
+  return best[Math.floor(best.length / 2)];
+}
+
+export function fittingCamera({ size: [width, height] }, room) {
+  return { x: width / 2, y: height / 2, scale: Math.min(room[0] / width, room[1] / height, 2) };
+}
+
+export function isInView({ centre, size }, { x, y, scale }, room) {
+  const reach = (axis, middle) => (Math.abs(centre[axis] - middle) + size[axis] / 2) * scale;
+  return reach(0, x) <= room[0] / 2 + 1 && reach(1, y) <= room[1] / 2 + 1;
+}
+
+function leastScale({ isOutline, boxes }) {
+  const hasOnlyTitles = isOutline && !boxes.some((box) => box.isBlock && !box.isOutside);
+  return LEAST_TEXT / (hasOnlyTitles ? TITLE_FONT : SMALL_FONT);
+}
+
+// What the boxes cover along each axis.
+function extent(boxes) {
+  return [0, 1].map((axis) => {
+    const ends = (sign) => boxes.map((box) => box.centre[axis] + (sign * box.size[axis]) / 2);
+    const low = Math.min(...ends(-1)) - BORDER;
+    return { low, size: Math.max(...ends(1)) + BORDER - low };
+  });
+}
+
+function fitting(area, room) {
+  return Math.min(room[0] / area[0].size, room[1] / area[1].size);
+}
+
+// Where along one axis the centre may be, when `seen` of the scene's `length` is in view.
+function places({ low, size }, length, seen) {
+  if (length <= seen) return [length / 2];
+  const inside = (place) => clamp(place, seen / 2, length - seen / 2);
+  if (size <= seen) return [inside(low + size / 2)];
+  const place = (_, index) => inside(low + seen / 2 + ((size - seen) * index) / TRIES);
+  return Array.from({ length: TRIES + 1 }, place);
+}

@@ -1,0 +1,28 @@
+// Which boxes of a scene a view is about. The camera opens on them.
+
+import { faceAt } from "./drawing.js";
+
+export function boxesOf(scene, ids) {
+  const holds = (face) => ids.includes(face.id) || face.inside?.some((id) => ids.includes(id));
+  return scene.boxes.filter((box) => !box.isBlock && box.faces.some(holds));
+}
+
+// The first of these that the scene has: the block just opened or closed, the nodes of the step,
+// the selected node, what the pass changed, and the inside of the block.
+export function subjectOf({ history, view, route }, toggled) {
+  const { from, to } = view;
+  const isChanged = (box) => box.faces.some(({ id }) => history.mark(id, from, to));
+  return (scene) => {
+    const drawn = scene.boxes.filter((box) => faceAt(box, from) || faceAt(box, to));
+    const inner = drawn.filter((box) => !box.isOutside);
+    const homeOf = ({ isBlock, faces: [{ id }] }) => (isBlock ? id : history.byId.get(id).block);
+    const choices = [
+      toggled ? inner.filter((box) => history.path(homeOf(box)).includes(toggled)) : [],
+      boxesOf(scene, view.nodes),
+      boxesOf(scene, [route.node]),
+      view.pass && !inner.some((box) => box.isBlock) ? inner.filter(isChanged) : [],
+      inner,
+    ];
+    return choices.find((boxes) => boxes.length) ?? drawn;
+  };
+}
