@@ -47,7 +47,7 @@ def texts(section):
             PassGains((Stage("original", 0, FAST, GAIN), Stage("mine", 1, SLOW, LOSS))),
             ["+ mine", "4 ms, 4.0× slower"],
         ),
-        (KernelTimes(KERNELS), [ODD_NAME[:-1], "10 more", "1 ms, 50%"]),
+        (KernelTimes(KERNELS), [ODD_NAME[:-1], "10 more, with 1 ms or 50%"]),
         (Sweep("batch", POINTS), ["batch", "overhead-bound", "compute-bound", "no gain", "100"]),
         (Roofline(CEILINGS, KERNELS, KERNELS[:3]), ["20 GB/s", "130 GFLOP/s", "after fusion"]),
         (Memory(Usage(0, 8000, (0, 8000, 4000)), Usage(0, 4000, (0, 4000))), ["peak, 8 kB"]),

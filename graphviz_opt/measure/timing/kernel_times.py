@@ -120,16 +120,13 @@ def measure_kernels(
 
 
 def _against_the_ops(kernels: list[KernelTime], graph: Graph, static: Graph) -> list[str]:
-    """Says why there are more or fewer rows than the graph has ops to run."""
+    """Says why there are more or fewer rows than the graph has ops to run, if there are."""
     to_run = [node.name for node in static.nodes if node_cost(node, static).kernels]
     timed = {kernel.name for kernel in kernels}
-    shared = [name for name in to_run if name in graph and name not in timed]
-    copies = [kernel.name for kernel in kernels if not kernel.cost.kernels]
-    notes = [f"The graph has {counted(len(to_run), 'op')} to run. A row is all the work of one."]
-    if shared:
-        notes.append(f"{len(shared)} without a row, done by another's kernel: {listing(shared)}.")
-    if copies:
-        notes.append(
-            f"{len(copies)} more with a row, where a view needs a copy: {listing(copies)}."
-        )
-    return notes
+    reasons = []
+    if shared := [name for name in to_run if name in graph and name not in timed]:
+        reasons.append(f"other ops' kernels also do {listing(shared)}")
+    if copies := [kernel.name for kernel in kernels if not kernel.cost.kernels]:
+        reasons.append(f"a kernel has to copy {counted(len(copies), 'view')}: {listing(copies)}")
+    count = counted(len(to_run), "op")
+    return [f"The graph has {count} to run, but {', and '.join(reasons)}."] if reasons else []

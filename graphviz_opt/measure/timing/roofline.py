@@ -11,6 +11,8 @@ from .kernel_times import KernelTime, KernelTimes, kernel_record
 from .measurement import Record, Section, Table
 from .race import duration
 
+_CLEARLY_ABOVE = 1.05
+
 
 @dataclass(frozen=True, repr=False)
 class Roofline(Section):
@@ -72,10 +74,16 @@ def intensity(cost: Cost) -> float:
 
 
 def roofline(ceilings: Ceilings, before: KernelTimes, after: KernelTimes) -> Roofline:
-    notes = (
+    notes = [
         f"Measured ceilings: {ceilings}.",
         "A kernel whose data fits in a cache can pass the memory roof. An exp or a tanh counts as"
         " one flop, though it takes about twenty.",
         *after.notes[:1],  # how and where they were timed
-    )
-    return Roofline(ceilings, before.kernels, after.kernels, notes=notes)
+    ]
+    every = (*before.kernels, *after.kernels)
+    if any(ceilings.compute_seconds(k.cost) > _CLEARLY_ABOVE * k.seconds for k in every):
+        notes.append(
+            "A kernel is above the arithmetic roof, so the true roof is higher: the machine was"
+            " slower while the ceilings were measured, or that kernel's shape suits it better."
+        )
+    return Roofline(ceilings, before.kernels, after.kernels, notes=tuple(notes))

@@ -101,12 +101,13 @@ def kernels(figure: Figure, result: KernelTimes) -> None:
         )
         for kernel in shown
     ]
-    if rest:
+    caption = "time in one run"
+    if rest:  # in words, since a bar for all of them would dwarf the others
         seconds, share = sum(k.seconds for k in rest), sum(k.share for k in rest)
-        rows.append(_Row(f"{len(rest)} more", Time((seconds,)), NEUTRAL, f"{share:.0%}"))
+        caption += f" (not shown: {len(rest):,} more, with {duration(seconds)} or {share:.0%})"
     figure.set_size_inches(WIDTH, 0.8 + 0.38 * len(rows))
     if rows:
-        _bars(figure.add_subplot(), rows, "time in one run")
+        _bars(figure.add_subplot(), rows, caption)
 
 
 def overhead(figure: Figure, result: Overhead) -> None:

@@ -15,9 +15,10 @@ from graphviz_opt.measure import benchmark as lab
 from graphviz_opt.measure.benchmark import PARTS, benchmark, devices
 from graphviz_opt.measure.timing import Contestant, Interrupted, Job, Time, ceilings, race, sweep
 from graphviz_opt.measure.timing.devices import CPU
-from graphviz_opt.measure.timing.kernel_times import measure_kernels
+from graphviz_opt.measure.timing.kernel_times import KernelTime, KernelTimes, measure_kernels
 from graphviz_opt.measure.timing.memory import live_bytes
 from graphviz_opt.measure.timing.overhead import FastPath, measure_overhead
+from graphviz_opt.measure.timing.roofline import roofline
 from graphviz_opt.measure.timing.runs import Run
 from graphviz_opt.measure.timing.speed import without_fusion
 from graphviz_opt.sources import subject_of
@@ -189,14 +190,21 @@ def test_a_sweep_short_of_time_ends_with_the_speed_bars(monkeypatch):
 
 @pytest.mark.parametrize(
     ("name", "remark"),
-    [("tour", "1 without a row, done by another's kernel: assign."), ("attention", "1 more with")],
+    [("tour", "other ops' kernels also do assign."), ("attention", "a kernel has to copy 1 view")],
 )
 def test_the_rows_are_reconciled_with_the_ops_to_run(name, remark):
     subject = subject_of(name)
     found = measure_kernels(subject.result.graph, subject.inputs(), 1, Job(0.01))
     to_run = graph_cost(subject.result.graph).kernels
     assert abs(len(found.kernels) - to_run) == 1
-    assert f"has {to_run} ops to run" in found.notes[1] and found.notes[2].startswith(remark)
+    assert f"has {to_run} ops to run, but {remark}" in found.notes[1]
+
+
+@pytest.mark.parametrize(("flops", "is_said"), [(10**9, False), (2 * 10**9, True)])
+def test_a_kernel_above_the_roof_is_explained(flops, is_said):
+    times = KernelTimes((KernelTime("product", "MatMul", 1.0, 1.0, Cost(1, 8, flops), ()),))
+    found = roofline(ceilings.Ceilings(1e9, 1e9), times, times)
+    assert ("above the arithmetic roof" in repr(found)) == is_said
 
 
 def test_a_wrong_result_is_not_timed():
