@@ -3,6 +3,7 @@
 import shutil
 import subprocess
 import sys
+from importlib.util import find_spec
 
 from graphviz_opt.ir import Error
 
@@ -23,9 +24,16 @@ class TooSlow(Error):
 def run_dot(sources: list[str], format: str, seconds: float) -> bytes:
     """The output for each of the graphs, one after the other."""
     if program := shutil.which("dot"):
-        command, text = [program, f"-T{format}"], "\n".join(sources)
-    else:
-        command, text = [sys.executable, "-P", "-c", _BUNDLED_DOT, format], "\f".join(sources)
+        try:
+            return _run([program, f"-T{format}"], "\n".join(sources), seconds)
+        except Error as error:
+            # Graphviz 2.43, which Debian and Ubuntu ship, gives up on some graphs with frames.
+            if isinstance(error, TooSlow) or find_spec("pygraphviz") is None:
+                raise
+    return _run([sys.executable, "-P", "-c", _BUNDLED_DOT, format], "\f".join(sources), seconds)
+
+
+def _run(command: list[str], text: str, seconds: float) -> bytes:
     try:
         done = subprocess.run(command, input=text.encode(), capture_output=True, timeout=seconds)
     except subprocess.TimeoutExpired:

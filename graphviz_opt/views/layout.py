@@ -19,7 +19,7 @@ TIME_LIMIT, _SCENES_PER_LIMIT = 5.0, 10
 _MOST_CAREFUL_LINKS, _MOST_REMEMBERED = 220, 2000
 _POINTS_PER_INCH, _GRID, _FRAME_TITLE_HEIGHT = 72, 8, 12
 _PANE_WIDTH, _PANE_HEIGHT = 520, 400  # what a notebook shows legibly on a projector
-_WIDEST_NAMED = 720  # names cost width, which the outline of a wider scene cannot spare
+_WIDEST_NAMED = 620  # names cost width, which the outline of a wider scene cannot spare
 
 
 class Layouts:

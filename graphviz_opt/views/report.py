@@ -8,6 +8,7 @@ import json
 import os
 import platform
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict
@@ -33,9 +34,9 @@ if TYPE_CHECKING:
     from graphviz_opt.measure.diff import Diff
 
 Progress = Callable[[str], object]
-_TIMING_SECONDS, _LAYOUT_SECONDS, _BATCH = 50, 20, 100
+_TIMING_SECONDS, _LAYOUT_SECONDS, _BATCH = 42, 20, 100
 _MOST_UNPACKED_BYTES, _PARCEL_BYTES = 1_000_000, 150_000
-_MOST_TRANSCRIBED, _MOST_KERNELS = 300, 1000
+_MOST_TRANSCRIBED, _MOST_REPEATS, _MOST_KERNELS = 100, 4, 1000
 _PAGE = Template("""<!DOCTYPE html>
 <html lang="en">
 <head>
@@ -213,15 +214,21 @@ def _still_picture(exhibit: Exhibit) -> str:
 
 
 def _transcript(model: Json) -> str:
-    """The steps and refusals in words, for paper."""
-    parts = []
+    """The steps and refusals in words, for paper. A long history gives the first of each rule."""
+    parts, count = [], len(model["steps"]) + len(model["refusals"])
+    most = count if count <= _MOST_TRANSCRIBED else _MOST_REPEATS
     for index, run in enumerate(model["passes"]):
         steps = enumerate(model["steps"][run["start"] : run["stop"]], run["start"] + 1)
-        lines = [f"Step {number}. {step['reason']}" for number, step in steps]
-        lines += [f"Refused. {r['reason']}" for r in model["refusals"] if r["pass"] == index]
-        most = _MOST_TRANSCRIBED // len(model["passes"])
-        if len(lines) > most + 1:
-            lines[most:] = [f"And {len(lines) - most:,} more, which the screen shows."]
+        entries = [(f"Step {number}", step) for number, step in steps]
+        entries += [("Refused", item) for item in model["refusals"] if item["pass"] == index]
+        lines, repeats = [], Counter[tuple[str, bool]]()
+        for label, entry in entries:
+            kind = entry["rule"], label == "Refused"
+            repeats[kind] += 1
+            if repeats[kind] <= most:
+                lines.append(f"{label}. {entry['reason']}")
+        if left := len(entries) - len(lines):
+            lines.append(f"And {left:,} more of the same rules, which the screen shows.")
         if lines:
             items = "".join(f"<li>{escape(line)}</li>" for line in lines)
             parts.append(f"<h3>{escape(run['name'])}</h3><ul>{items}</ul>")

@@ -106,11 +106,15 @@ def run_notebook(page, folder, address, token, cells, name="test.ipynb"):
     notebook = nbformat.v4.new_notebook(cells=cells, metadata={"kernelspec": kernel})
     nbformat.write(notebook, folder / name)
     page.goto(f"{address}/lab/tree/{name}?token={token}&reset")
+    wait_for_kernel(page)
+    command(page, "application:toggle-left-area")
+    page.evaluate("void jupyterapp.commands.execute('notebook:run-all-cells')")
+
+
+def wait_for_kernel(page):
     page.wait_for_function(
         "window.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kernel?.status === 'idle'"
     )
-    command(page, "application:toggle-left-area")
-    page.evaluate("void jupyterapp.commands.execute('notebook:run-all-cells')")
 
 
 def command(page, name, **arguments):

@@ -7,7 +7,15 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.support import ROOT
-from tests.views.browser import boxes, command, jupyterlab, offline_page, run_notebook, shown
+from tests.views.browser import (
+    boxes,
+    command,
+    jupyterlab,
+    offline_page,
+    run_notebook,
+    shown,
+    wait_for_kernel,
+)
 
 CELLS = [
     f"""import sys; sys.path.insert(0, {str(ROOT)!r})
@@ -184,3 +192,4 @@ def test_a_picture_stands_in_only_where_there_is_no_kernel(page, folder):
     page.evaluate("jupyterapp.shell.currentWidget.sessionContext.shutdown()")
     page.goto(page.url)
     expect(pictures).to_have_count(3)
+    wait_for_kernel(page)  # a server that is stopped while it starts one hangs

@@ -53,7 +53,9 @@ def hardest_views(exhibit):
 def test_views_open_legibly(name, browser, tmp_path, monkeypatch):
     exhibit = Exhibit(subject_of(SOURCES[name]()))
     views = hardest_views(exhibit)
-    monkeypatch.setattr(report, "_resources", lambda *_: exhibit.resources(views.values()))
+    scenes = exhibit.resources(views.values())
+    assert [scene["error"] for scene in scenes.values() if "error" in scene] == []
+    monkeypatch.setattr(report, "_resources", lambda *_: scenes)
     monkeypatch.setattr(report, "_MOST_UNPACKED_BYTES", 0)  # as in the whole report
     path = tmp_path / "report.html"
     path.write_text(report.report_html(exhibit, Findings(), (), print), "utf-8")

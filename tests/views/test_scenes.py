@@ -9,7 +9,7 @@ import graphviz_opt as gvo
 from graphviz_opt.examples import EXAMPLES
 from graphviz_opt.ir import Spec
 from graphviz_opt.sources import subject_of
-from graphviz_opt.views import layout
+from graphviz_opt.views import dot, layout
 from graphviz_opt.views.dot import TooSlow, run_dot
 from graphviz_opt.views.exhibit import Exhibit
 from graphviz_opt.views.labels import Face, shape_text
@@ -182,15 +182,21 @@ def test_an_outline_shortens_a_number_but_keeps_its_magnitude():
 
 
 @pytest.mark.skipif(os.name != "posix", reason="the stand-in for dot is a script")
-def test_a_dot_program_is_preferred_and_its_failure_is_reported(tmp_path, monkeypatch):
+def test_a_dot_program_is_preferred_and_the_bundled_one_takes_over_if_it_fails(
+    tmp_path, monkeypatch
+):
     keys = ["step/1", "step/2"]
     monkeypatch.setenv("PATH", str(tmp_path))
     bundled = Exhibit(small_subject()).resources(keys)
     program = tmp_path / "dot"
     program.write_text(f"#!{sys.executable}\n{STAND_IN_FOR_DOT}")
     program.chmod(0o755)
-    assert Exhibit(small_subject()).resources(keys) == bundled
+    with monkeypatch.context() as patch:
+        patch.setattr(dot, "_BUNDLED_DOT", "raise SystemExit(1)")
+        assert Exhibit(small_subject()).resources(keys) == bundled
     program.write_text("#!/bin/sh\necho 'Error: out of memory' >&2; exit 1")
+    assert Exhibit(small_subject()).resources(keys) == bundled
+    monkeypatch.setattr(dot, "find_spec", lambda name: None)
     assert "out of memory" in Exhibit(small_subject()).resources(keys)["step/1"]["error"]
 
 

@@ -7,7 +7,7 @@
 
 import { caption } from "./caption.js";
 import { breadcrumbs, headline, legend, stepper } from "./chrome.js";
-import { button, clamp, fill, html, update } from "./dom.js";
+import { button, fill, html, update } from "./dom.js";
 import { History } from "./history.js";
 import { Inspector } from "./inspector.js";
 import { handleKey } from "./keys.js";
@@ -17,14 +17,14 @@ import { Pipeline } from "./pipeline.js";
 import { formatRoute, resolve } from "./route.js";
 import { pictureOfCharts, pictureOfPanes, savePicture } from "./saving.js";
 import { Search } from "./search.js";
-import { boxesOf, subjectOf } from "./subject.js";
+import { subjectOf } from "./subject.js";
 
 const STEPS_AHEAD = 16;
 const PATIENCE_MS = 150;
 
 export class App {
   constructor(model, findings, host) {
-    Object.assign(this, { history: new History(model), findings, host, route: {} });
+    Object.assign(this, { history: new History(model), findings, host, route: {}, emphasis: {} });
     this.pipeline = new Pipeline(this);
     this.panes = new Panes(this);
     this.inspector = new Inspector(this);
@@ -67,79 +67,21 @@ export class App {
     );
   }
 
-  go(route) {
-    this.route = { heat: this.route.heat, ...route };
+  // `emphasis` is a {node} or a {block} for the camera to open on.
+  go(route, emphasis = {}) {
+    Object.assign(this, { route: { heat: this.route.heat, ...route }, emphasis });
     this.host.onRoute?.(this.route);
     return this.refresh();
   }
 
-  amend(changes) {
-    return this.go({ ...this.route, ...changes });
-  }
-
-  // The selected node stays selected, so that it can be followed through the steps.
-  goToStep(step) {
-    this.go({ step: clamp(step, 0, this.history.end) || null, node: this.route.node });
-  }
-
-  move(direction) {
-    const { step, pass, from, to } = this.view;
-    if (step) this.goToStep(step.number + direction);
-    else this.goToStep(direction > 0 ? from + 1 : pass || to < this.history.end ? from : 0);
-  }
-
-  moveKind(direction) {
-    const now = this.view.step?.number ?? this.view.from + 0.5;
-    const firsts = [...this.history.kinds.values()].map(([first]) => first.number);
-    const next =
-      direction > 0 ? firsts.find((n) => n > now) : (firsts.findLast((n) => n < now) ?? 0);
-    if (next != null) this.goToStep(next);
-  }
-
-  movePass(direction) {
-    const { passes } = this.history;
-    const pass = clamp(passes.indexOf(this.view.pass) + 1 + direction, 0, passes.length);
-    this.go({ pass: pass || null, node: this.route.node });
-  }
-
-  leaveBlock() {
-    const { block, nodes } = this.view;
-    const isInside = this.panes.scene?.block != null || !nodes.length;
-    const outer = isInside ? this.history.blocks[block].parent : block;
-    if (outer != null) this.amend({ block: outer });
-  }
-
-  // Opens a block where it is, or closes it. Those inside it are remembered for the next time.
-  async toggleBlock(block) {
-    const { open } = this.view;
-    const others = open.filter((other) => other !== block);
-    const next = open.includes(block) ? others : [...open, block].sort((a, b) => a - b);
-    this.toggled = block;
-    await this.amend({ open: next.length ? next : null });
-    // A slow layout clears the panes meanwhile, and takes the focus from the button.
-    if (this.element.matches(":focus"))
-      this.element.querySelector(`[data-fold="${block}"]`)?.focus({ preventScroll: true });
+  amend(changes, emphasis) {
+    return this.go({ ...this.route, ...changes }, emphasis);
   }
 
   select(node, time) {
     this.route = { ...this.route, node };
     this.host.onRoute?.(this.route);
     this.keepingFocus(() => this.showSelection(time));
-  }
-
-  // Selects a node, and goes to a picture that has it.
-  reveal(node) {
-    const { history, view, panes } = this;
-    const { block, versions } = history.byId.get(node);
-    const livesIn = (...times) => times.some((time) => history.at(node, time));
-    if (livesIn(view.from, view.to)) {
-      const stays = panes.scene && boxesOf(panes.scene, [node]).length > 0;
-      const aim = () =>
-        panes.scene && boxesOf(panes.scene, [node]).length && panes.aim((s) => boxesOf(s, [node]));
-      this.amend({ node, tab: null, block: stays ? this.route.block : block }).then(aim);
-    } else {
-      this.go(livesIn(0, history.end) ? { block, node } : { step: versions[0].born, node });
-    }
   }
 
   openTab(tab) {
@@ -215,9 +157,8 @@ export class App {
     const { route, view, panes } = this;
     fill(this.crumbs, breadcrumbs(this, scene));
     if (scene.error) return panes.say(scene.error);
-    const subject = keepsCamera && scene === panes.detailed ? null : subjectOf(this, this.toggled);
+    const subject = keepsCamera && scene === panes.detailed ? null : subjectOf(this);
     panes.show(scene, view, route.heat && this.findings.heat, subject);
-    this.toggled = null;
     this.element.dataset.shown = formatRoute(route);
   }
 

@@ -9,18 +9,22 @@ const [SMALL_FONT, TITLE_FONT] = [11, 13]; // as in graph.css
 const LARGEST_CROPPED = 1;
 const LARGEST = 1.3;
 const BORDER = 8; // around a box, for its badge
+const FEW = 8;
 const TRIES = 8; // places along each axis
 
 // `subject` gives the boxes of a scene that matter most, and `room` is a pane's width and height.
 export function prefersOutline(scene, subject, room) {
   if (!scene.outline) return false;
-  const fits = (s) => fitting(extent(subject(s)), room) >= leastScale(s);
-  const isNarrow = extent(subject(scene))[0].size * leastScale(scene) <= room[0];
+  const boxes = subject(scene);
+  // Many boxes need their surroundings in view, or their edges lead nowhere.
+  const needed = (s) => (boxes.length > FEW && s === scene ? wholeOf(s) : extent(subject(s)));
+  const fits = (s) => fitting(needed(s), room) >= leastScale(s);
+  const isNarrow = extent(boxes)[0].size * leastScale(scene) <= room[0];
   return !fits(scene) && (fits(scene.outline) || !isNarrow);
 }
 
 export function openingCamera(scene, boxes, times, room) {
-  const [whole, wanted] = [scene.size.map((size) => ({ low: 0, size })), extent(boxes)];
+  const [whole, wanted] = [wholeOf(scene), extent(boxes)];
   const least = leastScale(scene);
   const across = room[0] / scene.size[0];
   const cropped = Math.min(
@@ -60,8 +64,13 @@ function leastScale({ isOutline, boxes }) {
   return LEAST_TEXT / (hasOnlyTitles ? TITLE_FONT : SMALL_FONT);
 }
 
+function wholeOf(scene) {
+  return scene.size.map((size) => ({ low: 0, size }));
+}
+
 // What the boxes cover along each axis.
 function extent(boxes) {
+  if (!boxes.length) return wholeOf({ size: [1, 1] });
   return [0, 1].map((axis) => {
     const ends = (sign) => boxes.map((box) => box.centre[axis] + (sign * box.size[axis]) / 2);
     const low = Math.min(...ends(-1)) - BORDER;

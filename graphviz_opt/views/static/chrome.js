@@ -2,6 +2,7 @@
 
 import { button, html, link } from "./dom.js";
 import { MARKS } from "./history.js";
+import { goToStep, moveKind, moveStep } from "./navigation.js";
 
 export function headline(app) {
   const { history, findings, host } = app;
@@ -23,7 +24,7 @@ export function headline(app) {
       figure(
         "measured speed-up",
         speedup,
-        findings.caveat && html("small", {}, ` ${findings.caveat}`),
+        findings.caveat && html("small", {}, ` (${findings.caveat})`),
       ),
   ];
 }
@@ -35,13 +36,13 @@ export function stepper(app) {
     max: app.history.end,
     "aria-label": "Step",
   });
-  slider.addEventListener("input", () => app.goToStep(+slider.value));
+  slider.addEventListener("input", () => goToStep(app, +slider.value));
   const element = html(
     "div.gvo-stepper",
     { hidden: !app.history.end },
-    button("‹", "Previous step (←)", () => app.move(-1)),
-    button("›", "Next step (→)", () => app.move(1)),
-    button("»", "Next kind of change (N)", () => app.moveKind(1)),
+    button("‹", "Previous step (←)", () => moveStep(app, -1)),
+    button("›", "Next step (→)", () => moveStep(app, 1)),
+    button("»", "Next kind of change (N)", () => moveKind(app, 1)),
     slider,
   );
   return { element, slider };
@@ -96,6 +97,6 @@ export function breadcrumbs(app, scene) {
     crumbs.map((item, index) => [index > 0 && html("span", {}, "›"), item]),
     canOpenAll && link("(open every block)", () => app.amend({ block: null, all: 1 })),
     view.open.length > 0 && link("(collapse all)", () => app.amend({ open: null })),
-    canReturn && link("(back to the change)", () => app.amend({ block: null })),
+    canReturn && link("(back to the change)", () => app.amend({ block: null, open: null })),
   ];
 }

@@ -144,7 +144,7 @@ function drawBox(box, time, look) {
     rows.map((row, index) => svg("text", line(index), box.isBlock ? drawTotals(total) : row)),
     mark && drawBadge(MARKS[mark].sign),
     isRefused && drawBadge("!"),
-    heat > 0 && drawHeat(heat, width),
+    heat > 0 && drawHeat(heat, width - 8, box.isBlock ? height - 9 : -3),
   );
 }
 
@@ -162,11 +162,11 @@ function drawBadge(sign) {
   return svg("g", { class: "badge" }, svg("circle", { r: 7.5 }), svg("text", { y: 4.5 }, sign));
 }
 
-function drawHeat(share, width) {
+function drawHeat(share, x, y) {
   return svg(
     "g",
-    { class: "heat" },
-    svg("rect", { x: width - 30, y: -11, width: 40, height: 15, rx: 7.5 }),
-    svg("text", { x: width - 10, y: 1 }, percent(share)),
+    { class: "heat", transform: `translate(${x},${y})` },
+    svg("rect", { x: -18, y: -7, width: 36, height: 14, rx: 7 }),
+    svg("text", { y: 4.5 }, percent(share)),
   );
 }

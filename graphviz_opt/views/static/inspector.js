@@ -1,6 +1,7 @@
 // Everything about one node: its types, its origin, its life, and the code made for it.
 
 import { button, fill, html, link, number } from "./dom.js";
+import { reveal } from "./navigation.js";
 
 const MOST_LINKS = 24;
 const LANGUAGES = { cpu: "LLVM IR", cuda: "CUDA C" };
@@ -59,7 +60,7 @@ export class Inspector {
       html(
         "div",
         {},
-        link(app.history.nearest(id, time).name, () => app.reveal(id)),
+        link(app.history.nearest(id, time).name, () => reveal(app, id)),
       );
     const rest = ids.length - MOST_LINKS;
     return [

@@ -1,5 +1,7 @@
 // The keys that work wherever the focus is, but in a text field or a menu.
 
+import { goToStep, leaveBlock, moveKind, movePass, moveStep } from "./navigation.js";
+
 const PAN = 80;
 const PANS = {
   ArrowLeft: [-PAN, 0],
@@ -8,15 +10,15 @@ const PANS = {
   ArrowDown: [0, PAN],
 };
 const ACTIONS = {
-  ArrowRight: (app) => app.move(1),
-  ArrowLeft: (app) => app.move(-1),
-  ArrowDown: (app) => app.movePass(1),
-  ArrowUp: (app) => app.movePass(-1),
-  Home: (app) => app.goToStep(0),
-  End: (app) => app.goToStep(app.history.end),
-  n: (app) => app.moveKind(1),
-  p: (app) => app.moveKind(-1),
-  u: (app) => app.leaveBlock(),
+  ArrowRight: (app) => moveStep(app, 1),
+  ArrowLeft: (app) => moveStep(app, -1),
+  ArrowDown: (app) => movePass(app, 1),
+  ArrowUp: (app) => movePass(app, -1),
+  Home: (app) => goToStep(app, 0),
+  End: (app) => goToStep(app, app.history.end),
+  n: (app) => moveKind(app, 1),
+  p: (app) => moveKind(app, -1),
+  u: (app) => leaveBlock(app),
   f: (app) => app.toggleFullScreen(),
   d: (app) => app.panes.toggleDetails(),
   "+": (app) => app.panes.zoom(1.25),

@@ -4,6 +4,7 @@ import { fittingCamera, isInView, openingCamera, prefersOutline } from "./camera
 import { button, clamp, counted, fill, html, number, svg } from "./dom.js";
 import { drawScene, faceAt } from "./drawing.js";
 import { listenToCanvas } from "./gestures.js";
+import { toggleBlock } from "./navigation.js";
 import { PointMenu } from "./points.js";
 
 const MARGIN = 6;
@@ -39,7 +40,7 @@ export class Panes {
     const canvas = svg("svg", { class: "gvo-canvas", ...about });
     listenToCanvas(canvas, this, (target) => {
       const data = target.closest(".gvo-box, .gvo-fold")?.dataset ?? {};
-      if (data.fold) app.toggleBlock(+data.fold);
+      if (data.fold) toggleBlock(app, +data.fold);
       else if (data.block) app.amend({ block: +data.block });
       else app.select(data.node ? +data.node : null, this.times[index]);
     });

@@ -34,6 +34,7 @@ const app = new App(model, findings, {
   onRoute(route) {
     // Browsers limit how often the address may change, and a held arrow key is faster than that.
     clearTimeout(this.pending);
+    if (location.hash.slice(1) === formatRoute(route)) return;
     const write = () => window.history.replaceState(null, "", `#${formatRoute(route)}`);
     const isSoon = performance.now() - this.lastWrite < 100;
     if (isSoon) this.pending = setTimeout(write, 100);
@@ -53,7 +54,8 @@ document.addEventListener(
   "keydown",
   (event) => app.element.contains(event.target) || handleKey(app, event),
 );
-window.addEventListener("hashchange", () => app.go(parseRoute(location.hash)));
+// By now a delayed write may have put the old address back, so the event is asked for the new one.
+window.addEventListener("hashchange", ({ newURL }) => app.go(parseRoute(new URL(newURL).hash)));
 window.addEventListener("beforeprint", () => app.panes.prepareToPrint());
 window.addEventListener("afterprint", () => app.panes.aim());
 

@@ -1,6 +1,7 @@
 // Finds nodes by name or op, among all that ever existed.
 
 import { fill, html, number } from "./dom.js";
+import { reveal } from "./navigation.js";
 
 const MOST_RESULTS = 40;
 
@@ -53,7 +54,7 @@ export class Search {
   result({ id, version }) {
     const onclick = () => {
       this.app.element.focus({ preventScroll: true });
-      this.app.reveal(id);
+      reveal(this.app, id);
     };
     return html(
       "button",

@@ -7,9 +7,9 @@ export function boxesOf(scene, ids) {
   return scene.boxes.filter((box) => !box.isBlock && box.faces.some(holds));
 }
 
-// The first of these that the scene has: the block just opened or closed, the nodes of the step,
+// The first of these that the scene has: what the reader asked for, the nodes of the step,
 // the selected node, what the pass changed, and the inside of the block.
-export function subjectOf({ history, view, route }, toggled) {
+export function subjectOf({ history, view, route, emphasis }) {
   const { from, to } = view;
   const isChanged = (box) => box.faces.some(({ id }) => history.mark(id, from, to));
   return (scene) => {
@@ -17,7 +17,10 @@ export function subjectOf({ history, view, route }, toggled) {
     const inner = drawn.filter((box) => !box.isOutside);
     const homeOf = ({ isBlock, faces: [{ id }] }) => (isBlock ? id : history.byId.get(id).block);
     const choices = [
-      toggled ? inner.filter((box) => history.path(homeOf(box)).includes(toggled)) : [],
+      emphasis.block
+        ? inner.filter((box) => history.path(homeOf(box)).includes(emphasis.block))
+        : [],
+      boxesOf(scene, [emphasis.node]),
       boxesOf(scene, view.nodes),
       boxesOf(scene, [route.node]),
       view.pass && !inner.some((box) => box.isBlock) ? inner.filter(isChanged) : [],
