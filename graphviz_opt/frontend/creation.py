@@ -10,7 +10,7 @@ from graphviz_opt.ir.spec import INT64, checked_dtype
 
 from .dispatch import handles
 from .location import untraceable
-from .tracer import Tracer, as_arrays, lift, record, recording_of
+from .tracer import Tracer, lift, record, recording_of
 from .ufuncs import result_type
 from .writes import write
 
@@ -67,7 +67,7 @@ def _new(like: Tracer, shape: Any, fill: Any, dtype: Any) -> Any:
 
 
 # With `like=x`, NumPy hands over its functions that make new arrays.
-handles(np.array)(lambda a, dtype=None, *, like: lift(like.recording, a, dtype).copy())
+handles(np.array)(lambda a, dtype=None, *, like: copy(lift(like.recording, a, dtype)))
 handles(np.full)(lambda shape, fill, dtype=None, *, like, **_: _new(like, shape, fill, dtype))
 handles(np.zeros, np.empty)(lambda shape, dtype=None, *, like, **_: _new(like, shape, 0.0, dtype))
 handles(np.ones)(lambda shape, dtype=None, *, like, **_: _new(like, shape, 1.0, dtype))
@@ -82,7 +82,9 @@ def arange(size: Any) -> Any:
 
 @handles(np.asarray, np.asanyarray)
 def asarray(a: Any, dtype: Any = None, *, like: Tracer) -> Any:
-    return as_arrays(lift(like.recording, a, dtype))[0]
+    array = lift(like.recording, a, dtype)
+    is_new = array.scalar or not isinstance(a, np.ndarray)  # as from a number or a list
+    return copy(array) if is_new else array
 
 
 @handles(np.arange)

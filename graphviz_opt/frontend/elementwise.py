@@ -2,18 +2,21 @@
 
 import functools
 import math
+import sys
 from typing import Any
 
 import numpy as np
 
 from graphviz_opt import ops
-from graphviz_opt.ir.spec import BOOL, FLOAT64
+from graphviz_opt.ir.spec import BOOL, FLOAT32, FLOAT64
 
 from .dispatch import handles
 from .location import untraceable
 from .tracer import as_arrays, lift, record, recording_of
 from .ufuncs import result_type
 from .writes import write_out
+
+_LAST_EXACT_POWER_OF_TEN = 22
 
 handles(np.real)(lambda val: val)
 handles(np.iscomplexobj)(lambda x: False)
@@ -68,6 +71,12 @@ def clip(
     return write_out(out, a.copy() if result is a else result)
 
 
+def _power_of_ten(decimals: int) -> float:
+    if abs(decimals) > sys.float_info.max_10_exp:
+        raise untraceable(f"no float can be rounded to {decimals} decimals")
+    return 10.0 ** abs(int(decimals))
+
+
 @handles(np.round, np.around)
 def round_(a: Any, decimals: int = 0) -> Any:
     if a.dtype == BOOL:
@@ -76,10 +85,33 @@ def round_(a: Any, decimals: int = 0) -> Any:
         return np.rint(a)
     if a.dtype.kind != "f":
         return a.copy() if decimals >= 0 else round_(a.astype(FLOAT64), decimals).astype(a.dtype)
-    scale = 10.0 ** abs(decimals)
+    scale = _power_of_ten(decimals)
     if decimals == 0:
         return np.rint(a)
     return np.rint(a * scale) / scale if decimals > 0 else np.rint(a / scale) * scale
+
+
+@handles("round")
+def round_python_float(x: Any, digits: int) -> Any:
+    """Python rounds the exact value: 0.15 is a little less than it looks, and becomes 0.1.
+
+    NumPy gives 0.2, because 0.15 * 10 is rounded to 1.5 first. What that lost breaks the tie here.
+    """
+    if digits <= 0:
+        return round_(x, digits)
+    scale = _power_of_ten(digits)
+    scaled = x * scale
+    if digits <= _LAST_EXACT_POWER_OF_TEN:
+        is_tie = abs(scaled - np.rint(scaled)) == 0.5
+        scaled = np.where(is_tie, scaled + np.sign(_lost_in_product(x, scale)) / 4, scaled)
+    return np.where(abs(scaled) < 2.0**53, np.rint(scaled) / scale, x)[()]
+
+
+def _lost_in_product(x: Any, y: float) -> Any:
+    """Dekker's method: the halves of two floats are short enough to multiply without rounding."""
+    x_high, y_high = x.astype(FLOAT32).astype(FLOAT64), float(np.float32(y))
+    x_low, y_low = x - x_high, y - y_high
+    return x_high * y_high - x * y + x_high * y_low + x_low * y_high + x_low * y_low
 
 
 @handles(np.nan_to_num)

@@ -10,6 +10,7 @@ from graphviz_opt.ir import Error, dims
 from .location import untraceable
 from .recording import Memory
 from .tracer import Tracer
+from .ufuncs import result_type
 from .writes import write
 
 
@@ -37,8 +38,6 @@ class Selection(NDArrayOperatorsMixin):
         self._row_rank = source.ndim - mask.ndim
         self._chosen = mask[(..., *[None] * self._row_rank)]
         self._whole = source.copy()
-        if source.recording.depth:  # a NaN among the other elements would reach the gradient
-            self._whole = np.where(self._chosen, source, source.dtype.type(1))
         self._key = Memory(source.recording.depth)
         source.recording.unsaved[self._key] = self._error
 
@@ -50,11 +49,20 @@ class Selection(NDArrayOperatorsMixin):
             raise self._error
         if any(np.ndim(other) > self._row_rank for other in others):
             raise self._error  # it would have to fit the number of selected elements
+        if self._source.recording.depth:
+            self._whole, *others = map(self._chosen_only, (self._whole, *others))
         if ufunc is np.power:  # the operator takes shortcuts that the function does not
             self._whole **= others[0]
         else:
             ufunc(self._whole, *others, out=self._whole)
         return self
+
+    def _chosen_only(self, operand: Any) -> Any:
+        """Cuts the other elements out of the gradient, where even 0 times their NaN is NaN."""
+        if not isinstance(operand, Tracer) or operand.dtype.kind != "f":
+            return operand
+        dtype = result_type(self._whole, operand)
+        return np.where(self._chosen, operand.astype(dtype, copy=False), dtype.type(1))
 
     def write_back(self, target: Tracer, mask: Any) -> None:
         same_mask = mask is self._mask and mask.memory.writes == self._mask_writes
@@ -67,7 +75,7 @@ class Selection(NDArrayOperatorsMixin):
         raise self._error
 
     __array__ = __array_function__ = __getitem__ = __setitem__ = __iter__ = __len__ = _refuse
-    __bool__ = __float__ = __int__ = __index__ = __round__ = _refuse
+    __bool__ = __float__ = __int__ = __index__ = __round__ = __copy__ = __deepcopy__ = _refuse
 
     def __getattr__(self, name: str) -> NoReturn:
         raise AttributeError(name) if name.startswith("_") else self._error

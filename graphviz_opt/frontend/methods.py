@@ -4,7 +4,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from .dispatch import HANDLERS
+from .dispatch import HANDLERS, dispatch
 from .location import untraceable
 
 _SAME_AS_FUNCTIONS = {
@@ -96,7 +96,8 @@ class ArrayMethods:
     def __round__(self: Any, digits: int | None = None) -> Any:
         if digits is None:
             return self._needs_value("round()")
-        rounded: Any = np.round(self, digits)
+        is_python_float = self.weak and self.dtype.kind == "f"
+        rounded = dispatch("round()", "round" if is_python_float else np.round, self, digits)
         rounded.weak = self.weak
         return rounded
 

@@ -13,7 +13,7 @@ from graphviz_opt.ir.spec import INT64
 from . import layout
 from .dispatch import handles
 from .location import TracingError, untraceable
-from .tracer import Tracer, as_arrays, lift, record, recording_of
+from .tracer import Tracer, as_arrays, lift, record, recording_of, unlisted
 from .ufuncs import result_type
 
 handles(np.shape)(lambda a: a.shape)
@@ -145,7 +145,11 @@ def rot90(m: Any, k: int = 1, axes: Any = (0, 1)) -> Any:
 @handles(np.broadcast_arrays)
 def broadcast_arrays(*arrays: Any) -> Any:
     shape = np.broadcast_shapes(*map(np.shape, arrays))
-    return tuple(a if a.shape == shape else broadcast_to(a, shape) for a in as_arrays(*arrays))
+    # Concrete operands stay concrete, so their values can still be looked at.
+    parts = [
+        np.asarray(a, like=a if isinstance(a, Tracer) else None) for a in map(unlisted, arrays)
+    ]
+    return tuple(part if part.shape == shape else np.broadcast_to(part, shape) for part in parts)
 
 
 @handles(np.meshgrid)

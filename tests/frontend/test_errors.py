@@ -1,5 +1,6 @@
 """What tracing cannot keep is an error that names the user's line and the remedy."""
 
+import copy
 import math
 
 import numpy as np
@@ -64,7 +65,9 @@ def integer_result_into_float(x):
         (lambda x: len(x[x > 0]), "mask's values"),
         (lambda x: x.__setitem__(x < 0, x[x > 0]), "mask's values"),
         (lambda x: x.__setitem__(m := x > 0, x[m].__iadd__(x.ravel())), "mask's values"),
+        (lambda x: x.__setitem__(m := x > 0, copy.copy(x[m])), "mask's values"),
         (lambda x: np.round(x > 0, 1), "bool"),
+        (lambda x: np.round(x, 400), "400 decimals"),
         (lambda x: np.linalg.inv(x), "numpy.linalg.inv"),
         (lambda x: x.nonzero(), "nonzero"),
         (lambda x: x.reshape(2.0, 3), "integer"),

@@ -242,3 +242,22 @@ def test_a_masked_update_keeps_nan_from_the_other_elements_out():
         return y.sum()
 
     assert gvo.grad(loss)(np.array([4.0, -9.0, 0.0])).tolist() == [0.25, 1, 1]
+
+
+def test_a_masked_update_keeps_nan_out_of_the_gradients_of_its_operands():
+    def normalized(x):
+        y = x.copy()
+        y[x > 0] /= np.maximum(x, 0).sum()  # by 0, if nothing is selected
+        return y.sum()
+
+    def rooted(x, shift):
+        y, mask = x.copy(), x > shift
+        part = y[mask]
+        part -= shift
+        part **= 0.5
+        y[mask] = part
+        return y.sum()
+
+    assert gvo.grad(normalized)(np.array([-1.0, -2.0])).tolist() == [1, 1]
+    by_x, by_shift = gvo.grad(rooted, (0, 1))(np.array([6.0, -9.0]), 2.0)
+    assert (by_x.tolist(), by_shift) == ([0.25, 1], -0.25)

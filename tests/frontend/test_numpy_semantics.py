@@ -190,6 +190,15 @@ def zero_dimensional(z, s):
     return z, s
 
 
+def arrays_made_from_numbers(s, lr, v):
+    made = [np.asarray(s, like=v), np.asarray(lr, like=v), np.array(lr, like=v)]
+    made.append(np.asarray([1.0, 2.0], like=v))
+    for array in made:
+        array += s
+    table, _ = np.broadcast_arrays(TABLE, v)
+    return made, s, v * max(table.tolist())
+
+
 def masked_updates(x, y, t, v, i, lr):
     x[x < 0] *= 0.01
     y[y > 0] -= lr
@@ -224,6 +233,7 @@ def chained_updates(x, y, d):
         ravel_copies_unless_contiguous,
         reshapes_whose_layout_is_known,
         zero_dimensional,
+        arrays_made_from_numbers,
         chained_updates,
     ],
 )
@@ -276,6 +286,14 @@ def test_a_python_float_stays_an_input_and_other_arguments_are_fixed():
     assert_close(program(normal(2, 3), 4.0, 1), normal(2, 3).sum(1) * 4)
     with pytest.raises(gvo.Error, match="axis was 1 when traced"):
         program(normal(2, 3), 4.0, 0)
+
+
+@pytest.mark.parametrize("digits", [-1, 0, 1, 2, 15, 30])
+def test_a_python_float_is_rounded_as_python_rounds_it(digits):
+    rounded = gvo.jit(lambda x: round(x, digits))
+    ties = [float(f"{whole}5e{-digits - 1}") for whole in range(-300, 300)] if digits < 30 else []
+    for x in [*ties, 0.3, 1.5e307, np.inf]:
+        assert rounded(x) == pytest.approx(round(x, digits), rel=1e-15, abs=0)
 
 
 def test_a_scalar_in_the_code_needs_no_cast():
