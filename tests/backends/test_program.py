@@ -1,9 +1,11 @@
 """Calling a compiled program: results, feeds, memory at the boundary, and bad arguments."""
 
+import gc
 import subprocess
 import sys
 import tracemalloc
 import warnings
+import weakref
 
 import numpy as np
 import pytest
@@ -248,3 +250,13 @@ def test_importing_the_package_loads_no_heavy_library():
     heavy = {"onnx", "llvmlite", "matplotlib", "ipywidgets", "graphviz", "scipy", "cupy"}
     script = f"import sys, graphviz_opt; assert not {heavy} & set(sys.modules)"
     subprocess.run([sys.executable, "-c", script], check=True, cwd=ROOT)
+
+
+def test_a_call_that_needs_too_much_memory_says_so_and_keeps_nothing():
+    fast, x = gvo.jit(lambda x: np.broadcast_to(x, (2**31, 2**29)) + 1), np.ones(1, "float32")
+    with pytest.raises(gvo.Error, match="not enough memory: this call needs"):
+        fast(x)
+    argument = weakref.ref(x)
+    del x
+    gc.collect()
+    assert argument() is None

@@ -82,7 +82,7 @@ def _runner(binding: Binding) -> Runner:
         "byte": _BYTE,
         "arenas": [],
         "arena": np.empty(0, _BYTE),
-        "too_large": Error(f"There is not enough memory: this call needs {needs}"),
+        "too_large": lambda: Error(f"There is not enough memory: this call needs {needs}"),
     }
     arrays = {buffer: f"array{position}" for buffer, position in binding.positions.items()}
     lines = []
@@ -107,7 +107,7 @@ def _runner(binding: Binding) -> Runner:
         "    try:",
         *(f"        {line}" for line in [*lines, *return_arena]),
         "    except MemoryError:",
-        "        raise too_large from None",
+        "        raise too_large() from None",
         f"    return [{', '.join(results)}]",
     ]
     exec(compile("\n".join(source), "<fused program>", "exec"), names)
