@@ -188,7 +188,8 @@ class Blocks:
         for time, touched in enumerate(timeline.touched):
             # A new node goes where its predecessor was, or else beside what it is connected to.
             for key in [key for key in reversed(touched) if key not in home]:
-                near = [timeline.replaces[key]] if key in timeline.replaces else []
+                old = timeline.replaces.get(key)
+                near = [old] if old is not None and timeline.became.get(old) == key else []
                 near += [edge.target for edge in timeline.outgoing[key] if edge.born == time]
                 self._place(key, [*near, *(edge.source for edge in timeline.incoming[key])])
 

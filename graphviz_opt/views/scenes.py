@@ -134,11 +134,13 @@ class Scenes:
                     within = self._drawn(self.blocks.nodes_within(child), times)
                     places |= dict.fromkeys(within, ("block", child))
         path, outside = self.blocks.path(index), set[Place]()
-        for key in self._drawn(list(self._neighbours(places, times)) if index else (), times):
+        linked = (key for key, place in places.items() if not self._is_stowed(key, place))
+        for key in self._drawn(list(self._neighbours(linked, times)) if index else (), times):
             if key not in places:
                 away = [b for b in self.blocks.path(self.blocks.home[key]) if b not in path]
                 place = ("block", away[0]) if away else self._place(key)
-                if place in outside or len(outside) < _MOST_NEIGHBOURS:
+                has_room = place in outside or len(outside) < _MOST_NEIGHBOURS
+                if has_room and not self._is_stowed(key, place):
                     outside.add(place)
                     places[key] = place
         frames = [Frame(b.index, b.parent, short_name(b.name, 32)) for b in unfolded if b.index]
@@ -146,6 +148,10 @@ class Scenes:
 
     def _place(self, key: int) -> Place:
         return "node", self.timeline.slot(key)
+
+    def _is_stowed(self, key: int, place: Place) -> bool:
+        """A weight in a closed block. Blocks that read the same one are not connected by it."""
+        return place[0] == "block" and self.timeline.versions[key][-1].is_constant
 
     def _drawn(self, keys: Iterable[int], times: Times, pinned: Sequence[int] = ()) -> list[int]:
         alive = (key for key in keys if self.timeline.lives(key, times))
@@ -190,9 +196,7 @@ class Scenes:
                     boxes[place].appearances.append(self._closed(index, times))
             if kind == "node":
                 boxes[place].appearances += self._appearances(key, places, times)
-        numbers = {place: number for number, place in enumerate(boxes)}
-        box_of = {key: numbers[place] for key, place in places.items()}
-        return Scene([*boxes.values()], self._links(box_of, [*boxes.values()], times))
+        return Scene([*boxes.values()], self._links(places, [*boxes.values()], times))
 
     def _closed(self, block: int, times: Times) -> Appearance:
         # The blank row is room for the counts, which depend on the times compared.
@@ -200,7 +204,9 @@ class Scenes:
         face = Face(short_name(self.blocks.all[block].name, 32), "", (room,), "block")
         return Appearance(block, *_extent(times), face)
 
-    def _links(self, box_of: dict[int, int], boxes: list[Box], times: Times) -> list[Link]:
+    def _links(self, places: dict[int, Place], boxes: list[Box], times: Times) -> list[Link]:
+        numbers = {place: number for number, place in enumerate(dict.fromkeys(places.values()))}
+        box_of = {key: numbers[place] for key, place in places.items()}
         first, last = _extent(times)
         links: dict[tuple[int, int, bool], Link] = {}
         for key, target in box_of.items():
@@ -208,10 +214,8 @@ class Scenes:
                 source = box_of.get(edge.source, target)
                 if source == target or not edge.meets(times):
                     continue
-                # Blocks that read the same weight are not connected by it.
-                is_weight = self.timeline.versions[edge.source][-1].is_constant
                 is_elsewhere = boxes[source].is_outside and boxes[target].is_outside
-                if not (is_elsewhere or (is_weight and boxes[source].is_block)):
+                if not (is_elsewhere or self._is_stowed(edge.source, places[edge.source])):
                     ends = source, target, edge.tensor is None
                     span = max(edge.born, first), min(edge.died, last), self._label(edge)
                     links.setdefault(ends, Link(*ends)).spans.append(span)

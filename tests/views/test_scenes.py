@@ -238,6 +238,20 @@ def test_a_constant_in_a_fused_body_became_that_node():
     assert [exhibit.timeline.became[key] for key in constants] == [kernel, kernel]
 
 
+def test_blocks_that_only_share_a_weight_are_not_neighbours():
+    def network(x):
+        for _ in range(60):
+            x = np.tanh(x) + np.ones_like(x) * np.exp(np.ones_like(x))
+        return x
+
+    timeline = Timeline.of(gvo.optimize(gvo.trace(network, normal(4))))
+    scenes = Scenes(timeline)
+    for block in scenes.blocks.all[1:]:
+        scene = scenes.of_block(block.index, (0, timeline.end))
+        linked = {end for link in scene.links for end in (link.source, link.target)}
+        assert all(n in linked for n, box in enumerate(scene.boxes) if box.is_outside)
+
+
 def test_a_neighbouring_block_has_room_for_all_of_its_counts():
     scenes = Scenes(Timeline.of(deep_subject().result))
     widths = {}
