@@ -51,6 +51,7 @@ STOPWATCH = """() => {
   new PerformanceObserver(presented).observe({ type: "element" });
 }"""
 MOST_STEPS, MOST_REPEATS, PAUSE_MS = 300, 30, 50
+BROWSER_START_MS = 2000  # a new Chromium keeps two cores busy for a while, even on a blank page
 
 
 def residual_network(nodes):
@@ -118,6 +119,7 @@ def report(name, folder):
     subject = MODELS[name]()
     path, writing = timed(write_report, subject, Path(folder, f"{name}.html"))
     with chromium() as browser, offline_page(browser) as page:
+        page.wait_for_timeout(BROWSER_START_MS)
         _, loading = timed(lambda: (page.goto(path.as_uri()), shown(page.locator(".gvo"), "")))
         steps = step_times(page, subject.result.steps)
     return {
