@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from graphviz_opt.measure.diff import Diff
 
 _DEVICES = (("every device", "auto"), ("CPU", "cpu"), ("GPU", "cuda"))
+_PATIENCE = 120  # seconds: more than a script gets, since there is a Stop button
 
 
 class _Viewer(widgets.VBox):  # type: ignore[misc]
@@ -164,7 +165,7 @@ class Explorer(_Viewer):
             elif panel is OVERHEAD and self._overhead:
                 findings.add_overhead(self._overhead, progress=progress, stop=stop)
             else:
-                findings.time(subject, [panel], self.device.value, progress=progress, stop=stop)
+                findings.time(subject, [panel], self.device.value, progress, stop, _PATIENCE)
             self.status.clear()
         finally:
             self._pending.remove(panel.id)

@@ -14,6 +14,7 @@ from graphviz_opt.ir import Error
 Progress = Callable[[float, str], object]
 
 USUAL_PATIENCE = 28.0  # seconds after which a job without a budget starts nothing new
+OUT_OF_TIME = "The time budget ran out. To measure it, give gvo.benchmark a larger budget"
 _SHARE_FOR_TIMING = 0.8  # the rest of a budget goes to compiling and comparing
 
 
@@ -79,7 +80,7 @@ class Job:
         """Announce slow work, such as compiling, which must not begin after the deadline."""
         self.report(0, message)
         if self.remaining <= 0:
-            raise OutOfTime("The time budget ran out")
+            raise OutOfTime(OUT_OF_TIME)
 
     def _overall(self, fraction: float) -> float:
         start, end = self.span

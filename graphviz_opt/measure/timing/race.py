@@ -21,6 +21,7 @@ _SLOW_CALL_SECONDS = 0.05  # such a call warms its own caches, so it gets no war
 _LONGEST_PAUSE, _LISTEN_SECONDS = 0.3, 0.012
 # Where buffers happen to lie in memory moves a time by this much, however often it is repeated.
 _SMALLEST_REAL_CHANGE = 1.03
+_CLEAR_CHANGE = 1.25
 
 
 def wall_clock(run: Callable[[], object], calls: int) -> float:
@@ -88,6 +89,10 @@ class Time:
         spread = math.sqrt(squares / (len(kept) * (len(kept) - 1)))
         margin, centre = float(stdtrit(len(kept) - 1, 0.975) * spread), statistics.fmean(kept)
         low, high = math.exp(centre - margin), math.exp(centre + margin)
+        rounds_agree = logs[0] > 0 or logs[-1] < 0
+        is_large = abs(centre) > math.log(_CLEAR_CHANGE)
+        if low < 1 < high and rounds_agree and is_large and len(logs) < _ENOUGH_ROUNDS:
+            return Ratio(value, 0.0, math.inf, was_busy)  # not proved, but unlike noise
         return Ratio(value, min(low, value), max(high, value), was_busy)
 
     def __repr__(self) -> str:

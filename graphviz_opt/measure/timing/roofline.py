@@ -83,7 +83,7 @@ def roofline(ceilings: Ceilings, before: KernelTimes, after: KernelTimes) -> Roo
     every = (*before.kernels, *after.kernels)
     if any(ceilings.compute_seconds(k.cost) > _CLEARLY_ABOVE * k.seconds for k in every):
         notes.append(
-            "A kernel is above the arithmetic roof, so the true roof is higher: the machine was"
-            " slower while the ceilings were measured, or that kernel's shape suits it better."
+            "A kernel is above the arithmetic roof. The machine was slower while the roof was"
+            " measured, or the kernel skips some counted work, as with uniform weights."
         )
     return Roofline(ceilings, before.kernels, after.kernels, notes=tuple(notes))

@@ -15,7 +15,7 @@ from graphviz_opt.rewrite import Result
 
 from .ceilings import Ceilings
 from .devices import Device
-from .job import Job, OutOfTime
+from .job import OUT_OF_TIME, Job, OutOfTime
 from .measurement import Record, Section, Table, ratio_fields, time_fields
 from .race import Ratio, Time, duration, race
 from .resize import Dimension
@@ -137,7 +137,7 @@ def measure_sweep(
             points.append(_given_point(result, reference, speed, dimension.size))
             points.sort(key=lambda point: point.size)
     if len(points) < 2:
-        raise OutOfTime("The time budget ran out")
+        raise OutOfTime(OUT_OF_TIME)
     notes += dict.fromkeys(warning for point in points for warning in point.fused.warnings)
     return Sweep(label, _with_bounds(points, ceilings), notes=tuple(notes))
 

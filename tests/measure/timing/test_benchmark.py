@@ -249,7 +249,7 @@ def test_an_interrupt_before_any_result():
 def test_a_spent_budget_still_gives_the_three_bars():
     result = benchmark(subject_of(chain, (X, Y)), "cpu", budget=1e-6)
     assert list(result.sections) == ["speed"]
-    assert set(result.skipped.values()) == {"The time budget ran out"}
+    assert {why.partition(".")[0] for why in result.skipped.values()} == {"The time budget ran out"}
     assert json.loads(result.to_json())["speed"]["records"][2]["speedup_high"] is None
 
 

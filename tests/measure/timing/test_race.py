@@ -36,6 +36,12 @@ def test_verdicts():
     assert scaled(0.5, 0.5, 0.5, 0.5, 40).verdict == "faster"  # one stall does not hide a gain
 
 
+def test_three_uneven_rounds_of_a_large_gain_are_not_called_noise():
+    ratio = Time((0.25, 0.26, 0.28)).speedup_over(Time((0.45, 1.2, 2.2)))
+    assert (repr(ratio), ratio.caveat) == ("perhaps 4.6× faster", "too few rounds")
+    assert Time((0.25, 0.26, 0.28)).speedup_over(Time((0.2, 0.3, 0.9))).is_noise
+
+
 def test_one_round_proves_nothing():
     ratio = Time((1.0,)).speedup_over(Time((9.0,)))
     assert (ratio.value, ratio.high, ratio.verdict) == (9, math.inf, "within noise")
