@@ -72,14 +72,14 @@ class Options:
             "grid_template_rows": f"repeat({lines}, auto)",
             "grid_gap": "0 24px",
         }
-        self._list = widgets.GridBox(
+        passes = widgets.GridBox(
             list(self._rows.values()), layout=grid | {"justify_content": "flex-start"}
         )
         allow = row(
             widgets.Label("Also allow", layout={"margin": "2px 12px 2px 2px"}),
             *self.permissions.values(),
         )
-        self.drawer = widgets.VBox([self._list, allow], layout={"display": "none"})
+        self.drawer = widgets.VBox([passes, allow], layout={"display": "none"})
         self.drawer.add_class("gvo-drawer")
         self.toggle = widgets.ToggleButton(
             description="Passes…", tooltip="Switch and reorder the passes", layout={"width": "auto"}
@@ -104,7 +104,8 @@ class Options:
         old = self.passes.index(box)
         if 0 <= old + distance < len(self.passes):
             self.passes.insert(old + distance, self.passes.pop(old))
-            self._list.children = [self._rows[item] for item in self.passes]
+            for place, item in enumerate(self.passes):  # new children would lose the focus
+                self._rows[item].layout.order = str(place)
             self._changed()
 
     def _changed(self, _: object = None) -> None:

@@ -39,7 +39,7 @@ class _Viewer(widgets.VBox):  # type: ignore[misc]
     def __init__(self) -> None:
         super().__init__()
         self.add_class("gvo-widget")
-        self._stop = threading.Event()
+        self._stop, self._has_still = threading.Event(), False
         self.status = Status(lambda: self._stop.set())
         self._work = Background(self.status.fail)
         self.canvas = Canvas(self._on_request, self.status.fail)
@@ -66,6 +66,7 @@ class _Viewer(widgets.VBox):  # type: ignore[misc]
     ) -> None:
         self.canvas.show(exhibit, panels, findings.as_json(), route)
         self._exhibit, self._findings, self._panels = exhibit, findings, panels
+        self._renew_still()
 
     def _on_request(self, message: Json) -> None:
         """What the browser asks for, beyond pictures."""
@@ -90,12 +91,34 @@ class _Viewer(widgets.VBox):  # type: ignore[misc]
         Without its kernel a widget is a blank, and JupyterLab does not fall back on the other types
         in the same output. So the picture is an output of its own.
         """
-        still = self._still()
+        still = self._hidden_still()
         summary = {"text/plain": repr(outer).partition("\n")[0]}
         _publish(widgets.Widget._repr_mimebundle_(outer) | summary)
-        if "text/html" in still:
-            still["text/html"] = f'<div class="{self.canvas.still}">{still["text/html"]}</div>'
-            _publish(still)
+        if still:
+            _publish(still, display_id=self.canvas.still)
+            self._has_still = True
+
+    def take_place_of(self, other: _Viewer) -> None:
+        """The still picture that was shown for the other is now this one's."""
+        self.canvas.still = other.canvas.still
+        self._has_still, other._has_still = other._has_still, False
+        self._renew_still()
+
+    def _hidden_still(self) -> Bundle:
+        still = self._still()
+        if "text/html" not in still:
+            return {}
+        return still | {"text/html": f'<div class="{self.canvas.still}">{still["text/html"]}</div>'}
+
+    def _renew_still(self) -> None:
+        """A saved notebook should hold a picture of what was last on show."""
+
+        def renew() -> None:
+            if (still := self._hidden_still()) and self._has_still:
+                _publish(still, display_id=self.canvas.still, update=True)
+
+        if self._has_still:
+            self._work.submit(renew)
 
     def __repr__(self) -> str:
         return repr(self._exhibit.result) if hasattr(self, "_exhibit") else type(self).__name__
@@ -222,8 +245,8 @@ class DiffExplorer(_Viewer):
         self.children = [row(self.export_button, self.status.widget), self.canvas]
 
 
-def _publish(bundle: Bundle) -> None:
-    display(bundle, raw=True)  # type: ignore[no-untyped-call]
+def _publish(bundle: Bundle, **options: Any) -> None:
+    display(bundle, raw=True, **options)  # type: ignore[no-untyped-call]
 
 
 def _route_to(lifted: Refusal, result: Result) -> str:

@@ -17,6 +17,7 @@ from .background import Background
 from .controls import Status, button, dropdown, row
 from .explorer import Explorer
 from .expression import function_of
+from .upload import Upload
 
 _FIRST_EXPRESSION = "tanh(x * 1 + y) / 4"
 
@@ -45,26 +46,25 @@ class Start(widgets.VBox):  # type: ignore[misc]
             layout={"width": "440px"},
         )
         self.expression.observe(lambda _: self._open_expression(), "value")
-        self.upload = widgets.FileUpload(
-            accept=".onnx,.pb,.pbtxt", description="or upload a model", layout={"width": "auto"}
+        self.upload = Upload(
+            self.status.progress, accept=".onnx,.pb,.pbtxt", description="or upload a model"
         )
         self.upload.observe(self._open_upload, "value")
         go = button("Explore", "Trace the expression", self._open_expression)
         self._form = widgets.VBox(
             [self.example, row(self.expression, go, self.upload), self.status.widget]
         )
-        self._show(make_subject(self.example.value))
+        self.explorer = Explorer(make_subject(self.example.value), overhead)
+        self.children = [self._form, self.explorer]
 
     def wait(self) -> None:
         """Returns when what was last chosen is on show."""
         self._work.wait()
 
     def _show(self, subject: Subject) -> None:
-        self.explorer = Explorer(subject, self._overhead)
-        self.explorer.canvas.still = self._still = getattr(
-            self, "_still", self.explorer.canvas.still
-        )
-        self.children = [self._form, self.explorer]
+        explorer = Explorer(subject, self._overhead)
+        explorer.take_place_of(self.explorer)
+        self.explorer, self.children = explorer, [self._form, explorer]
 
     def _open(self, make: Callable[[], Subject]) -> None:
         def task() -> None:

@@ -3,11 +3,14 @@
 import re
 
 import nbformat
+import numpy as np
 import pytest
 from playwright.sync_api import expect
 
-from tests.support import ROOT
+import graphviz_opt as gvo
+from tests.support import ROOT, normal
 from tests.views.browser import (
+    PROJECTOR,
     boxes,
     command,
     jupyterlab,
@@ -29,6 +32,7 @@ from tests.views.programs import deep_subject, small_subject""",
     "exhibit._MOST_COSTED_AT_ONCE = 100\nExplorer(deep_subject())",
     "Start({'reciprocal': EXAMPLES['reciprocal']}, subject_of)",
 ]
+TALL = {"width": 1280, "height": 3600}  # JupyterLab draws only the cells that are in view
 expect.set_options(timeout=60_000)
 
 
@@ -39,10 +43,9 @@ def folder(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def page(browser, folder):
-    tall = {"width": 1280, "height": 3600}  # JupyterLab draws only the cells that are in view
     with (
         jupyterlab(folder) as (address, token),
-        offline_page(browser, address, viewport=tall) as page,
+        offline_page(browser, address, viewport=TALL) as page,
     ):
         run_notebook(page, folder, address, token, CELLS)
         expect(page.locator(".gvo[data-shown]")).to_have_count(3)
@@ -92,13 +95,35 @@ def test_any_set_of_blocks_expands_and_collapses_in_place(page):
     for count in (1, 2):
         pane.get_by_role("button", name=re.compile("^Expand")).last.press("Enter")
         expect(frames).to_have_count(count)
+        expect(pane.locator(".gvo-fold:focus")).to_be_in_viewport(ratio=1)
     both = products.count()
     assert "hidden" not in pane.locator(".gvo-census").inner_text().replace("details hidden", "")
     page.keyboard.press("Enter")  # the focus stays on the button, which now collapses
     expect(frames).to_have_count(1)
     assert 0 < products.count() < both
+    for key, route in (("ArrowRight", "step=1"), ("Home", ""), ("ArrowDown", "pass=1")):
+        view.press(key)
+        expect(view).to_have_attribute("data-shown", re.compile(rf"^open=\d+&?{route}$"))
+    expect(frames).to_have_count(1)
+    view.press("Home")
     view.get_by_role("button", name="collapse all").click()
     expect(products).to_have_count(0)
+
+
+def test_tab_brings_each_node_into_its_pane_and_does_not_scroll_the_notebook(page):
+    _, view = parts(page, 2)
+    page.set_viewport_size(PROJECTOR)
+    view.get_by_label("Point shown before").focus()
+    view.evaluate("view => view.scrollIntoView({block: 'center'})")
+    for _ in range(6):
+        view.get_by_role("button", name="Zoom in").click()
+    view.get_by_label("Point shown before").focus()
+    top = view.bounding_box()["y"]
+    for _ in range(view.locator(".before .gvo-canvas [tabindex]").count()):
+        page.keyboard.press("Tab")
+        expect(view.locator(".before .gvo-canvas :focus")).to_be_in_viewport(timeout=5000)
+    assert view.bounding_box()["y"] == top
+    page.set_viewport_size(TALL)
 
 
 def test_two_points_are_compared_and_the_picture_is_saved(page):
@@ -140,8 +165,13 @@ def test_a_pass_is_moved(page):
     cell, view = parts(page, 1)
     names = view.locator(".gvo-row.pass .name")
     first, second, *rest = names.all_inner_texts()
-    cell.get_by_title(f"Run {first} later").click()
+    later = cell.get_by_title(f"Run {first} later")
+    later.press("Enter")
     expect(names).to_have_text([second, first, *rest])
+    page.keyboard.press("Enter")  # the focus has moved with the pass
+    expect(names).to_have_text([second, rest[0], first, *rest[1:]])
+    overtaken = cell.get_by_title(f"Run {second} later").first
+    assert later.bounding_box()["y"] > overtaken.bounding_box()["y"]
 
 
 def test_two_levels_are_compared(page):
@@ -172,6 +202,19 @@ def test_the_start_widget_explores_a_typed_expression(page):
     cell.get_by_label("or type an expression").fill("sqrt(a) / 8")
     page.keyboard.press("Enter")
     expect(view.locator(".before .gvo-canvas")).to_contain_text("Sqrt")
+
+
+def test_a_model_larger_than_one_message_is_uploaded(page, folder):
+    cell, view = parts(page, 3)
+    weights = normal(2000, 1600)
+    gvo.save(gvo.trace(lambda x: np.cos(x @ weights), normal(1, 2000)), folder / "heavy.onnx")
+    (folder / "empty.onnx").touch()
+    for name, place, text in [("empty", cell, "empty.onnx"), ("heavy", view, "Cos")]:
+        with page.expect_file_chooser() as chooser:
+            cell.get_by_role("button", name="or upload a model").press("Enter")
+        chooser.value.set_files(folder / f"{name}.onnx")
+        expect(place).to_contain_text(text)
+    expect(cell.locator("[class^=gvo-still]")).to_contain_text("heavy")  # for a saved notebook
 
 
 def test_the_theme_follows_jupyterlab(page):

@@ -69,7 +69,8 @@ export class App {
 
   // `emphasis` is a {node} or a {block} for the camera to open on.
   go(route, emphasis = {}) {
-    Object.assign(this, { route: { heat: this.route.heat, ...route }, emphasis });
+    const { heat, open } = this.route; // these last until they are changed
+    Object.assign(this, { route: { heat, open, ...route }, emphasis });
     this.host.onRoute?.(this.route);
     return this.refresh();
   }

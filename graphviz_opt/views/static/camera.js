@@ -37,6 +37,7 @@ export function openingCamera(scene, boxes, times, room) {
   const scale = Math.max(least, Math.floor(20 * ideal) / 20);
   const seen = room.map((side) => side / scale);
   const [xs, ys] = [0, 1].map((axis) => places(wanted[axis], scene.size[axis], seen[axis]));
+  if (boxes.some((box) => box.isHeading)) ys.length = 1; // the topmost
   const cameras = ys.flatMap((y) => xs.map((x) => ({ x, y, scale })));
   // If the boxes do not all fit, both sides should show many of theirs, and reading starts at the top.
   const sides = times.map((time) => boxes.filter((box) => faceAt(box, time)));

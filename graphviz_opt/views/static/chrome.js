@@ -96,7 +96,7 @@ export function breadcrumbs(app, scene) {
   return [
     crumbs.map((item, index) => [index > 0 && html("span", {}, "›"), item]),
     canOpenAll && link("(open every block)", () => app.amend({ block: null, all: 1 })),
-    view.open.length > 0 && link("(collapse all)", () => app.amend({ open: null })),
-    canReturn && link("(back to the change)", () => app.amend({ block: null, open: null })),
+    !isNearby && view.open.length > 0 && link("(collapse all)", () => app.amend({ open: null })),
+    canReturn && link("(back to the change)", () => app.amend({ block: null })),
   ];
 }

@@ -2,6 +2,7 @@
 
 import { goToStep, leaveBlock, moveKind, movePass, moveStep } from "./navigation.js";
 
+const TAB_STOPS = ':is(button, select, input, summary, [tabindex="0"]):not(:disabled)';
 const PAN = 80;
 const PANS = {
   ArrowLeft: [-PAN, 0],
@@ -29,7 +30,18 @@ const ACTIONS = {
   Escape: (app) => app.select(null),
 };
 
+// The browser would scroll the whole notebook to where a node lies outside its pane.
+function tabWithoutScrolling(app, event) {
+  const stops = [...app.element.querySelectorAll(TAB_STOPS)].filter((e) => e.checkVisibility());
+  const index = stops.indexOf(event.target);
+  const next = index >= 0 && stops[index + (event.shiftKey ? -1 : 1)];
+  if (!next || !next.closest(".gvo-canvas")) return;
+  event.preventDefault();
+  next.focus({ preventScroll: true });
+}
+
 export function handleKey(app, event) {
+  if (event.key === "Tab") return tabWithoutScrolling(app, event);
   const isTyping = event.target.matches("select, textarea, pre, input:not([type=range])");
   if (isTyping || event.ctrlKey || event.metaKey || event.altKey) return;
   const pan = event.shiftKey && PANS[event.key];

@@ -25,7 +25,8 @@ export function moveKind(app, direction) {
 export function movePass(app, direction) {
   const { passes } = app.history;
   const pass = clamp(passes.indexOf(app.view.pass) + 1 + direction, 0, passes.length);
-  app.go({ pass: pass || null, node: app.route.node });
+  const block = app.view.nodes.length ? null : app.route.block; // to watch it through the passes
+  app.go({ pass: pass || null, block, node: app.route.node });
 }
 
 // From the surroundings of a change to its block, and from a block to the one around it.

@@ -45,8 +45,8 @@ export class Panes {
       else app.select(data.node ? +data.node : null, this.times[index]);
     });
     const point = new PointMenu(app.history, `Point shown ${name}`, (time) => {
-      const [{ from, to }, { block, open }] = [app.view, app.route];
-      app.go({ from, to, [index ? "to" : "from"]: time, block, open });
+      const [{ from, to }, { block }] = [app.view, app.route];
+      app.go({ from, to, [index ? "to" : "from"]: time, block });
     });
     const [label, census] = [html("b"), html("span.gvo-census")];
     const header = html("header", {}, label, point.element);

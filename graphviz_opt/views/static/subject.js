@@ -7,6 +7,12 @@ export function boxesOf(scene, ids) {
   return scene.boxes.filter((box) => !box.isBlock && box.faces.some(holds));
 }
 
+// A frame's title and its button, as a box that is always there.
+function headingOf({ place: [x, y, width] }) {
+  const faces = [{ born: 0, died: Infinity }];
+  return { centre: [x + width / 2, y + 12], size: [width, 24], faces, isHeading: true };
+}
+
 // The first of these that the scene has: what the reader asked for, the nodes of the step,
 // the selected node, what the pass changed, and the inside of the block.
 export function subjectOf({ history, view, route, emphasis }) {
@@ -18,7 +24,10 @@ export function subjectOf({ history, view, route, emphasis }) {
     const homeOf = ({ isBlock, faces: [{ id }] }) => (isBlock ? id : history.byId.get(id).block);
     const choices = [
       emphasis.block
-        ? inner.filter((box) => history.path(homeOf(box)).includes(emphasis.block))
+        ? [
+            ...scene.frames.filter(({ block }) => block === emphasis.block).map(headingOf),
+            ...inner.filter((box) => history.path(homeOf(box)).includes(emphasis.block)),
+          ]
         : [],
       boxesOf(scene, [emphasis.node]),
       boxesOf(scene, view.nodes),
