@@ -85,8 +85,15 @@ class Check:
             return "Not ok: the generated kernels do not agree with eager NumPy."
         if count := len(self.warnings):
             return f"Ok, with {counted(count, 'warning')}."
-        changed = any(output.changed for stage in self.stages for output in stage.outputs)
-        return f"Ok: the results {'differ only by rounding' if changed else 'are identical'}."
+        *graphs, kernels = (any(out.changed for out in stage.outputs) for stage in self.stages)
+        if any(graphs):
+            return "Ok: the results differ only by rounding."
+        if kernels:
+            return (
+                "Ok: the two graphs' results are identical. "
+                "The generated kernels differ from eager NumPy only by rounding."
+            )
+        return "Ok: the results are identical."
 
     def to_json(self) -> dict[str, Any]:
         keys = ("ok", "summary", "first_bad_step", "counterexample", "problems", "warnings")

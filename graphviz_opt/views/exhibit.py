@@ -20,7 +20,7 @@ from typing import TYPE_CHECKING
 
 from graphviz_opt.analysis.cost import graph_cost
 from graphviz_opt.backends import inspection
-from graphviz_opt.ir import Error, dims
+from graphviz_opt.ir import Error, Graph, dims
 from graphviz_opt.ir.errors import byte_size, listing
 from graphviz_opt.measure.subject import Subject
 from graphviz_opt.rewrite.levels import LEVELS
@@ -37,11 +37,18 @@ _MOST_COSTED_AT_ONCE = 4000  # nodes: a larger graph's first picture does not wa
 
 
 class Exhibit:
-    def __init__(self, subject: Subject, wording: Mapping[str, object] | None = None) -> None:
+    def __init__(
+        self,
+        subject: Subject,
+        wording: Mapping[str, object] | None = None,
+        counted: tuple[Graph, Graph] | None = None,
+    ) -> None:
+        """`counted` are the user's graphs, where the history only retells them."""
         self.subject, self.result = subject, subject.result
         self.timeline = Timeline.of(self.result)
         self.scenes, self._layouts = Scenes(self.timeline), Layouts()
         self._wording = wording or {}
+        self._counted = counted or (self.result.original, self.result.graph)
 
     @staticmethod
     def of_diff(diff: Diff, sides: tuple[str, str] | None = None) -> Exhibit:
@@ -53,7 +60,7 @@ class Exhibit:
             "summary": diff.summary,
             "sides": sides,
         }
-        return Exhibit(Subject(diff.result), wording)
+        return Exhibit(Subject(diff.result), wording, (diff.a, diff.b))
 
     @cached_property
     def model(self) -> Json:
@@ -110,7 +117,7 @@ class Exhibit:
 
     def _figures(self, with_costs: bool) -> list[Json]:
         graphs = self.result.original, self.result.graph
-        figures = {"nodes": [f"{len(graph.nodes):,}" for graph in graphs]}
+        figures = {"nodes": [f"{len(graph.nodes):,}" for graph in self._counted]}
         if with_costs:
             with suppress(Error):  # a graph that cannot run has none, and its timing panel says why
                 inputs = self.subject.inputs()

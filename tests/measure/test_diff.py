@@ -199,3 +199,40 @@ def test_bad_arguments_are_errors(arguments, message):
     graph = gvo.trace(np.exp, X)
     with pytest.raises(gvo.Error, match=message):
         diff(**{"a": graph, "b": graph, **arguments})
+
+
+@pytest.mark.parametrize(
+    ("second", "text"),
+    [
+        (lambda x: np.exp(np.cos(x) * 2 - x), "has Cos instead of Sin in its body"),
+        (lambda x: np.exp(np.sin(x) * 2), "has lost Sub in its body"),
+        (lambda x: np.exp(np.tanh(np.sin(x) * 2 - x)), "has gained Tanh in its body"),
+        (lambda x: np.exp(np.sin(x) * 3 - x), "has a constant with value=3 instead of value=2 in"),
+        (lambda x: np.exp(x - np.sin(x) * 2), "in another order or with other operands"),
+    ],
+)
+def test_a_change_inside_a_kernel_is_spelt_out(second, text):
+    programs = lambda x: np.exp(np.sin(x) * 2 - x), second
+    (change,) = diff(*(gvo.optimize(gvo.trace(f, X)).graph for f in programs), timed=False).changes
+    assert text in change.text
+
+
+def test_settings_that_print_alike_are_not_set_against_each_other():
+    def normalized(epsilon):
+        return lambda x: nn.layer_norm(x, x[0], x[1], epsilon=epsilon)
+
+    (change,) = compare(normalized(1e-5), normalized(1.0000001e-5)).changes
+    assert change.text.endswith("has another epsilon.")
+
+
+@pytest.mark.parametrize("program", [lambda x: np.split(x * 2, 2), lambda x: (x, x + 1, x)])
+def test_a_graph_has_exactly_its_nodes_in_common_with_itself(program):
+    found = compare(program, program)
+    assert sorted(match.a for match in found.matches) == sorted(n.name for n in found.a.nodes)
+
+
+def test_the_rounding_of_kernels_is_not_put_down_to_the_graphs():
+    graph = gvo.optimize(gvo.trace(lambda x: np.tanh(np.exp(x) + x), normal(4096))).graph
+    checked = diff(graph, graph, timed=False).check
+    assert "results are identical" in checked.summary
+    assert ("kernels differ" in checked.summary) == (checked.stages[-1].absolute > 0)

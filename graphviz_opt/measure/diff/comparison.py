@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -19,7 +20,7 @@ from graphviz_opt.measure.timing.runs import Run
 from graphviz_opt.rewrite import Pass, PassRun, Result, Step
 
 from .history import PASS_NAME, Change, Retelling
-from .interface import Aligned, align
+from .interface import Aligned, align, is_stand_in
 from .matching import Keys, Matcher
 from .sketches import sketches
 
@@ -63,7 +64,8 @@ class Diff:
     def summary(self) -> str:
         changes = counted(len(self.changes), "change") if self.changes else "No change"
         verdict = {True: "agree", False: "differ", None: "could not be compared"}[self.ok]
-        return f"{changes}, and {len(self.matches)} nodes in common. The results {verdict}."
+        common = counted(len(self.matches), "node")
+        return f"{changes}, and {common} in common. The results {verdict}."
 
     def to_json(self) -> dict[str, Any]:
         keys = ("ok", "summary", "changes", "matches", "seconds", "notes")
@@ -130,7 +132,8 @@ def diff(
     story = Retelling(pair.a, pair.b, matcher.partner, keys)
     passes = (PassRun(_PASS, 0, len(story.steps), ()),)
     result = Result(pair.a, story.graph, story.steps, passes, "default", frozenset())
-    matches = tuple(_matched(old, new, pair, matcher) for old, new in story.kept)
+    kept = (_matched(old, new, pair, matcher) for old, new in story.kept if not is_stand_in(old))
+    matches = (*kept, *_common_constants(pair, keys))
 
     checked, times = None, None
     if runs:
@@ -150,6 +153,19 @@ def _matched(old: Node, new: Node, pair: Aligned, matcher: Matcher) -> Matched:
     if old.name == name:
         return Matched(old.name, name, "name")
     return Matched(old.name, name, "value" if new.id in matcher.by_value else "structure")
+
+
+def _common_constants(pair: Aligned, keys: Keys) -> Iterator[Matched]:
+    names: defaultdict[Hashable, tuple[list[str], list[str]]] = defaultdict(lambda: ([], []))
+    for side, graph in enumerate((pair.a, pair.b)):
+        for node in graph.nodes:
+            if node.op == "Const":
+                names[keys.of(node.attrs["value"])][side].append(node.name)
+    for first, second in names.values():
+        both = set(first) & set(second)
+        yield from (Matched(name, name, "name") for name in first if name in both)
+        rest = ([name for name in side if name not in both] for side in (first, second))
+        yield from (Matched(old, new, "value") for old, new in zip(*rest, strict=False))
 
 
 def _sizes_fixed_by_b(pair: Aligned, given: Arrays) -> dict[str, int]:

@@ -16,6 +16,7 @@ from graphviz_opt.ir.node import Order, order_at, order_before, order_of_source
 from graphviz_opt.ir.text import attribute_texts
 from graphviz_opt.rewrite import Step
 
+from .contrast import contrast
 from .matching import Keys, in_any_order
 
 PASS_NAME = "diff"
@@ -98,7 +99,7 @@ class Retelling:
         reads = f"{old.name} reads {self._operands(new, self.b.by_id)}"
         if self.keys.action(old) != self.keys.action(new):
             if not gone and not come:
-                text = f"{_named([old])} has {_settings(new)} instead of {_settings(old)}"
+                text = f"{_named([old])} has {contrast(old, new, self.keys)}"
                 return self._record("changed", [old], [new], patch, text)
             return self._record("replaced", [*gone, old], [*come, new], patch)
         if gone and come:
@@ -230,10 +231,3 @@ def _named(nodes: Iterable[Node]) -> str:
 
 def _is(nodes: Sequence[Node]) -> str:
     return f"{_named(nodes)} {'is' if len(nodes) == 1 else 'are'}"
-
-
-def _settings(node: Node) -> str:
-    if node.definition.family == "source":
-        return f"the type {node.outputs[0].spec}"
-    shown = ", ".join(f"{key}={text}" for key, text in attribute_texts(node).items())
-    return shown or ("a body of its own" if "body" in node.attrs else "no attributes")

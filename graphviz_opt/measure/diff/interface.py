@@ -1,7 +1,7 @@
 """Gives two graphs the same inputs and outputs, as far as they have them in common."""
 
-from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from graphviz_opt import ops
@@ -9,10 +9,12 @@ from graphviz_opt.ir import Graph, Node, Output, Tensor, constants
 from graphviz_opt.ir.errors import listing
 from graphviz_opt.ir.node import order_at
 
+_RETURNED = " (returned)"
+
 
 @dataclass(frozen=True)
 class Aligned:
-    """`b` has `a`'s names for its inputs and outputs, and each output has a node of its own."""
+    """`b` has `a`'s names for its inputs and outputs, and the outputs' nodes can be paired."""
 
     a: Graph
     b: Graph
@@ -48,7 +50,7 @@ def align(a: Graph, b: Graph) -> Aligned:
     b = replace(
         b, nodes=nodes, outputs=tuple(replace(in_b[outputs[o.name]], name=o.name) for o in kept)
     )
-    shared = _sharing_a_node(a) | _sharing_a_node(b)
+    shared = (_sharing_a_node(a) | _sharing_a_node(b)) - _returned_alike(a, b)
     return Aligned(
         _with_identities(a, shared),
         _with_identities(b, shared),
@@ -56,6 +58,11 @@ def align(a: Graph, b: Graph) -> Aligned:
         any(lone.values()),
         tuple(notes),
     )
+
+
+def is_stand_in(node: Node) -> bool:
+    """Whether `align` added this node to stand for an output. It is in neither user's graph."""
+    return node.op == "Identity" and node.name.endswith(_RETURNED)
 
 
 def _paired(first: Sequence[str], second: Sequence[str]) -> dict[str, str]:
@@ -96,12 +103,29 @@ def _sharing_a_node(graph: Graph) -> set[str]:
     }
 
 
+def _returned_alike(a: Graph, b: Graph) -> set[str]:
+    """The outputs whose node has the same roles in both graphs, and so needs no stand-in."""
+
+    def roles(graph: Graph) -> dict[str, Hashable]:
+        returned: defaultdict[int, list[tuple[str, int]]] = defaultdict(list)
+        for out in graph.outputs:
+            returned[out.tensor.node].append((out.name, out.tensor.slot))
+        return {
+            name: (node.op, tuple(tensor.spec for tensor in node.outputs), tuple(slots))
+            for key, slots in returned.items()
+            if (node := graph.by_id[key]).inputs
+            for name, _ in slots
+        }
+
+    return {name for name, _ in roles(a).items() & roles(b).items()}
+
+
 def _with_identities(graph: Graph, names: Collection[str]) -> Graph:
     nodes, outputs = list(graph.nodes), list[Output]()
     key = max([graph.first_unused_id, *(node.id + 1 for node in nodes)])
     for output in graph.outputs:
         if output.name in names:
-            maker, name = graph.by_id[output.tensor.node], f"{output.name} (returned)"
+            maker, name = graph.by_id[output.tensor.node], output.name + _RETURNED
             result = Tensor(key, 0, name, output.tensor.spec)
             order = order_at(max(key, int(nodes[-1].order[0]) + 1))
             fields = (output.tensor,), (result,), dict[str, object](), (), ()
