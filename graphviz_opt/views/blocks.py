@@ -6,7 +6,7 @@ import math
 from dataclasses import dataclass, field
 from itertools import groupby
 
-from .labels import short_name
+from .labels import is_backward, short_name
 from .timeline import Timeline
 
 MOST_UNDIVIDED = 48  # ops in a graph that is drawn whole
@@ -58,6 +58,13 @@ class Blocks:
             path.append(parent)
         return path[::-1]
 
+    def slot(self, key: int) -> int:
+        """Like the timeline's, but a node takes the place of no node of another block."""
+        replaces = self.timeline.replaces
+        while key in replaces and self.home[replaces[key]] == self.home[key]:
+            key = replaces[key]
+        return key
+
     def nodes_within(self, index: int) -> list[int]:
         blocks = [index]
         for block in blocks:
@@ -84,14 +91,17 @@ class Blocks:
 
     def _scopes_of(self, ops: list[int]) -> dict[int, tuple[str, ...]]:
         """A training step is first divided into its three phases."""
-        scopes, phases = {}, {}
+        scopes, phases = {}, dict[int, str]()
         for key in ops:
             node = self.timeline.versions[key][0].node
-            origins = node.origin[-1:] if node else ()
-            scopes[key] = origins[0].scope if origins else ()
-            if origins and origins[0].backward:
+            origins = node.origin if node else ()
+            scopes[key] = origins[-1].scope if origins else ()
+            earlier = {phases[source] for source in self._first_sources(key) if source in phases}
+            if is_backward(node):
                 phases[key] = "backward"
-            elif any(source in phases for source in self._first_sources(key)):
+            elif origins and origins[-1].backward and "update" not in earlier:
+                continue  # forward work, fused with what the backward pass will need
+            elif earlier or any(origin.backward for origin in origins):
                 phases[key] = "update"
         if not phases:
             return scopes
@@ -188,10 +198,21 @@ class Blocks:
         for time, touched in enumerate(timeline.touched):
             # A new node goes where its predecessor was, or else beside what it is connected to.
             for key in [key for key in reversed(touched) if key not in home]:
-                old = timeline.replaces.get(key)
-                near = [old] if old is not None and timeline.became.get(old) == key else []
+                near = self._predecessor(key, touched)
                 near += [edge.target for edge in timeline.outgoing[key] if edge.born == time]
                 self._place(key, [*near, *(edge.source for edge in timeline.incoming[key])])
+
+    def _predecessor(self, key: int, touched: list[int]) -> list[int]:
+        """The node that this one replaces. Of forward and backward ones, the last forward one."""
+        versions, became = self.timeline.versions, self.timeline.became
+        old = self.timeline.replaces.get(key)
+        if old is None or became.get(old) != key:
+            return []
+        if not is_backward(versions[old][-1].node):
+            return [old]
+        merged = [(k, versions[k][-1].node) for k in touched if became.get(k) == key]
+        forward = [(n.order, k) for k, n in merged if n and n.inputs and not is_backward(n)]
+        return [max(forward)[1] if forward else old]
 
     def _place(self, key: int, near: list[int]) -> None:
         self.home.setdefault(key, next((self.home[k] for k in near if k in self.home), 0))

@@ -61,12 +61,17 @@ def face_of(version: Version, constant_inputs: Sequence[tuple[int, Version]] = (
     rows += [_constant_row(node, position, source) for position, source in constant_inputs]
     if len(rows) > _MOST_ROWS:
         rows[_MOST_ROWS - 1 :] = [f"and {len(rows) - _MOST_ROWS + 1} more"]
-    backward = any(origin.backward for origin in node.origin)
     title = _clipped(version.op)
     note = "" if name == title else name
     if len(title) > 12 and version.name.lower().startswith(title.lower()):
         note = short_name(version.name[len(title) :])  # the name would repeat a long op
-    return Face(title, note, tuple(map(_clipped, rows)), node.definition.family, backward)
+    return Face(title, note, tuple(map(_clipped, rows)), node.definition.family, is_backward(node))
+
+
+def is_backward(node: Node | None) -> bool:
+    """A node that also does forward work runs in the forward pass, whatever else it computes."""
+    origins = node.origin if node else ()
+    return bool(origins) and all(origin.backward for origin in origins)
 
 
 def constant_text(node: Node) -> str:

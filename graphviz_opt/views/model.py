@@ -10,7 +10,7 @@ from graphviz_opt.ir.text import attribute_texts
 from graphviz_opt.rewrite import Result
 from graphviz_opt.rewrite.levels import PERMISSIONS
 
-from .labels import constant_text, short_name
+from .labels import constant_text, is_backward, short_name
 from .scenes import Scenes
 from .timeline import Timeline, Version
 
@@ -110,7 +110,7 @@ def _version(version: Version, origins: dict[Origin, int]) -> Json:
         "attributes": {key: _without_paths(text) for key, text in attribute_texts(node).items()},
         "origins": [origins.setdefault(o, len(origins)) for o in node.origin[:_MOST_LISTED]],
         "moreOrigins": max(0, len(node.origin) - _MOST_LISTED),
-        "backward": any(origin.backward for origin in node.origin),
+        "backward": is_backward(node),
     }
     if body := node.attrs.get("body"):
         details["body"] = [_inner_text(inner, body) for inner in body.nodes if inner.inputs]

@@ -1,15 +1,17 @@
 """Still pictures that Graphviz draws by itself: for files, and for pages that run no script."""
 
+from collections import Counter
 from collections.abc import Mapping
 from html import escape
 
 import graphviz
 
 from graphviz_opt.ir import Graph
-from graphviz_opt.ir.errors import unknown_name
+from graphviz_opt.ir.errors import counted, unknown_name
 
 from .dot import HASTY, run_dot
-from .scenes import Appearance, Scene, Scenes
+from .labels import Face
+from .scenes import Scene, Scenes
 from .timeline import Timeline
 
 FORMATS = ("dot", "svg", "png")
@@ -20,6 +22,7 @@ _FONT, _MUTED = "Helvetica,Arial,sans-serif", "#5d6878"
 _MARKS = {
     "": ("#ffffff", "#aab3c0", ""),
     "removed": ("#fdebe0", "#c24e00", "✕ "),
+    "merged": ("#e0f0fa", "#0072b2", "= "),
     "added": ("#dff5ec", "#00805d", "+ "),
     "rewritten": ("#fff4d1", "#9a6b00", "~ "),
     "fused": ("#ece7fd", "#6644cc", "◆ "),
@@ -28,8 +31,8 @@ _MARKS = {
 
 def picture(graph: Graph, format: str) -> bytes:
     """Every node of a graph, as "dot", "svg" or "png"."""
-    timeline = Timeline(graph)
-    return _draw(Scenes(timeline).whole([0]), timeline, {0: ""}, format)
+    scenes = Scenes(Timeline(graph))
+    return _draw(scenes.whole([0]), scenes, {0: ""}, format)
 
 
 def overview(scenes: Scenes, format: str) -> bytes:
@@ -40,12 +43,12 @@ def overview(scenes: Scenes, format: str) -> bytes:
         count = sum(key >= 0 and timeline.lives(key, [time]) for key in timeline.versions)
         closed = ", in closed blocks" if len(scenes.blocks.all) > 1 else ""
         titles[time] += f": {count:,} node{'s' * (count != 1)}{closed}"
-    return _draw(scenes.of_block(0, titles), timeline, titles, format, _OVERVIEW_TIME_LIMIT)
+    return _draw(scenes.of_block(0, titles), scenes, titles, format, _OVERVIEW_TIME_LIMIT)
 
 
 def _draw(
     scene: Scene,
-    timeline: Timeline,
+    scenes: Scenes,
     titles: Mapping[int, str],
     format: str,
     seconds: float = _TIME_LIMIT,
@@ -67,22 +70,21 @@ def _draw(
         with page.subgraph(name=f"cluster_{time}") as side:
             side.attr(label=f"<{_text(title)}>" if title else "", color="transparent")
             other = next((other for other in titles if other != time), time)
-            _add_side(side, scene, timeline, time, other)
+            _add_side(side, scene, scenes, time, other)
     return page.source.encode() if format == "dot" else run_dot([page.source], format, seconds)
 
 
-def _add_side(
-    side: graphviz.Digraph, scene: Scene, timeline: Timeline, time: int, other: int
-) -> None:
+def _add_side(side: graphviz.Digraph, scene: Scene, scenes: Scenes, time: int, other: int) -> None:
     for number, box in enumerate(scene.boxes):
         for item in box.appearances:
             if item.born <= time < item.died:
-                mark = "" if box.is_block else _mark(timeline, item.key, time, other)
+                mark = "" if box.is_block else _mark(scenes.timeline, item.key, time, other)
                 fill, border, sign = _MARKS[mark]
                 is_plain = not mark and item.face.family in ("port", "constant", "block")
+                tally = _tally(scenes, item.key, time, other) if box.is_block else ""
                 side.node(
                     f"n{time}_{number}",
-                    _label(item, sign),
+                    _label(item.face, sign, tally),
                     shape="box3d" if box.is_block else "box",
                     style="filled,rounded" + ",dashed" * (mark == "removed"),
                     fillcolor="#eef1f5" if is_plain else fill,
@@ -99,24 +101,44 @@ def _add_side(
 
 
 def _mark(timeline: Timeline, key: int, time: int, other: int) -> str:
-    here, there = timeline.at(key, time), timeline.at(key, other)
-    if here is None or here is there:
+    """What happens to a node between two times, as `History.mark` in static/history.js has it."""
+    start, stop = sorted((time, other))
+    before, after = timeline.at(key, start), timeline.at(key, stop)
+    if before is after:
         return ""
-    later = max(time, other)
-    while not (heir := timeline.at(key, later)) and key in timeline.became:
-        gone, key = timeline.versions[key][-1], timeline.became[key]
-        if all(version.born != gone.died for version in timeline.versions[key]):
-            break  # it gave way to a node that was already there
-    if heir and heir.op.startswith("Fused") and heir.born > min(time, other):
+    last = key
+    while not (heir := timeline.at(last, stop)):
+        if last not in timeline.became:
+            return "removed"
+        last = timeline.became[last]
+    if not after:
+        gone, successors = timeline.versions[key][-1], timeline.versions[timeline.became[key]]
+        present = [version for version in successors if version.born <= gone.died]
+        if present and present[-1].born < gone.died:  # it gave way to a node already there
+            return "merged" if present[-1].op == gone.op else "removed"
+    if heir.op.startswith("Fused") and heir.born > start:
         return "fused"
-    return "rewritten" if there else "added" if time > other else "removed"
+    return "rewritten" if before and after else "added" if after else "merged"
 
 
-def _label(item: Appearance, sign: str) -> str:
-    face = item.face
+def _tally(scenes: Scenes, block: int, time: int, other: int) -> str:
+    """How many nodes a closed block holds, and how many of them have each mark."""
+    timeline = scenes.timeline
+    keys = [k for k in scenes.blocks.nodes_within(block) if k >= 0 and timeline.at(k, time)]
+    marks = Counter(_mark(timeline, key, time, other) for key in keys)
+    rows = [
+        f'<font color="{colour}">{sign}{marks[mark]:,} {mark}</font>'
+        for mark, (_, colour, sign) in _MARKS.items()
+        if mark and marks[mark]
+    ]
+    pairs = ("&#160;&#160;".join(rows[at : at + 2]) for at in range(0, len(rows), 2))
+    return "".join(f"<br/>{row}" for row in (counted(len(keys), "node"), *pairs))
+
+
+def _label(face: Face, sign: str, tally: str) -> str:
     title = _text(f"{sign}{'∇ ' * face.backward}{face.title}")
     small = "<br/>".join(_text(row) for row in (f" {face.note}", *face.rows) if row.strip()) or " "
-    return f'<<b>{title}</b> <font color="{_MUTED}" point-size="9">{small}</font>>'
+    return f'<<b>{title}</b> <font color="{_MUTED}" point-size="9">{small}{tally}</font>>'
 
 
 def _text(text: str) -> str:

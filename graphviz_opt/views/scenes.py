@@ -10,6 +10,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from graphviz_opt.ir import constants
+from graphviz_opt.measure.diff.interface import is_stand_in
 
 from .blocks import MOST_UNDIVIDED, Blocks
 from .labels import Face, face_of, shape_text, short_name
@@ -90,6 +91,7 @@ class Scene:
 
 class Scenes:
     def __init__(self, timeline: Timeline) -> None:
+        _fold_stand_ins(timeline)
         self.timeline, self.blocks = timeline, Blocks(timeline)
         self.can_open_all = len(self.blocks.all) > 1 and len(timeline.versions) <= _MOST_OPENED
         self.is_small = len(timeline.versions) <= 2 * MOST_UNDIVIDED and len(self.blocks.all) == 1
@@ -124,9 +126,9 @@ class Scenes:
     def of_block(self, index: int, times: Times, opened: Collection[int] = ()) -> Scene:
         """A block's own nodes, its inner blocks, closed unless `opened`, and its neighbours."""
         places: dict[int, Place] = {}
-        unfolded = [self.blocks.all[index]]
+        unfolded, slot = [self.blocks.all[index]], self.blocks.slot
         for block in unfolded:
-            places |= {key: self._place(key) for key in self._drawn(block.members, times)}
+            places |= {key: ("node", slot(key)) for key in self._drawn(block.members, times)}
             for child in block.children:
                 if child in opened:
                     unfolded.append(self.blocks.all[child])
@@ -138,7 +140,7 @@ class Scenes:
         for key in self._drawn(list(self._neighbours(linked, times)) if index else (), times):
             if key not in places:
                 away = [b for b in self.blocks.path(self.blocks.home[key]) if b not in path]
-                place = ("block", away[0]) if away else self._place(key)
+                place = ("block", away[0]) if away else ("node", slot(key))
                 has_room = place in outside or len(outside) < _MOST_NEIGHBOURS
                 if has_room and not self._is_stowed(key, place):
                     outside.add(place)
@@ -266,6 +268,18 @@ class Scenes:
             keys = tuple(source for _, source, _ in inside)
             found.append(Appearance(key, born, died, face, keys, (inputs_cut, readers_cut)))
         return found
+
+
+def _fold_stand_ins(timeline: Timeline) -> None:
+    """A comparison's node that stands for an output is drawn as that output, and not counted."""
+    for output in [key for key in timeline.versions if key < 0]:
+        key = timeline.incoming[output][0].source
+        if (node := timeline.versions[key][0].node) and is_stand_in(node):
+            del timeline.versions[key], timeline.outgoing[key]
+            timeline.incoming[output] = timeline.incoming.pop(key)
+            for edge in timeline.incoming[output]:
+                edge.target = output
+            timeline.touched = [[output if k == key else k for k in t] for t in timeline.touched]
 
 
 def _extent(times: Times) -> tuple[int, int]:

@@ -1,4 +1,5 @@
 import base64
+import re
 from xml.etree import ElementTree
 
 import numpy as np
@@ -7,7 +8,9 @@ import pytest
 import graphviz_opt as gvo
 from graphviz_opt.measure.check import check
 from graphviz_opt.measure.diff import diff
-from graphviz_opt.views.picture import picture
+from graphviz_opt.views.picture import overview, picture
+from graphviz_opt.views.scenes import Scenes
+from graphviz_opt.views.timeline import Timeline
 from tests.support import normal
 from tests.views.programs import awkward_subject, deep_subject, small_subject
 
@@ -57,3 +60,16 @@ def test_a_failed_check_shows_the_step_and_the_input():
     assert f"Step {found.first_bad_step.index + 1}:" in html
     assert "The smallest input found" in html
     assert html.count("<svg") == 2
+
+
+def test_closed_blocks_say_what_they_hold_and_what_changed():
+    result = deep_subject().result
+    texts = drawn(overview(Scenes(Timeline.of(result)), "svg"), "node")
+    graphs = {"n0_": result.original, f"n{len(result.steps)}_": result.graph}
+    for side, graph in graphs.items():
+        boxes = [text for text in texts if text.strip().startswith(side)]
+        counts = [re.search(r"(\d+) nodes?\b", text) for text in boxes]
+        held = sum(int(count[1]) if count else 1 for count in counts)
+        assert held == len(graph.nodes) + len(graph.outputs)
+    fused = sum(int(count) for text in boxes for count in re.findall(r"(\d+) fused", text))
+    assert fused == sum(node.op.startswith("Fused") for node in result.graph.nodes) > 0

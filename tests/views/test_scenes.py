@@ -260,3 +260,42 @@ def test_a_neighbouring_block_has_room_for_all_of_its_counts():
             if box.is_block:
                 widths.setdefault(box.appearances[0].key, set()).add(box.appearances[0].face.size)
     assert widths and all(len(sizes) == 1 for sizes in widths.values())
+
+
+@pytest.mark.parametrize("name", ["mlp", "lstm_training"])
+def test_data_flows_from_phase_to_phase_at_every_step(name, monkeypatch):
+    monkeypatch.setattr("graphviz_opt.views.blocks.MOST_UNDIVIDED", 0)
+    monkeypatch.setattr("graphviz_opt.views.blocks._MOST_BOXES", 12)
+    result, order = subject_of(name).result, ["forward", "backward", "update"]
+    for timeline in (Timeline.of(result), Timeline(result.graph)):
+        scenes = Scenes(timeline)
+        assert scenes.blocks.all[0].children
+        phases = {
+            key: order.index(scenes.blocks.all[child].name)
+            for child in scenes.blocks.all[0].children
+            for key in scenes.blocks.nodes_within(child)
+        }
+        for key, phase in phases.items():
+            for edge in timeline.incoming[key]:
+                if edge.tensor and timeline.at(edge.source, edge.born).node.inputs:
+                    assert phases.get(edge.source, 0) <= phase
+        for box in scenes.whole([timeline.end]).boxes:
+            (item,) = box.appearances
+            assert not item.face.backward or phases.get(item.key, 1) == 1
+
+
+def test_a_comparison_counts_and_draws_only_the_nodes_of_the_two_graphs():
+    programs = lambda x: (x, np.exp(x), x), lambda x: (np.sin(x), *np.split(x, 2))
+    a, b = (gvo.trace(program, normal(4)) for program in programs)
+    exhibit = Exhibit.of_diff(gvo.diff(a, b, timed=False))
+    timeline, figure = exhibit.timeline, exhibit.model["figures"][0]
+    assert (figure["before"], figure["after"]) == (str(len(a.nodes)), str(len(b.nodes)))
+    for time, graph in ((0, a), (timeline.end, b)):
+        alive = {key: v for key in timeline.versions if (v := timeline.at(key, time))}
+        assert sorted(v.op for v in alive.values() if v.node) == sorted(n.op for n in graph.nodes)
+        sources = [e.source for i in range(3) for e in timeline.incoming[~i] if e.meets([time])]
+        assert [alive[key].op for key in sources] == [
+            graph.by_id[out.tensor.node].op for out in graph.outputs
+        ]
+    found = exhibit.resources([exhibit.opening, *(f"step/{t + 1}" for t in range(timeline.end))])
+    assert not any("error" in scene for scene in found.values())
