@@ -2,14 +2,15 @@
 
 import contextlib
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from graphviz_opt.ir import Node
 from graphviz_opt.ir.scalar import Expr
-from graphviz_opt.ir.spec import FLOAT16, FLOAT32, FLOATS, DType
+from graphviz_opt.ir.spec import FLOAT16, FLOAT32, FLOATS, Array
 from graphviz_opt.ops.define import wide
 
 from .emitter import Emitter
@@ -109,34 +110,33 @@ def _without_batch(product: Product) -> Product:
     return product
 
 
-def rearranged(emitter: Emitter, x: Layout, dtype: DType) -> Layout:
-    """A row-major copy of an operand. Matrices that the batch repeats are copied once."""
-    repeats = [stride == 0 for stride in x.strides[:-2]] + [False, False]
-    once = x.sliced([range(1 if same else n) for n, same in zip(x.shape, repeats, strict=True)])
-    value = emitter.lazy(once)
-    return emitter.copied(value.with_expr(value.expr.cast(dtype))).broadcast_to(x.shape)
-
-
 def widened(emitter: Emitter, product: Product) -> Product:
-    """For a back end that has no products of float16."""
+    """The product with float32 copies of float16 operands."""
     if product.a.buffer.dtype != FLOAT16:
         return product
-    a, b = (rearranged(emitter, x, FLOAT32) for x in (product.a, product.b))
-    return _without_batch(replace(product, a=a, b=b))
+
+    def copied(x: Layout) -> Layout:
+        """A matrix that the batch repeats is copied once."""
+        repeats = [stride == 0 for stride in x.strides[:-2]] + [False, False]
+        ranges = [range(1 if same else n) for n, same in zip(x.shape, repeats, strict=True)]
+        once = emitter.lazy(x.sliced(ranges))
+        return emitter.copied(once.with_expr(once.expr.cast(FLOAT32))).broadcast_to(x.shape)
+
+    return _without_batch(replace(product, a=copied(product.a), b=copied(product.b)))
 
 
-def with_epilogue_apart(
-    emitter: Emitter, product: Product, multiply_into: Callable[[Layout], Call]
-) -> None:
-    """A library's product, in the operands' dtype, and then one kernel for the epilogue."""
+def multiply_by_library(emitter: Emitter, product: Product) -> None:
+    """BLAS or cuBLAS, and then one kernel for the epilogue."""
+    product = widened(emitter, product)
     epilogue, out, dtype = product.epilogue, product.out, product.a.buffer.dtype
     raw = out if out.buffer.dtype == dtype else emitter.temporary(dtype, out.shape)
-    emitter.steps.append(multiply_into(raw))
+    emitter.steps.append(Call(emitter.node, _matmul, [product.a, product.b], [raw]))
+    if epilogue.expr.op != "Product":
+        expr = emitter.pool.rebuild(
+            epilogue.expr, lambda e: load(raw) if e.op == "Product" else None
+        )
+        emitter.store([(epilogue.with_expr(expr), out)])
 
-    def stored(expr: Expr) -> Expr | None:
-        uncast = expr.args[0] if expr.op == "Cast" else expr
-        return load(raw) if uncast.op == "Product" and expr.dtype == dtype else None
 
-    finished = epilogue.with_expr(emitter.pool.rebuild(epilogue.expr, stored))
-    if finished.layout != out:
-        emitter.store([(finished, out)])
+def _matmul(xp: Any, inputs: Sequence[Array], outputs: Sequence[Array]) -> None:
+    xp.matmul(*inputs, out=outputs[0])

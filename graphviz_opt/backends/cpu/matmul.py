@@ -2,9 +2,7 @@
 
 import math
 import weakref
-from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -12,8 +10,8 @@ from graphviz_opt.ir.spec import Array, DType
 from graphviz_opt.kernel.emitter import Emitter
 from graphviz_opt.kernel.form import Kernel, make_kernel
 from graphviz_opt.kernel.layout import Buffer, Layout, Sizes, row_major
-from graphviz_opt.kernel.products import Product, widened, with_epilogue_apart
-from graphviz_opt.kernel.steps import Call, Launch
+from graphviz_opt.kernel.products import Product, multiply_by_library, widened
+from graphviz_opt.kernel.steps import Launch
 
 from . import memory, threads
 from .host import host
@@ -61,9 +59,7 @@ def multiply(emitter: Emitter, product: Product) -> None:
     tile = _tile(rows, columns, lanes)
     panel_bytes = depth * tile[1] * dtype.itemsize
     if panel_bytes > SCRATCH_BYTES:
-        return with_epilogue_apart(
-            emitter, product, lambda out: Call(emitter.node, _by_blas, [a, b], [out])
-        )
+        return multiply_by_library(emitter, product)
     is_packed = b.buffer.kind == "constant" and not any(b.strides[:-2])
     b = _packed(b, tile[1]) if is_packed else b
     block = _block(math.prod(batch), rows, columns, tile, panel_bytes, is_packed)
@@ -74,10 +70,6 @@ def multiply(emitter: Emitter, product: Product) -> None:
     )
     arguments += [(a.buffer, a.offset), (b.buffer, b.offset)]
     return emitter.steps.append(Launch(emitter.node, kernel, arguments))
-
-
-def _by_blas(xp: Any, inputs: Sequence[Array], outputs: Sequence[Array]) -> None:
-    xp.matmul(*inputs, out=outputs[0])
 
 
 def _tile(rows: int, columns: int, lanes: int) -> tuple[int, int]:

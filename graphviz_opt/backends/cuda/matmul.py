@@ -1,18 +1,14 @@
 """Matrix products: one tiled kernel where they are small or thin, and cuBLAS elsewhere."""
 
-import contextlib
 import math
 from dataclasses import dataclass
 
-import numpy as np
-
 from graphviz_opt.kernel.emitter import Emitter
 from graphviz_opt.kernel.form import Kernel, make_kernel
-from graphviz_opt.kernel.layout import Layout, NotAView, Sizes, parts, power_of_two_from
-from graphviz_opt.kernel.products import Product, rearranged, with_epilogue_apart
-from graphviz_opt.kernel.steps import Call, Launch
+from graphviz_opt.kernel.layout import Sizes, parts, power_of_two_from
+from graphviz_opt.kernel.products import Product, multiply_by_library
+from graphviz_opt.kernel.steps import Launch
 
-from . import cublas
 from .expressions import memory_type, register_type
 from .schedule import Pointer, Schedule, index_type
 from .stages import Body, offset
@@ -57,7 +53,7 @@ class MatMulKernel:
 
 def multiply(emitter: Emitter, product: Product) -> None:
     if not _suits_tiles(product):
-        return _multiply_by_cublas(emitter, product)
+        return multiply_by_library(emitter, product)
     a, b = product.a, product.b
     epilogue, arguments = make_kernel([(product.epilogue, product.out)], merge_axes=False)
     arguments += [(a.buffer, a.offset), (b.buffer, b.offset)]
@@ -70,28 +66,6 @@ def _suits_tiles(product: Product) -> bool:
     is_small = math.prod(shape) * depth <= _FEW_MULTIPLICATIONS
     is_thin = depth <= _SHALLOW or min(shape[-2:]) <= _SIDE
     return depth <= _DEEPEST and (is_small or is_thin)
-
-
-def _multiply_by_cublas(emitter: Emitter, product: Product) -> None:
-    operands = [_readable_by_cublas(emitter, x) for x in (product.a, product.b)]
-    workspace = emitter.temporary(np.dtype("uint8"), [cublas.WORKSPACE_BYTES])
-
-    def into(out: Layout) -> Call:
-        return Call(emitter.node, cublas.multiply, operands, [_one_batch_axis(out), workspace])
-
-    with_epilogue_apart(emitter, product, into)
-
-
-def _readable_by_cublas(emitter: Emitter, x: Layout) -> Layout:
-    if cublas.storage(x.shape, x.strides) is None or min(x.strides) < 0:
-        x = rearranged(emitter, x, x.buffer.dtype)
-    with contextlib.suppress(NotAView):
-        return _one_batch_axis(x)
-    return _one_batch_axis(emitter.copied(emitter.lazy(x)))
-
-
-def _one_batch_axis(x: Layout) -> Layout:
-    return x.reshape((math.prod(x.shape[:-2]), *x.shape[-2:]))
 
 
 def print_matmul(kernel: MatMulKernel, name: str) -> str:

@@ -5,7 +5,7 @@ graph is kept for each set of addresses that comes back, and nothing has to be c
 """
 
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from graphviz_opt.kernel.layout import Buffer
@@ -34,15 +34,13 @@ class _Footprint(NamedTuple):
 
 
 def replayed(
-    launch_each: Callable[[Pointers], None], places: Places, start: int, end: int
+    launch_each: Callable[[Pointers], None], launches: Sequence[Launch], places: Places, start: int
 ) -> Callable[[Pointers], None]:
-    """`launch_each`, which does these steps of the plan, or something quicker."""
-    if end - start < _FEWEST_KERNELS:
+    """`launch_each`, or something quicker. The launches are the plan's steps from `start` on."""
+    written = {buffer for launch in launches for buffer in written_by(launch)}
+    if len(launches) < _FEWEST_KERNELS or _total_bytes(written) > _MOST_BYTES_EACH * len(launches):
         return launch_each
-    written = [buffer for step in places.plan.steps[start:end] for buffer in written_by(step)]
-    if _total_bytes(set(written)) > _MOST_BYTES_EACH * (end - start):
-        return launch_each
-    footprint = _footprint(places.plan, start, end, set(written))
+    footprint = _footprint(places.plan, start, start + len(launches), written)
     if _total_bytes(footprint.at_risk | footprint.results) > _MOST_BYTES_TO_COMPARE:
         return launch_each
     return _Replay(launch_each, places, footprint)

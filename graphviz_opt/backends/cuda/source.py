@@ -11,7 +11,7 @@ from graphviz_opt.ir.spec import Array
 from graphviz_opt.kernel.form import Kernel
 from graphviz_opt.kernel.layout import Buffer
 from graphviz_opt.kernel.plan import Plan, make_plan
-from graphviz_opt.kernel.steps import Call, Launch
+from graphviz_opt.kernel.steps import Launch
 
 from .matmul import MatMulKernel, multiply, print_matmul
 from .rows import print_rows
@@ -37,13 +37,11 @@ def plan_for(
     return replace(plan, steps=steps)
 
 
-def written_by(step: Launch | Call) -> list[Buffer]:
-    if isinstance(step, Call):
-        return [step.outputs[0].buffer]  # cuBLAS's workspace, which follows, is of no interest
-    kernel = step.kernel
+def written_by(launch: Launch) -> list[Buffer]:
+    kernel = launch.kernel
     form = kernel.form if isinstance(kernel, RowKernel | MatMulKernel) else kernel
     assert isinstance(form, Kernel)
-    return [step.arguments[store.access.parameter][0] for store in form.stores]
+    return [launch.arguments[store.access.parameter][0] for store in form.stores]
 
 
 def _with_pointers(launch: Launch, aligned: bool) -> Launch:

@@ -9,7 +9,7 @@ from graphviz_opt.kernel.plan import Plan
 from graphviz_opt.kernel.steps import Call, Launch
 
 from .. import eager
-from . import compiler, cublas
+from . import compiler
 from .matmul import MatMulKernel
 from .memory import Places, Pointers
 from .replay import replayed
@@ -19,26 +19,18 @@ Action = Callable[[Pointers], None]
 
 
 def actions(plan: Plan, places: Places, xp: Any) -> list[Action]:
-    """Neighbouring steps that only queue work become one action, which may be a CUDA graph."""
+    """Neighbouring kernels become one action, which may be a CUDA graph. CuPy's calls cannot."""
     functions = compiler.compiled(step.kernel for step in plan.steps if isinstance(step, Launch))
     found: list[Action] = []
     start = 0
-    for can_be_captured, group in itertools.groupby(plan.steps, _can_be_captured):
-        run = [
-            _launch(step, functions, places)
-            if isinstance(step, Launch)
-            else _call(step, places, xp)
-            for step in group
-        ]
-        end = start + len(run)
-        found += [replayed(_in_turn(run), places, start, end)] if can_be_captured else run
-        start = end
+    for _, group in itertools.groupby(plan.steps, type):
+        steps = list(group)
+        found += [_call(step, places, xp) for step in steps if isinstance(step, Call)]
+        if launches := [step for step in steps if isinstance(step, Launch)]:
+            launch_each = _in_turn([_launch(step, functions, places) for step in launches])
+            found.append(replayed(launch_each, launches, places, start))
+        start += len(steps)
     return found
-
-
-def _can_be_captured(step: Launch | Call) -> bool:
-    """CuPy's own functions may allocate, or wait for the GPU."""
-    return isinstance(step, Launch) or step.function is cublas.multiply
 
 
 def _in_turn(run: Sequence[Action]) -> Action:

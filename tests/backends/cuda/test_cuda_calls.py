@@ -10,7 +10,6 @@ import pytest
 import graphviz_opt as gvo
 from graphviz_opt import nn, ops
 from graphviz_opt.backends import cuda
-from graphviz_opt.backends.cuda import cublas
 from graphviz_opt.ir import Builder
 from graphviz_opt.ir.spec import is_on_gpu
 from tests.backends.cuda.differential import whole_numbers
@@ -136,20 +135,6 @@ def test_a_repeated_call_is_replayed(emulated_cupy, emulator):
         stream.begin_capture()
         program(w, x)
     assert emulator.replays == replays + 2
-
-
-@pytest.mark.filterwarnings("error:A CUDA graph")
-def test_a_product_by_the_library_is_replayed_with_the_kernels_around_it(cupy, monkeypatch):
-    def layer(x, w):
-        return (x + 1) @ w * 2 - 1
-
-    x, w = whole_numbers(20, 2000), whole_numbers(2000, 30)
-    program, there = compiled(layer, x, w), [cupy.asarray(x), cupy.asarray(w)]
-    for call in range(6):
-        if call == 4:
-            monkeypatch.setattr(cublas._Product, "__call__", refuse)
-        there[0][...] = cupy.asarray(x + call)
-        np.testing.assert_array_equal(program(*there).get(), layer(x + call, w))
 
 
 def refuse(*args):

@@ -225,12 +225,6 @@ class Stream:
     def is_capturing(self):
         return self._captured is not None
 
-    def _queue(self, launch):
-        if self.is_capturing():
-            return self._captured.append(launch)
-        machine().launches += 1
-        launch()
-
     def begin_capture(self):
         if not self.ptr:
             raise RuntimeError("cannot capture on the default (legacy) stream")
@@ -254,8 +248,11 @@ class Module:
         def function(grid, block, args):
             assert type(grid) is type(block) is tuple and set(map(type, grid + block)) == {int}
             assert all(type(argument) is MemoryPointer for argument in args)
-            addresses = [pointer.ptr for pointer in args]
-            _streams[-1]._queue(functools.partial(kernel, *grid, *block, addresses))
+            launch = functools.partial(kernel, *grid, *block, [pointer.ptr for pointer in args])
+            if _streams[-1].is_capturing():
+                return _streams[-1]._captured.append(launch)
+            machine().launches += 1
+            launch()
 
         return function
 

@@ -11,10 +11,10 @@ from types import SimpleNamespace
 import pytest
 import scipy.special
 
-from graphviz_opt.backends.cuda import compiler, cublas, device, runner, transfers
+from graphviz_opt.backends.cuda import compiler, device, runner, transfers
 from tests.support import require
 
-from . import cublas_lt, cupy
+from . import cupy
 from .machine import machine
 
 
@@ -42,8 +42,6 @@ def _forget():
     device.unavailable.cache_clear()
     runner._library.cache_clear()
     compiler._CACHE.clear()
-    cublas._PREPARED.clear()
-    cublas._handle.cache_clear()
     transfers._CONSTANTS.clear()
 
 
@@ -65,7 +63,6 @@ def emulated_gpu(with_nvrtc=True):
         patch.setitem(sys.modules, "cupy", cupy)
         patch.setitem(sys.modules, "cupyx.scipy.special", special)
         patch.setattr(compiler, "image", image)
-        patch.setattr(cublas, "_library", lambda: cublas_lt)
         _forget()
         try:
             yield cupy
