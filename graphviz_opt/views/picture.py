@@ -91,7 +91,9 @@ def _add_side(side: graphviz.Digraph, scene: Scene, scenes: Scenes, time: int, o
                     color=border,
                 )
     for link in scene.links:
-        for label in [label for born, died, label in link.spans if born <= time < died][:1]:
+        if labels := [label for born, died, label in link.spans if born <= time < died]:
+            shapes = [*dict.fromkeys(filter(None, labels))]
+            label = f"{shapes[0]}, …" if len(shapes) > 1 else "".join(shapes)
             side.edge(
                 f"n{time}_{link.source}",
                 f"n{time}_{link.target}",
