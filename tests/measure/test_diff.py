@@ -228,7 +228,9 @@ def test_settings_that_print_alike_are_not_set_against_each_other():
 @pytest.mark.parametrize("program", [lambda x: np.split(x * 2, 2), lambda x: (x, x + 1, x)])
 def test_a_graph_has_exactly_its_nodes_in_common_with_itself(program):
     found = compare(program, program)
-    assert sorted(match.a for match in found.matches) == sorted(n.name for n in found.a.nodes)
+    names = sorted(node.name for node in found.a.nodes if node.op != "Const")
+    assert sorted(match.a for match in found.matches) == names
+    assert f" {len(found.a.nodes)} nodes in common" in found.summary
 
 
 def test_the_rounding_of_kernels_is_not_put_down_to_the_graphs():

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Hashable, Iterator, Mapping
+from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -50,6 +50,7 @@ class Diff:
     check: Check | None
     times: tuple[Time, Time] | None
     notes: tuple[str, ...]
+    _constants_in_common: int = 0  # which `matches` leaves out
 
     @property
     def seconds(self) -> tuple[float, float] | None:
@@ -64,7 +65,7 @@ class Diff:
     def summary(self) -> str:
         changes = counted(len(self.changes), "change") if self.changes else "No change"
         verdict = {True: "agree", False: "differ", None: "could not be compared"}[self.ok]
-        common = counted(len(self.matches), "node")
+        common = counted(len(self.matches) + self._constants_in_common, "node")
         return f"{changes}, and {common} in common. The results {verdict}."
 
     def to_json(self) -> dict[str, Any]:
@@ -133,7 +134,7 @@ def diff(
     passes = (PassRun(_PASS, 0, len(story.steps), ()),)
     result = Result(pair.a, story.graph, story.steps, passes, "default", frozenset())
     kept = (_matched(old, new, pair, matcher) for old, new in story.kept if not is_stand_in(old))
-    matches = (*kept, *_common_constants(pair, keys))
+    matches, constants = tuple(kept), _constants_in_common(pair, keys)
 
     checked, times = None, None
     if runs:
@@ -145,7 +146,8 @@ def diff(
     ok = None if checked is None else checked.ok
     if pair.unpaired_outputs:
         ok = False
-    return Diff(a, b, result, matches, tuple(story.changes), ok, checked, times, tuple(notes))
+    changes = tuple(story.changes)
+    return Diff(a, b, result, matches, changes, ok, checked, times, tuple(notes), constants)
 
 
 def _matched(old: Node, new: Node, pair: Aligned, matcher: Matcher) -> Matched:
@@ -155,17 +157,12 @@ def _matched(old: Node, new: Node, pair: Aligned, matcher: Matcher) -> Matched:
     return Matched(old.name, name, "value" if new.id in matcher.by_value else "structure")
 
 
-def _common_constants(pair: Aligned, keys: Keys) -> Iterator[Matched]:
-    names: defaultdict[Hashable, tuple[list[str], list[str]]] = defaultdict(lambda: ([], []))
-    for side, graph in enumerate((pair.a, pair.b)):
-        for node in graph.nodes:
-            if node.op == "Const":
-                names[keys.of(node.attrs["value"])][side].append(node.name)
-    for first, second in names.values():
-        both = set(first) & set(second)
-        yield from (Matched(name, name, "name") for name in first if name in both)
-        rest = ([name for name in side if name not in both] for side in (first, second))
-        yield from (Matched(old, new, "value") for old, new in zip(*rest, strict=False))
+def _constants_in_common(pair: Aligned, keys: Keys) -> int:
+    first, second = (
+        Counter(keys.of(node.attrs["value"]) for node in graph.nodes if node.op == "Const")
+        for graph in (pair.a, pair.b)
+    )
+    return (first & second).total()
 
 
 def _sizes_fixed_by_b(pair: Aligned, given: Arrays) -> dict[str, int]:
