@@ -1,6 +1,7 @@
 // Draws a scene at one time as SVG. Graphviz has already placed everything.
 
 import { counted, percent, svg } from "./dom.js";
+import { drawEdges } from "./edges.js";
 import { MARKS, during } from "./history.js";
 
 const TITLE_HEIGHT = 24;
@@ -25,7 +26,7 @@ export function drawScene(scene, time, look) {
     { class: scene.isOutline ? "gvo-scene outline" : "gvo-scene" },
     scene.frames.map(drawFrame),
     scene.boxes.map((box) => !faceAt(box, time) && faceAt(box, other) && drawVacancy(box)),
-    scene.links.map((link) => drawLink(link, time, other)),
+    drawEdges(scene.links, time, other),
     scene.frames.map(drawFrameTitle),
     isEmptied && drawEmptiness(scene.frames[0]),
     scene.boxes.map((box) => drawBox(box, time, look)),
@@ -70,26 +71,6 @@ function drawFold(block, x, y, isOpen, { history }) {
 function drawVacancy({ centre: [x, y], size: [width] }) {
   const place = { x: x - width / 2 + 8, y: y - 8, width: width - 16, height: 16 };
   return svg("rect", { class: "gvo-vacancy", rx: 6, ...place });
-}
-
-function drawLink({ route, label, spans, isControl }, time, other) {
-  const labelsAt = (t) =>
-    spans.filter(([born, died]) => during({ born, died }, t)).map((s) => s[2]);
-  const labels = [...new Set(labelsAt(time))].sort((a, b) => b.length - a.length);
-  if (!labels.length) return null;
-  const [x, y, tipX, tipY] = route.slice(-4);
-  const [dx, dy] = [0.42 * (tipY - y), 0.42 * (x - tipX)];
-  const curve = route.length > 4 ? `C${route.slice(2, -2)}` : `L${tipX},${tipY}`;
-  const classes = ["gvo-edge", isControl && "control", !labelsAt(other).length && "changed"];
-  const text = labels.length > 1 ? `${labels[0]}, …` : labels[0];
-  return svg(
-    "g",
-    { class: classes.filter(Boolean).join(" ") },
-    (labels.length > 1 || !label) && svg("title", {}, labels.filter(Boolean).join(", ")),
-    svg("path", { d: `M${route.slice(0, 2)}${curve}` }),
-    route.length > 4 && svg("polygon", { points: [tipX, tipY, x + dx, y + dy, x - dx, y - dy] }),
-    label && text && svg("text", { x: label[0] + 1, y: label[1] + 4 }, text),
-  );
 }
 
 function drawBox(box, time, look) {
