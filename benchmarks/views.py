@@ -50,7 +50,7 @@ STOPWATCH = """() => {
   };
   new PerformanceObserver(presented).observe({ type: "element" });
 }"""
-MOST_STEPS, MOST_REPEATS, PAUSE_MS = 300, 30, 50
+MOST_STEPS, MOST_REPEATS, PAUSE_MS, VISITS = 300, 30, 50, 3
 BROWSER_START_MS = 2000  # a new Chromium keeps two cores busy for a while, even on a blank page
 
 
@@ -115,19 +115,29 @@ def step_times(page, steps):
     return times
 
 
-def report(name, folder):
-    subject = MODELS[name]()
-    path, writing = timed(write_report, subject, Path(folder, f"{name}.html"))
+def visit(path, steps):
+    """The seconds to open a report in a new browser, and the milliseconds for each step."""
     with chromium() as browser, offline_page(browser) as page:
         page.wait_for_timeout(BROWSER_START_MS)
         _, loading = timed(lambda: (page.goto(path.as_uri()), shown(page.locator(".gvo"), "")))
-        steps = step_times(page, subject.result.steps)
+        return loading, step_times(page, steps)
+
+
+def report(name, folder):
+    """A step's time is its median over several visits, which tells a slow step from a stall."""
+    subject = MODELS[name]()
+    path, writing = timed(write_report, subject, Path(folder, f"{name}.html"))
+    loading, presses = zip(*(visit(path, subject.result.steps) for _ in range(VISITS)), strict=True)
+    steps = np.median(presses, axis=0)
     return {
         "written with timings, s": writing,
         "size, MB": path.stat().st_size / 1e6,
-        "opened in Chromium, s": loading,
-        "median step, ms": statistics.median(steps),
-        "slowest step, ms": max(steps),
+        "opened in Chromium, s": statistics.median(loading),
+        "median step, ms": float(np.median(steps)),
+        "slowest step, ms": float(steps.max()),
+        "key presses": np.size(presses),
+        "presses over 100 ms": int(np.sum(np.array(presses) > 100)),
+        "slowest press, ms": float(np.max(presses)),
     }
 
 
