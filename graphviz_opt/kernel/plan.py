@@ -3,6 +3,7 @@
 import bisect
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from graphviz_opt import ops
 from graphviz_opt.ir import Graph, Tensor
@@ -18,6 +19,13 @@ from .steps import Call, Launch, Loop
 ALIGNMENT = 256
 
 
+class Lifetime(NamedTuple):
+    """The first and the last step that use a buffer."""
+
+    first: int
+    last: int
+
+
 @dataclass(frozen=True)
 class Plan:
     inputs: Sequence[Layout]  # an input buffer's address is that of its array's first element
@@ -25,6 +33,7 @@ class Plan:
     outputs: Sequence[Layout]
     arena: dict[Buffer, int]  # where each temporary starts, in bytes
     arena_size: int
+    lifetimes: dict[Buffer, Lifetime]
 
     @property
     def output_buffers(self) -> list[Buffer]:
@@ -60,13 +69,23 @@ def make_plan(
         if layout.buffer.kind == "temporary":
             layout.buffer.kind = "output"
     steps = [loops.launch(s) if isinstance(s, Loop) else s for s in merge_writes(emitter.steps)]
-    return Plan(inputs, steps, outputs, *_share_memory(steps))
+    lifetimes = _lifetimes(steps)
+    return Plan(inputs, steps, outputs, *_share_memory(steps, lifetimes), lifetimes)
 
 
-def _share_memory(steps: Sequence[Launch | Call]) -> tuple[dict[Buffer, int], int]:
+def _lifetimes(steps: Sequence[Launch | Call]) -> dict[Buffer, Lifetime]:
+    found: dict[Buffer, Lifetime] = {}
+    for index, step in enumerate(steps):
+        for buffer in step.buffers:
+            found[buffer] = Lifetime(found[buffer].first if buffer in found else index, index)
+    return found
+
+
+def _share_memory(
+    steps: Sequence[Launch | Call], lifetimes: dict[Buffer, Lifetime]
+) -> tuple[dict[Buffer, int], int]:
     """Give each temporary the lowest place that is free for as long as it lives."""
     used = [[b for b in dict.fromkeys(step.buffers) if b.kind == "temporary"] for step in steps]
-    last_use = {buffer: index for index, buffers in enumerate(used) for buffer in buffers}
     starts: dict[Buffer, int] = {}
     gaps: list[tuple[int, int]] = [(0, 2**63)]
     size = 0
@@ -76,7 +95,7 @@ def _share_memory(steps: Sequence[Launch | Call]) -> tuple[dict[Buffer, int], in
                 starts[buffer] = _claim(gaps, _padded(buffer))
                 size = max(size, starts[buffer] + _padded(buffer))
         for buffer in buffers:
-            if last_use[buffer] == index:
+            if lifetimes[buffer].last == index:
                 _release(gaps, starts[buffer], starts[buffer] + _padded(buffer))
     return starts, size
 

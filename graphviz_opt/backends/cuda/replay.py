@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from graphviz_opt.kernel.layout import Buffer
 from graphviz_opt.kernel.plan import Plan
-from graphviz_opt.kernel.steps import Call, Launch
+from graphviz_opt.kernel.steps import Launch
 
 from ..cache import BoundedCache
 from .memory import Places, Pointers
@@ -40,7 +40,7 @@ def replayed(
     written = {buffer for launch in launches for buffer in written_by(launch)}
     if len(launches) < _FEWEST_KERNELS or _total_bytes(written) > _MOST_BYTES_EACH * len(launches):
         return launch_each
-    footprint = _footprint(places.plan, start, start + len(launches), written)
+    footprint = _footprint(places.plan, launches, start, written)
     if _total_bytes(footprint.at_risk | footprint.results) > _MOST_BYTES_TO_COMPARE:
         return launch_each
     return _Replay(launch_each, places, footprint)
@@ -50,14 +50,12 @@ def _total_bytes(buffers: Iterable[Buffer]) -> int:
     return sum(buffer.nbytes for buffer in buffers)
 
 
-def _footprint(plan: Plan, start: int, end: int, written: set[Buffer]) -> _Footprint:
-    def used_by(steps: Iterable[Launch | Call]) -> set[Buffer]:
-        return {buffer for step in steps for buffer in step.buffers}
-
-    earlier, used, later = map(
-        used_by, (plan.steps[:start], plan.steps[start:end], plan.steps[end:])
-    )
-    before = {buffer for buffer in used if buffer.kind == "input" or buffer in earlier}
+def _footprint(
+    plan: Plan, launches: Sequence[Launch], start: int, written: set[Buffer]
+) -> _Footprint:
+    used = {buffer for launch in launches for buffer in launch.buffers}
+    before = {b for b in used if b.kind == "input" or plan.lifetimes[b].first < start}
+    later = {b for b in used if plan.lifetimes[b].last >= start + len(launches)}
     # A temporary that is only read may still be overwritten, once its place is free.
     at_risk = {buffer for buffer in before if buffer in written or buffer.kind == "temporary"}
     results = {buffer for buffer in written if buffer.kind != "temporary" or buffer in later}
