@@ -28,6 +28,6 @@ class BoundedCache(dict[Any, Item]):
         try:
             yield
         finally:
-            for key, item in (earlier | self).items():
-                self.pop(key, None)
-                self.keep(key, item)
+            newest = list((earlier | self).items())[-self.most :]
+            self.clear()
+            self.update(newest)

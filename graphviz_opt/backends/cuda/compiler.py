@@ -26,11 +26,13 @@ def compiled(kernels: Iterable[Hashable]) -> dict[Hashable, Any]:
     current = cuda.Device()
     found = {kernel: _CACHE.get((current.id, kernel)) for kernel in kernels}
     new = [kernel for kernel, function in found.items() if function is None]
+    if not new:
+        return found
     # NVRTC takes about 50 ms a kernel, and lets other threads run meanwhile.
     count = min(os.cpu_count() or 1, parts(len(new), _KERNELS_WORTH_A_THREAD))
     batches = [{f"kernel{n}": k for n, k in enumerate(new[start::count])} for start in range(count)]
     capability = int(current.compute_capability)
-    with ThreadPoolExecutor(count or 1) as pool:
+    with ThreadPoolExecutor(count) as pool:
         images = list(pool.map(lambda batch: image(module_text(batch), capability), batches))
     for batch, code in zip(batches, images, strict=True):
         module = cuda.Module()
