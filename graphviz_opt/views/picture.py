@@ -42,7 +42,7 @@ def overview(scenes: Scenes, format: str) -> bytes:
     for time in titles:
         count = sum(key >= 0 and timeline.lives(key, [time]) for key in timeline.versions)
         closed = ", in closed blocks" if len(scenes.blocks.all) > 1 else ""
-        titles[time] += f": {count:,} node{'s' * (count != 1)}{closed}"
+        titles[time] += f": {counted(count, 'node')}{closed}"
     return _draw(scenes.of_block(0, titles), scenes, titles, format, _OVERVIEW_TIME_LIMIT)
 
 

@@ -1,13 +1,12 @@
 """A plan's steps as native calls and NumPy calls, on the arrays of one call."""
 
-import math
 from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from graphviz_opt.ir import Error
 from graphviz_opt.ir.spec import Array
-from graphviz_opt.kernel.layout import Buffer, Layout
+from graphviz_opt.kernel.layout import Buffer, Layout, parts
 from graphviz_opt.kernel.plan import Plan
 from graphviz_opt.kernel.steps import Call, Launch
 
@@ -50,7 +49,7 @@ class Binding:
                 words += [position, start + offset * buffer.dtype.itemsize]
             address = kernel.native.address
             entries.append(
-                [address, kernel.units, math.ceil(kernel.units / chunks), 4 + len(words), *words]
+                [address, kernel.units, parts(kernel.units, chunks), 4 + len(words), *words]
             )
         work = sum(self.kernels[launch.kernel].work for launch in launches)
         return threads.native_call(entries, work >= _WORTH_RELEASING_THE_GIL)

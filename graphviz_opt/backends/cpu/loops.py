@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from graphviz_opt.kernel.form import Kernel, Stage
-from graphviz_opt.kernel.layout import power_of_two_from
+from graphviz_opt.kernel.layout import parts, power_of_two_from
 from graphviz_opt.kernel.lowering import identity
 
 from . import access
@@ -168,7 +168,7 @@ class _RowPrinter:
             )
             if again and self.scratch_used + size <= SCRATCH_BYTES // 4:
                 saving[number] = self.scratch_used
-                self.scratch_used += -(-size // 64) * 64
+                self.scratch_used += parts(size, CACHE_LINE) * CACHE_LINE
         self.function.scratch_bytes = max(self.function.scratch_bytes, self.scratch_used)
         return saving
 

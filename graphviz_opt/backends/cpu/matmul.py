@@ -9,7 +9,7 @@ import numpy as np
 from graphviz_opt.ir.spec import Array, DType
 from graphviz_opt.kernel.emitter import Emitter
 from graphviz_opt.kernel.form import Kernel, make_kernel
-from graphviz_opt.kernel.layout import Buffer, Layout, Sizes, row_major
+from graphviz_opt.kernel.layout import Buffer, Layout, Sizes, parts, row_major
 from graphviz_opt.kernel.products import Product, multiply_by_library, widened
 from graphviz_opt.kernel.steps import Launch
 
@@ -46,7 +46,7 @@ class MatMulKernel:
     @property
     def unit_counts(self) -> Sizes:
         rows, columns = (
-            math.ceil(size / part) for size, part in zip(self.shape, self.block, strict=True)
+            parts(size, part) for size, part in zip(self.shape, self.block, strict=True)
         )
         return (*self.epilogue.outer[:-1], columns, rows)
 
@@ -74,27 +74,27 @@ def multiply(emitter: Emitter, product: Product) -> None:
 
 def _tile(rows: int, columns: int, lanes: int) -> tuple[int, int]:
     """As many sums as the registers hold, beside one row of b and one element of a."""
-    vectors, most = math.ceil(columns / lanes), host().registers // 8
-    wide = math.ceil(vectors / math.ceil(vectors / most))
+    vectors, most = parts(columns, lanes), host().registers // 8
+    wide = parts(vectors, parts(vectors, most))
     tall = min(12, (host().registers - wide - 1) // wide)
-    return math.ceil(rows / math.ceil(rows / tall)), wide * lanes
+    return parts(rows, parts(rows, tall)), wide * lanes
 
 
 def _block(
     batch: int, rows: int, columns: int, tile: tuple[int, int], panel_bytes: int, is_packed: bool
 ) -> tuple[int, int]:
     """Split the columns first: blocks that share columns each pack the same part of b."""
-    wanted = math.ceil(_UNITS_PER_THREAD * threads.count() / batch)
-    panels, tiles = math.ceil(columns / tile[1]), math.ceil(rows / tile[0])
+    wanted = parts(_UNITS_PER_THREAD * threads.count(), batch)
+    panels, tiles = parts(columns, tile[1]), parts(rows, tile[0])
     # Neighbouring panels write whole runs of cache lines, which matters if the depth is small.
     fewest = min(
         _BLOCK_BYTES // 4 // panel_bytes, panels // (2 * threads.count()) if batch == 1 else panels
     )
     per_block = min(panels, max(1, fewest, min(_BLOCK_BYTES // panel_bytes, panels // wanted)))
-    blocks = math.ceil(panels / per_block)
+    blocks = parts(panels, per_block)
     shortest = 4 if is_packed or batch * blocks < threads.count() else 16
-    parts = max(1, min(math.ceil(wanted / blocks), tiles // shortest))
-    return math.ceil(tiles / parts) * tile[0], per_block * tile[1]
+    bands = max(1, min(parts(wanted, blocks), tiles // shortest))
+    return parts(tiles, bands) * tile[0], per_block * tile[1]
 
 
 # Packed weights by their source, so that every input signature of a model shares one copy.
@@ -107,7 +107,7 @@ def _packed(b: Layout, width: int) -> Layout:
     key = (id(source), b.offset, (depth, columns), strides, width)
     if key not in _PACKED:
         matrix = memory.view(source, 0, Layout(b.buffer, b.offset, (depth, columns), strides))
-        panels = memory.aligned((math.ceil(columns / width), depth, width), b.buffer.dtype)
+        panels = memory.aligned((parts(columns, width), depth, width), b.buffer.dtype)
         panels[-1] = 0
         for index, panel in enumerate(panels):
             strip = matrix[:, index * width : (index + 1) * width]
