@@ -133,6 +133,11 @@ class Vector(Arithmetic):
         mask = ", ".join(f"i32 {lane or 0}" for lane in lanes)
         other = f"{self.type} poison" if second is None else second
         text = self.function.let(f"shufflevector {self}, {other}, <{len(lanes)} x i32> <{mask}>")
+        if self.dtype == FLOAT64 and second is None:
+            # LLVM 22 drops the shuffle from `fneg(shuffle(x))` where one lane of it is used.
+            kind = f"<{len(lanes)} x double>"
+            fence = f"llvm.arithmetic.fence.{suffix('double', len(lanes))}"
+            text = self.function.call(kind, fence, (kind, text))
         return Vector(self.function, text, self.dtype, len(lanes))
 
     def cast(self, dtype: DType) -> Vector:

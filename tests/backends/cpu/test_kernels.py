@@ -34,6 +34,16 @@ def test_elementwise_is_bit_identical_on_any_layout(shape):
         assert_same_bits(actual, expected)
 
 
+@pytest.mark.parametrize("shape", [(8, 33), (9, 9), (16, 17)])
+def test_negation_in_a_tile_with_one_column_left(shape):
+    x, y = np.asfortranarray(normal(*shape, dtype="f8")), normal(*shape, dtype="f8", seed=1)
+
+    def negate(x, y):
+        y[...] = -(x + y)
+
+    check_against_numpy(negate, x, y, compare=assert_same_bits)
+
+
 def test_float16_is_rounded_after_each_op():
     x, y = normal(99, dtype="float16"), normal(99, dtype="float16", seed=1)
     fused(
