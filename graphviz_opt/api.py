@@ -4,29 +4,26 @@ import functools
 import types
 import warnings
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from .backends.arguments import as_array
 from .backends.backend import check_choice
-from .backends.cache import BoundedCache
 from .backends.program import Program
-from .backends.shortcut import MISSED, Prepared, no_shortcut, shortcut
-from .frontend import trace
+from .backends.shortcut import MISSED, no_shortcut, run_lines
+from .frontend.calls import is_traced
 from .frontend.gradients import differentiate
-from .frontend.location import TracingError
-from .frontend.recording import current_recording
-from .frontend.tracer import Tracer
-from .frontend.tracing import bind, is_input, parameters_of
-from .ir import Error, Graph, Spec
+from .frontend.proxy import lowered
+from .frontend.recording import Choices, current_recording, recording_as
+from .frontend.script import TRACING
+from .frontend.tracing import Capture, bind, capture, parameters_of
+from .ir import Error, Graph
 from .ir.spec import is_on_gpu
-from .ir.tree import flatten
 from .passes import optimize
 from .rewrite import levels
 
-_MOST_SIGNATURES, _SUSPICIOUSLY_MANY = 64, 40
+_MOST_SCRIPTS, _SUSPICIOUSLY_MANY, _MOST_TRIES = 64, 40, 3
 
 
 def compile(graph: Graph, mode: str = "fused", device: str = "auto") -> Program:
@@ -38,14 +35,8 @@ def compile(graph: Graph, mode: str = "fused", device: str = "auto") -> Program:
     return Program(graph, mode, device)
 
 
-@dataclass
-class _Entry:
-    prepared: Prepared
-    shortcut: Callable[..., Any] | None = None
-
-
 class Jitted:
-    """A function that is traced, optimized and compiled once for each signature of a call."""
+    """A function that is traced and compiled anew whenever no earlier trace fits a call."""
 
     def __init__(
         self,
@@ -60,73 +51,81 @@ class Jitted:
         levels.permissions(level)
         check_choice(mode, device)
         functools.update_wrapper(self, fn, updated=())
-        self._fn, self._level, self._passes = fn, level, passes
+        self.__wrapped__, self._level, self._passes = fn, level, passes
         self._mode, self._device, self._parameters = mode, device, parameters_of(fn)
-        self._by_signature: BoundedCache[_Entry] = BoundedCache(_MOST_SIGNATURES)
-        self._shortcut: Callable[..., Any] = no_shortcut
+        self._choices = Choices()
+        # Each script checks that it fits a call. They are kept with the keywords that they take.
+        self._scripts: list[tuple[tuple[str, ...], Callable[..., Any]]] = []
+        self._latest: Callable[..., Any] = no_shortcut
+        self.compilations = 0
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        if not kwargs and (result := self._shortcut(*args)) is not MISSED:
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if current_recording.get():
+            if self._mode == "fused" or is_traced((args, kwargs)):
+                return self.__wrapped__(*args, **kwargs)
+            with recording_as(None):
+                return self(*lowered(args), **lowered(kwargs))
+        if not kwargs and (result := self._latest(*args)) is not MISSED:
             return result
-        if kwargs:  # a graph's inputs are in the order of the parameters
-            bound = bind(self._fn, self._parameters, args, kwargs)
+        if kwargs:  # so that f(x, w=w) is the same call as f(x, w)
+            bound = bind(self.__wrapped__, self._parameters, args, kwargs)
             args, kwargs = bound.args, bound.kwargs
-        leaves: list[Any] = []
-        key = _describe((args, kwargs), leaves)
-        if current_recording.get() and (self._mode == "fused" or _any_traced(leaves)):
-            return self._fn(*args, **kwargs)
-        try:
-            found = self._by_signature.get(key)
-        except TypeError as error:
-            raise Error(
-                f"An argument that is not an array is fixed, so it must be hashable: {error}"
-            ) from None
-        entry = found or self._by_signature.keep(key, self._prepare(args, kwargs, leaves))
-        if found and not kwargs:  # only a call that has been repeated is worth a shortcut
-            self._shortcut = entry.shortcut = entry.shortcut or shortcut(args, entry.prepared)
-        arrays = [leaf if is_on_gpu(leaf) else np.asarray(leaf) for leaf in leaves]
-        return entry.prepared.call(arrays, args, kwargs)
+        if (result := self._run_any(args, kwargs)) is not MISSED:
+            return result
+        with TRACING:  # another thread's trace may have had stand-ins in the state just now
+            earlier = self._scripts
+        if (result := self._run_any(args, kwargs)) is not MISSED:
+            return result
+        for _ in range(_MOST_TRIES):
+            script = self._compile(args, kwargs)
+            self._scripts = [(tuple(kwargs), script), *self._scripts[: _MOST_SCRIPTS - 1]]
+            if (result := self._run_any(args, kwargs)) is not MISSED:
+                return result
+        self._scripts = earlier
+        raise Error(f"The state that {self!r} reads keeps changing while it is being compiled")
 
-    def _prepare(self, args: Any, kwargs: Any, leaves: list[Any]) -> _Entry:
-        if len(self._by_signature) == _SUSPICIOUSLY_MANY and self._mode == "fused":
+    def _run_any(self, args: Any, kwargs: Any) -> Any:
+        keywords, values = tuple(kwargs), (*args, *kwargs.values())
+        for takes, script in self._scripts:
+            if takes == keywords and (result := script(*values)) is not MISSED:
+                self._latest = self._latest if keywords else script
+                return result
+        return MISSED
+
+    def _compile(self, args: Any, kwargs: Any) -> Callable[..., Any]:
+        self.compilations += 1
+        if self.compilations == _SUSPICIOUSLY_MANY and self._mode == "fused":
             warnings.warn(
-                f"{self!r} has been compiled {_SUSPICIOUSLY_MANY} times, once for each new shape or"
-                " Python int among its arguments. Pass a counter as float(t) or np.int64(t).",
+                f"{self!r} has been compiled {_SUSPICIOUSLY_MANY} times. Each new shape does that,"
+                " and so does each new value of a size, a string or a range in its arguments or state.",
                 stacklevel=3,
             )
-        graph = optimize(trace(self._fn, *args, **kwargs), self._level, self._passes).graph
-        arrays = list(map(as_array, leaves, graph.inputs))
-        return _Entry(Program(graph, self._mode, self._device).prepare(arrays))
+        found = capture(self.__wrapped__, args, kwargs, replace(self._choices, fixed=set()))
+        graph = optimize(found.graph, self._level, self._passes).graph
+        return _linked(found, Program(graph, self._mode, self._device))
 
     def __get__(self, instance: Any, owner: Any = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
 
     def __repr__(self) -> str:
-        name = getattr(self._fn, "__name__", self._fn)
+        name = getattr(self.__wrapped__, "__name__", self.__wrapped__)
         return f"jit({name}, level={self._level!r}, device={self._device!r})"
 
 
-def _any_traced(leaves: Sequence[Any]) -> bool:
-    return any(isinstance(leaf, Tracer) for leaf in leaves)
-
-
-def _describe(value: Any, leaves: list[Any]) -> Any:
-    """What a compiled program depends on in an argument. Its arrays are added to `leaves`."""
-    kind = type(value)
-    if kind is not np.ndarray:
-        if isinstance(value, tuple | list):
-            return (kind, *[_describe(item, leaves) for item in value])
-        if isinstance(value, dict):
-            return (kind, *[(key, _describe(item, leaves)) for key, item in value.items()])
-        if not is_input(value):
-            return kind, value.__reduce__() if kind is slice else value
-        if isinstance(value, Spec):
-            raise Error("A Spec can be traced, but a call needs an array")
-        if not hasattr(type(value), "strides"):
-            leaves.append(value)
-            return kind
-    leaves.append(value)
-    return kind, value.shape, value.strides, value.dtype
+def _linked(found: Capture, program: Program) -> Callable[..., Any]:
+    """The script around the compiled graph, as one function of the call's arguments."""
+    script, inputs, arrays, examples = found.script, [], {}, []
+    for source in found.sources:
+        example = source.example
+        is_ready = type(example) is np.ndarray or is_on_gpu(example)
+        inputs.append(source.variable if is_ready else script.read(f"asarray({source.variable})"))
+        examples.append(example if is_ready else np.asarray(example))
+        if type(example) is not float and not isinstance(
+            example, np.generic
+        ):  # its type says it all
+            arrays[inputs[-1]] = examples[-1]
+    run = run_lines(inputs, arrays, program.prepare(examples), script.constant)
+    return script.function("*args", run, MISSED)
 
 
 def jit(fn: Callable[..., Any] | None = None, level: str = "default", device: str = "auto") -> Any:
@@ -143,7 +142,7 @@ def value_and_grad(
 ) -> Callable[..., Any]:
     """A function that returns the value of `fn` and its gradient, as in JAX.
 
-    On arrays it traces `fn` on every call, so captured arrays are read afresh. Use `jit` for speed.
+    On arrays it traces `fn` on every call. Use `jit` for speed.
     """
     if not callable(fn):
         raise Error(f"grad takes a function, not {type(fn).__name__}")
@@ -152,31 +151,13 @@ def value_and_grad(
     def both(*args: Any, **kwargs: Any) -> Any:
         if recording := current_recording.get():
             return differentiate(recording, fn, argnums, args, kwargs, has_aux)
-        try:
-            graph = trace(both, *args, **kwargs)
-        except TracingError as error:
-            return _with_other_arguments_concrete(both, argnums, args, kwargs, error)
-        return compile(graph, "eager")(*args, **kwargs)
+        found = capture(both, args, kwargs, Choices(is_one_off=True))
+        result = _linked(found, compile(found.graph, "eager"))(*args, *kwargs.values())
+        if result is MISSED:
+            raise Error("The state that the function reads changed while it was being traced")
+        return result
 
     return both
-
-
-def _with_other_arguments_concrete(
-    both: Callable[..., Any], argnums: Any, args: Sequence[Any], kwargs: Any, first: Error
-) -> Any:
-    """JAX does not trace the arguments outside `argnums`, so code may branch or index on them."""
-    chosen = {position % len(args): args[position] for position in np.ravel(argnums).tolist()}
-    leaves, others = flatten((args, kwargs), lambda item: type(item) is np.ndarray)
-    frozen_args, frozen_kwargs = others.build(np.broadcast_to(x, x.shape) for _, x in leaves)
-
-    def of_chosen(own: dict[int, Any]) -> Any:
-        return both(*(own.get(i, item) for i, item in enumerate(frozen_args)), **frozen_kwargs)
-
-    try:
-        graph = trace(of_chosen, chosen)
-    except (Error, ValueError):
-        raise first from None
-    return compile(graph, "eager")(chosen)
 
 
 def grad(

@@ -10,9 +10,12 @@ import numpy as np
 
 from . import ops
 from .api import Jitted
+from .frontend.proxy import lower, lowered
+from .frontend.randomness import new_stream
+from .frontend.recording import current_recording
 from .frontend.shaping import axes_of
+from .frontend.snapshot import is_input
 from .frontend.tracer import Tracer, lift, record, recording_of, unlisted
-from .frontend.tracing import is_input
 from .frontend.ufuncs import result_type
 from .ir import Error, Value
 from .ir.spec import FLOAT64, Array
@@ -32,7 +35,7 @@ __all__ = [
 
 def _also_on_arrays(traced: Callable[..., Array]) -> Callable[..., Array]:
     """Arrays go through the eager executor, so both kinds of call share one definition."""
-    return Jitted(traced, mode="eager", passes=())
+    return Jitted(lambda *args: traced(*lowered(args)), mode="eager", passes=())
 
 
 def _floats(*items: Any) -> list[Tracer]:
@@ -43,7 +46,7 @@ def _floats(*items: Any) -> list[Tracer]:
 
 
 def _array(item: Any) -> Any:
-    item = unlisted(item)
+    item = unlisted(lowered(item))
     if is_input(item):
         return item
     if isinstance(item, Value):
@@ -114,7 +117,7 @@ def layer_norm(
     x: Array, scale: Array = None, bias: Array = None, epsilon: Any = 1e-5, axis: int = -1
 ) -> Array:
     """(x - mean) / sqrt(variance + epsilon) * scale + bias, over the axes from `axis` on."""
-    if isinstance(epsilon, Tracer):
+    if isinstance(epsilon := lower(epsilon), Tracer):
         axes = tuple(range(axis % x.ndim, x.ndim))
         result = (x - x.mean(axes, keepdims=True)) / np.sqrt(x.var(axes, keepdims=True) + epsilon)
         return result * (1 if scale is None else scale) + (0 if bias is None else bias)
@@ -171,9 +174,8 @@ def _dropout(x: Any, keep_prob: Any, seed: Any) -> Array:
 def dropout(x: Array, keep_prob: Array, seed: Array = None) -> Array:
     """Keep each element with probability `keep_prob`, scaled by 1 / keep_prob, and zero the rest.
 
-    The mask depends only on the seed and the element's position. In a traced function, pass the
-    seed as a NumPy integer argument to draw a new mask on each call; without a seed, one is picked
-    when the function is traced. A `keep_prob` of 1 returns `x` itself.
+    The mask depends only on the seed and the element's position. Without a seed, each call
+    draws a new mask. A `keep_prob` of 1 returns `x` itself.
     """
     if type(keep_prob) in (int, float) and keep_prob == 1:
         return x
@@ -182,6 +184,8 @@ def dropout(x: Array, keep_prob: Array, seed: Array = None) -> Array:
             raise Error(f"keep_prob must be one number above 0 and at most 1, not {keep_prob}")
         if keep_prob == 1:
             return x
+    if seed is None and (recording := current_recording.get()):
+        seed = new_stream(recording, np.random.default_rng, (), {}).integers(2**63, dtype="uint64")
     seed = secrets.randbits(63) if seed is None else seed
     return _dropout(_array(x), keep_prob, np.uint64(seed % 2**64) if type(seed) is int else seed)
 

@@ -1,6 +1,6 @@
 """Checks what a caller passes against what the graph expects, before anything runs."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -55,21 +55,28 @@ def check_types(inputs: Sequence[Node], arrays: Sequence[Array]) -> None:
                 )
 
 
-def check_writable(inputs: Sequence[Node], arrays: Sequence[Array], written: Sequence[int]) -> None:
+def check_writable(
+    inputs: Sequence[Node], arrays: Sequence[Array], writers: Mapping[int, Node]
+) -> None:
     """Runs on every call, so arrays with separate allocations get no closer look."""
     owners = {_allocation(array) for array in arrays}
-    for index in written:
-        target, name = arrays[index], inputs[index].name
+    for index, writer in writers.items():
+        target = arrays[index]
         if type(target) is np.ndarray and not target.flags.writeable:
-            raise Error(f"The program writes to {name!r}, which is read-only")
+            raise Error(f"{_writes_to(inputs[index], writer)}, which is read-only")
         if len(owners) == len(arrays) and None not in owners:
             continue
         for position, other in enumerate(arrays):
             if position != index and _overlap(target, other):
                 raise Error(
-                    f"The program writes to {name!r}, which shares memory with"
+                    f"{_writes_to(inputs[index], writer)}, which shares memory with"
                     f" {inputs[position].name!r}: pass a copy of one of them"
                 )
+
+
+def _writes_to(target: Node, writer: Node) -> str:
+    places = [origin.place for origin in writer.origin if origin.place]
+    return f"The {f'line {places[-1]}' if places else 'program'} writes to {target.name!r}"
 
 
 def _allocation(array: Array) -> int | None:

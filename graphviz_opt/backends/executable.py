@@ -42,8 +42,9 @@ class Executable:
         self.sources = [*(graph if unread_inputs else self.graph).inputs, *variables]
         self.tensors = [node.outputs[0] for node in self.sources]
         memory = buffers(self.graph.nodes)
-        targets = {memory[tensor] for node in self.graph.nodes for tensor in node.written}
-        self.written = [index for index, tensor in enumerate(self.tensors) if tensor in targets]
+        targets = {memory[tensor]: node for node in self.graph.nodes for tensor in node.written}
+        self.writers = {at: targets[t] for at, t in enumerate(self.tensors) if t in targets}
+        self.written = list(self.writers)
         for tensor in targets:
             if self.graph.by_id[tensor.node].definition is ops.Const:
                 raise Error(f"The graph writes to the constant {tensor}")
@@ -87,7 +88,7 @@ class Executable:
             if self.device == "cuda" or (self.device == "auto" and any(map(is_on_gpu, arrays))):
                 # Between segments everything stays on the GPU, so that a view remains one.
                 run = backend.generator("cuda").with_transfers(run, arrays, self.written)
-        sources, written, check = self.sources, self.written, arguments.check_writable
+        sources, written, check = self.sources, self.writers, arguments.check_writable
 
         def checked(*arrays: Array) -> Sequence[Array]:
             check(sources, arrays, written)

@@ -1,6 +1,5 @@
 """A compiled graph, as the user calls it."""
 
-import operator
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
@@ -10,19 +9,13 @@ from graphviz_opt import ops
 from graphviz_opt.ir import Error, Graph, Node, Output
 from graphviz_opt.ir.errors import listing, unknown_name
 from graphviz_opt.ir.spec import Array, is_on_gpu, is_run_time_value
-from graphviz_opt.ir.tree import LEAF, flatten
+from graphviz_opt.ir.tree import flatten
 
 from .arguments import as_array
 from .backend import Runner, check_choice
 from .cache import BoundedCache
 from .executable import Executable, Runners
 from .shortcut import MISSED, Prepared, no_shortcut, shortcut
-
-_FORMS: dict[str, Callable[[Array], Any]] = {
-    "array": lambda array: array,
-    "scalar": operator.itemgetter(()),
-    "number": operator.methodcaller("item"),
-}
 
 
 class Program:
@@ -184,10 +177,4 @@ def result_builder(graph: Graph) -> Callable[[Sequence[Array]], Any]:
     signature = graph.signature
     if signature is None:
         return lambda arrays: arrays[0] if len(arrays) == 1 else tuple(arrays)
-    tree, forms = signature.results, [_FORMS[form] for form in signature.forms]
-    only_arrays = set(signature.forms) == {"array"}
-    if tree == LEAF:
-        return operator.itemgetter(0) if only_arrays else lambda arrays: forms[0](arrays[0])
-    if only_arrays and tree.kind is tuple and all(child == LEAF for child in tree.children):
-        return tuple
-    return lambda arrays: tree.build(map(operator.call, forms, arrays))
+    return signature.finish

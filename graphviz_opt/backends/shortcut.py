@@ -4,7 +4,7 @@ Walking nested arguments and building a cache key takes longer than a small kern
 call gets a function of its own, which unpacks and checks its arguments in a straight line.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -46,7 +46,6 @@ def shortcut(args: Sequence[Any], prepared: Prepared) -> Any:
     if prepared.write_back:
         return no_shortcut
     names: dict[str, Any] = {"MISSED": MISSED, "asarray": np.asarray, "finish": prepared.finish}
-    names |= prepared.runners._asdict()
     lines: list[str] = []
     inputs: list[str] = []
     arrays: dict[str, Array] = {}
@@ -83,6 +82,19 @@ def shortcut(args: Sequence[Any], prepared: Prepared) -> Any:
 
     lines.append(f"if len(args) != {len(args)}: return MISSED")
     unpack("args", args, "arg")
+    lines += run_lines(inputs, arrays, prepared, known)
+    lines.append("return finish(results)")
+    exec(compile("\n    ".join(["def call(*args):", *lines]), "<shortcut>", "exec"), names)
+    return names["call"]
+
+
+def run_lines(
+    inputs: Sequence[str],
+    arrays: Mapping[str, Array],
+    prepared: Prepared,
+    known: Callable[[Any], str],
+) -> list[str]:
+    """Lines that set `results`, or return MISSED unless the variables `arrays` hold such arrays."""
     on_host = [name for name, array in arrays.items() if not is_on_gpu(array)]
     alike = " and ".join(
         f"{name}.shape == {array.shape} and {name}.strides == {array.strides}"
@@ -92,16 +104,14 @@ def shortcut(args: Sequence[Any], prepared: Prepared) -> Any:
     if arrays and prepared.is_native:
         guard = generator("cpu").guard_for(list(arrays.values()))
         alike = f"{known(guard)}({', '.join(arrays)}) or {alike}"
-    lines.append(f"if not ({alike or True}): return MISSED")
-    listed, written = ", ".join(inputs), [inputs[index] for index in prepared.written]
+    lines = [f"if not ({alike or True}): return MISSED"]
+    run, written = known(prepared.runners.checked), [inputs[index] for index in prepared.written]
+    if written and len(arrays) > 1:
+        ids = ", ".join(f"id({name})" for name in arrays)
+        lines.append(f"if len({{{ids}}}) != {len(arrays)}: return MISSED")
     if written and set(written) <= set(on_host):
         # Distinct arrays that own their memory cannot overlap.
         separate = [f"{name}.base is None" for name in on_host]
         separate += [f"{name}.flags.writeable" for name in written]
-        separate.append(
-            f"len({{{', '.join(f'id({name})' for name in on_host)}}}) == {len(on_host)}"
-        )
-        lines.append(f"if {' and '.join(separate)}: return finish(unchecked({listed}))")
-    lines.append(f"return finish(checked({listed}))")
-    exec(compile("\n    ".join(["def call(*args):", *lines]), "<shortcut>", "exec"), names)
-    return names["call"]
+        run = f"({known(prepared.runners.unchecked)} if {' and '.join(separate)} else {run})"
+    return [*lines, f"results = {run}({', '.join(inputs)})"]

@@ -129,7 +129,7 @@ def _written_inputs(graph: Graph) -> list[str]:
     if graph.signature is None:  # only a traced function writes to its arguments
         return []
     whole = Executable(graph, graph.outputs, graph.effects, "eager", "cpu")
-    return [whole.sources[index].name for index in whole.written]
+    return [node.name for index in whole.written if (node := whole.sources[index]).op == "Input"]
 
 
 def _described(array: Array) -> str:

@@ -1,10 +1,12 @@
 """From NumPy code to a graph, and from a graph to its gradient.
 
-`tracing` runs the user's function on the stand-ins of `tracer`. NumPy hands each call on them to
-`dispatch`, where the modules below have registered a handler for each function.
+`tracing` runs the user's function with a stand-in for everything that `state` finds it can reach.
+Each NumPy call goes to `calls`, which runs it, or records it through one of the handlers that the
+modules below register. `script` is the Python that feeds the graph and makes the stores.
 """
 
 from . import (  # noqa: F401
+    calls,
     creation,
     diagonals,
     elementwise,
@@ -17,6 +19,6 @@ from . import (  # noqa: F401
     scans,
     shaping,
 )
-from .tracing import trace
+from .snapshot import trace
 
 __all__ = ["trace"]

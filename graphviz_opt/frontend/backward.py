@@ -10,6 +10,8 @@ from graphviz_opt.ir import Builder, Error, Node, Tensor, Value
 from graphviz_opt.ir.spec import FLOATS
 from graphviz_opt.ops.define import is_elementwise
 
+from .location import untraceable
+
 
 def backward(loss: Value, parameters: Sequence[Value]) -> list[Value]:
     """The gradient of a scalar with respect to each parameter, as new nodes of its builder."""
@@ -51,6 +53,9 @@ def _of_node(
     outputs = [Value(builder, tensor) for tensor in node.outputs]
     upstream = [gradients.get(output.tensor) or ops.zeros_like(output) for output in outputs]
     if op.gradient is None:
+        if op in (ops.Library, ops.Draw):
+            problem = f"{node.attrs['function']} has no gradient. Write it with simpler operations."
+            raise untraceable(problem, node.origin[0])
         if op.expand is None:
             place = f" at {node.origin[0].place}" if node.origin[0].place else ""
             raise Error(f"{node.op} (the node {node.name}{place}) has no gradient")

@@ -1,5 +1,6 @@
 """NumPy's diagonals, triangles and sliding windows, on tracers."""
 
+import operator
 from typing import Any
 
 import numpy as np
@@ -68,6 +69,24 @@ def sliding_window_view(x: Any, window_shape: Any, axis: Any = None) -> Any:
         windows = np.lib.stride_tricks.sliding_window_view(np.arange(result.shape[along]), size)
         result = np.moveaxis(np.take(result, windows, along), along + 1, -1)
     return _as_view_of(x, result)
+
+
+@handles(np.lib.stride_tricks.as_strided)
+def as_strided(
+    x: Any, shape: Any, strides: Any, subok: bool = False, writeable: bool = True
+) -> Any:
+    """Finds which of the array's elements lies at each offset in memory."""
+
+    def offsets(sizes: Any, steps: Any) -> Any:
+        grids = np.indices(tuple(map(operator.index, sizes)), sparse=True)
+        return sum((g * operator.index(s) for g, s in zip(grids, steps, strict=True)), np.int64(0))
+
+    own, wanted = np.ravel(offsets(x.shape, x.strides)), offsets(shape, strides)
+    order = np.argsort(own)
+    found = order[np.minimum(np.searchsorted(own, wanted, sorter=order), own.size - 1)]
+    if not np.array_equal(own[found], wanted):
+        raise untraceable("these strides reach outside the array")
+    return _as_view_of(x, np.take(x, found))
 
 
 @handles(np.convolve)

@@ -19,6 +19,7 @@ from .writes import write_out
 _LAST_EXACT_POWER_OF_TEN = 22
 
 handles(np.real)(lambda val: val)
+handles(np.imag)(lambda val: np.zeros_like(val)[()])
 handles(np.iscomplexobj)(lambda x: False)
 handles(np.isrealobj)(lambda x: True)
 handles(np.fix)(lambda x: np.trunc(x))
@@ -26,8 +27,8 @@ handles(np.fix)(lambda x: np.trunc(x))
 
 @handles(np.where)
 def where(condition: Any, x: Any = None, y: Any = None) -> Any:
-    if x is None or y is None:
-        raise untraceable("the shape of np.where(mask) depends on the mask's values. Give x and y.")
+    if x is None and y is None:
+        return np.nonzero(condition)
     recording, dtype = recording_of(condition, x, y), result_type(x, y)
     branches = [np.array(item).astype(dtype) if type(item) is int else item for item in (x, y)]
     result = record(

@@ -46,8 +46,6 @@ def put_along_axis(arr: Any, indices: Any, values: Any, axis: int) -> None:
 @handles("at")
 def at(ufunc: np.ufunc, target: Any, index: Any, values: Any = None) -> None:
     """`np.add.at(target, index, values)`, where repeated indices add up."""
-    if ufunc not in (np.add, np.subtract):
-        raise untraceable(f"np.{ufunc.__name__}.at cannot be traced")
     if not isinstance(target, Tracer):
         recording_of(index, values).refuse_concrete_target()
     recording = target.recording

@@ -9,8 +9,8 @@ from graphviz_opt.ir.tree import flatten
 
 from .backward import backward
 from .recording import Recording
+from .snapshot import is_input
 from .tracer import Tracer, lift
-from .tracing import is_input
 
 
 def differentiate(
@@ -36,19 +36,20 @@ def differentiate(
         arguments[position] = tree.build(own)
         trees.append(tree)
         parameters += own
+    followed = {parameter.value.tensor.node for parameter in parameters}
     recording.depth += 1
+    recording.values.differentiated |= followed
     try:
         returned = fn(*arguments, **kwargs)
     finally:
         recording.depth -= 1
+        recording.values.differentiated -= followed
     loss = _loss(recording, fn, returned, has_aux)
     values = backward(recording.read(loss), [parameter.value for parameter in parameters])
     gradients = iter(
         [_own_array(recording, *pair) for pair in zip(values, parameters, strict=True)]
     )
     built = tuple(tree.build(gradients) for tree in trees)
-    for _, leaf in flatten(returned, lambda item: isinstance(item, Tracer))[0]:
-        _settle(recording, leaf)
     return returned, built[0] if isinstance(argnums, int) else built
 
 
@@ -98,11 +99,3 @@ def _own_array(recording: Recording, gradient: Value, parameter: Tracer) -> Trac
     own = Tracer(recording, ops.Snapshot(gradient), scalar=parameter.scalar)
     recording.scaffolding[own.value.tensor.node] = own.memory
     return own
-
-
-def _settle(recording: Recording, tracer: Tracer) -> None:
-    """An array made under grad may share a tensor with another, so it leaves with its own."""
-    if tracer.memory.depth > recording.depth and not tracer.scalar:
-        tracer.memory.unwritable = (
-            "an array that grad returned beside the loss is read-only. Use .copy()."
-        )

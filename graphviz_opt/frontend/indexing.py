@@ -12,9 +12,10 @@ from graphviz_opt.ir.spec import INT64
 from .creation import full_like
 from .dispatch import handles
 from .location import untraceable
-from .masks import Selection, is_traced_mask, mask_error
+from .masks import Selection, is_traced_mask, nonzero
 from .shaping import expand_dims, moveaxis, reshape, size_vector
-from .tracer import Tracer, lift, record
+from .standins import answer
+from .tracer import Tracer, lift, record, unlisted
 from .writes import write, write_with
 
 _EVERYTHING = slice(None)
@@ -25,8 +26,8 @@ def _is_array(item: Any) -> bool:
 
 
 def _as_index_array(items: Any) -> Any:
-    if not np.isscalar(items) and any(isinstance(item, Tracer) for item in items):
-        return np.stack(items)
+    if isinstance(traced := unlisted(items), Tracer):
+        return traced
     return np.array(items, None if np.size(items) else INT64)
 
 
@@ -35,19 +36,23 @@ def _entries(x: Tracer, index: Any) -> list[Any]:
     entries: list[Any] = []
     masks = []
     for item in index if isinstance(index, tuple) else (index,):
-        if isinstance(item, list | tuple | range | bool | np.bool_):
+        if isinstance(item, list | tuple | range | bool | np.bool_) and not isinstance(
+            item, Tracer
+        ):
             item = _as_index_array(item)
         if _is_array(item) and item.dtype.kind == "b":
-            if isinstance(item, Tracer) or item.ndim == 0:
-                raise mask_error()
-            masks.append((len(entries), item.shape))
-            entries += item.nonzero()
+            if item.ndim == 0:
+                raise untraceable("a single True or False cannot be an index. Use np.where.")
+            is_traced = isinstance(item, Tracer)
+            masks.append((len(entries), item.dims if is_traced else item.shape))
+            entries += nonzero(item) if is_traced else item.nonzero()
         elif (_is_array(item) and item.dtype.kind in "iu") or item is None or item is ...:
             entries.append(item)
         elif isinstance(item, int | np.integer | slice):
             entries.append(item if isinstance(item, slice) else int(item))
         else:
-            raise untraceable(f"{item!r} is not a valid index: use integers, slices, ... or None")
+            item = item.value.spec if isinstance(item, Tracer) else repr(item)
+            raise untraceable(f"{item} is not a valid index: use integers, slices, ... or None")
     if _axes_skipped(x, entries) < 0 or sum(item is ... for item in entries) > 1:
         raise untraceable(f"too many indices for an array of shape {dims.show(x.dims)}")
     for position, shape in masks:
@@ -109,6 +114,41 @@ def _bounds(part: slice) -> tuple[Any, Any, int]:
     )
 
 
+def _windows(x: Tracer, entries: list[Any]) -> tuple[list[Any], dict[int, Any]]:
+    """`cache[t : t + 1]` keeps its length as `t` moves on, so one program serves every `t`.
+
+    Such slices become whole ones, and the positions that they cover are given by axis of the view.
+    """
+    moving = [item for item in entries if type(item) is slice and _number(item.start) is not None]
+    if not moving or any(_is_array(item) and _number(item) is None for item in entries):
+        return entries, {}
+    plain, windows, axis, place = [], {}, 0, 0
+    for item in entries:
+        taken = _axes_taken(x, entries, item)
+        if any(item is part for part in moving):
+            bounds = [item.start, item.stop, item.step, x.shape[axis]]
+            bounds = [bound if _number(bound) is None else bound.number for bound in bounds]
+            is_known = not any(isinstance(bound, Tracer) for bound in bounds)
+            if length := is_known and answer(_length_inside, *bounds):
+                windows[place] = item.start.astype(INT64, copy=False) + np.arange(length)
+                x.recording.suspects |= item.start.number._roots
+                item = _EVERYTHING
+        plain.append(operator.index(item) if isinstance(item, Tracer) else item)
+        axis += taken
+        place += taken if item is ... else int(not isinstance(plain[-1], int))
+    return plain, windows
+
+
+def _number(item: Any) -> Any:
+    return item.number if isinstance(item, Tracer) else None
+
+
+def _length_inside(start: int, stop: int | None, step: int | None, size: int) -> int:
+    """0 for a slice that counts from the end, skips, or is cut short."""
+    fits = stop is not None and step in (None, 1) and 0 <= start < stop <= size
+    return int(stop - start) if fits else 0  # type: ignore[operator]
+
+
 def _side_by_side(view: Tracer, entries: list[Any], axes: list[int]) -> tuple[Tracer, int]:
     """NumPy moves index arrays to the front unless they stand next to one another."""
     places = [at for at, item in enumerate(entries) if _is_array(item) or isinstance(item, int)]
@@ -119,10 +159,15 @@ def _side_by_side(view: Tracer, entries: list[Any], axes: list[int]) -> tuple[Tr
 
 @handles("getitem")
 def getitem(x: Tracer, index: Any) -> Any:
-    if is_traced_mask(index):
-        return Selection(x, index)
-    entries = _entries(x, index)
+    if is_traced_mask(index) and index.ndim:
+        return Selection.of(x, index)
+    entries, windows = _windows(x, _entries(x, index))
     view, arrays = _basic_view(x, entries)
+    if windows:
+        for axis, positions in windows.items():
+            view = record(ops.Gather, view, positions, axis=axis)
+        view.view_of = (x.memory, x.memory.writes)
+        return view
     if not arrays:
         if view.ndim or any(item is ... for item in entries):
             return view
@@ -135,6 +180,9 @@ def getitem(x: Tracer, index: Any) -> Any:
     )
     if result.ndim and are_integers:
         result.view_of = (x.memory, x.memory.writes)  # NumPy would have given a view
+        x.recording.suspects.update(
+            *(item.number._roots for item in indices if item.number is not None)
+        )
     return result
 
 
@@ -151,16 +199,16 @@ def _gather(x: Tracer, indices: list[Tracer], axis: int) -> Any:
 
 @handles("setitem")
 def setitem(x: Tracer, index: Any, value: Any) -> None:
-    if isinstance(value, Selection):
-        return value.write_back(x, index)
     items = index if isinstance(index, tuple) else (index,)
-    if any(map(is_traced_mask, items)):
-        return _set_where(x, items, lift(x.recording, value, x.dtype))
-    entries = _entries(x, index)
+    if any(map(is_traced_mask, items)) and _set_where(x, items, lift(x.recording, value, x.dtype)):
+        return None
+    entries, windows = _windows(x, _entries(x, index))
     view, arrays = _basic_view(x, entries)
     if isinstance(value, Tracer):
         x.recording.unsaved.pop(value.memory, None)
-    if arrays:
+    if windows:
+        _put_windows(view, lift(x.recording, value, x.dtype), windows)
+    elif arrays:
         view, axis = _side_by_side(view, entries, list(arrays))
         indices = [lift(x.recording, item) for item in arrays.values()]
         _put(view, lift(x.recording, value, x.dtype), indices, axis)
@@ -169,11 +217,13 @@ def setitem(x: Tracer, index: Any, value: Any) -> None:
     return None
 
 
-def _set_where(x: Tracer, items: tuple[Any, ...], value: Tracer) -> None:
-    """`x[:, mask] = value`, where the mask is traced and the value does not vary along it."""
+def _set_where(x: Tracer, items: tuple[Any, ...], value: Tracer) -> bool:
+    """`x[:, mask] = value` as a Where, which it is if the value does not vary along the mask."""
     mask: Any
     mask, *others = (item for item in items if _is_array(item) or isinstance(item, list))
     place = next(place for place, item in enumerate(items) if item is mask)
+    if others:
+        return False
     before, after = items[:place], items[place + 1 :]
     view, _ = _basic_view(x, _entries(x, (*before, *[_EVERYTHING] * np.ndim(mask), *after)))
     if any(item is ... for item in before):
@@ -182,12 +232,25 @@ def _set_where(x: Tracer, items: tuple[Any, ...], value: Tracer) -> None:
         leading = sum(item is None or isinstance(item, slice) for item in before)
         trailing = view.ndim - leading - np.ndim(mask)
     covered = view.dims[view.ndim - trailing - np.ndim(mask) :]
-    if others or value.ndim > trailing or any(map(dims.differ, mask.dims, covered)):
-        raise untraceable(
-            "x[mask] = value is traced for one matching mask, and a value that is the same for each"
-            " selected element. Use np.where."
-        )
+    if value.ndim > trailing or any(map(dims.differ, mask.dims, covered)):
+        return False
     write(view, np.where(mask[(..., *[None] * trailing)], value, view))
+    return True
+
+
+def _put_windows(view: Tracer, value: Tracer, windows: dict[int, Any]) -> None:
+    shape = [
+        len(windows[axis]) if axis in windows else size for axis, size in enumerate(view.shape)
+    ]
+    if value.ndim > view.ndim:
+        value = np.squeeze(value, tuple(range(value.ndim - view.ndim)))
+    axes, first = list(windows), min(windows)
+    together = range(first, first + len(axes))
+    mesh = [at[(..., *[None] * (len(axes) - 1 - n))] for n, at in enumerate(windows.values())]
+    value = np.broadcast_to(value, shape)
+    if axes != list(together):
+        view, value = moveaxis(view, axes, together), moveaxis(value, axes, together)
+    _put(view, value, mesh, first)
 
 
 def _put(target: Tracer, value: Tracer, indices: list[Tracer], axis: int) -> None:

@@ -52,6 +52,36 @@ def column_stack(tup: Any) -> Any:
     return concatenate(columns, 1)
 
 
+def _plain_pieces(parts: Any) -> Any:
+    if any(isinstance(part, str) for part in parts):
+        raise untraceable("np.r_ and np.c_ are traced without a directive. Use np.concatenate.")
+    return [np.r_[part] if isinstance(part, slice) else unlisted(part) for part in parts]
+
+
+@handles(type(np.r_))
+def _r(parts: Any) -> Any:
+    parts = _plain_pieces(parts)
+    return concatenate([np.atleast_1d(part) for part in parts], 0, result_type(*parts))
+
+
+@handles(type(np.c_))
+def _c(parts: Any) -> Any:
+    parts = _plain_pieces(parts)
+    columns = [part if np.ndim(part) > 1 else np.reshape(part, (-1, 1)) for part in parts]
+    return concatenate(columns, -1, result_type(*parts))
+
+
+@handles(np.apply_along_axis)
+def apply_along_axis(func1d: Any, axis: int, arr: Any, *args: Any, **kwargs: Any) -> Any:
+    (axis,), rows = axes_of(arr.ndim, axis), np.moveaxis(arr, axis, -1)
+    results = [
+        lift(arr.recording, func1d(rows[at], *args, **kwargs)) for at in np.ndindex(rows.shape[:-1])
+    ]
+    whole = stack(results).astype(results[0].dtype).reshape(rows.shape[:-1] + results[0].shape)
+    made = range(results[0].ndim)
+    return np.moveaxis(whole, [arr.ndim - 1 + at for at in made], [axis + at for at in made])
+
+
 @handles(np.split)
 def split(ary: Tracer, indices_or_sections: Any, axis: int = 0) -> Any:
     (axis,), cuts = axes_of(ary.ndim, axis), indices_or_sections

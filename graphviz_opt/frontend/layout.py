@@ -7,6 +7,8 @@ from graphviz_opt.ir import Value, dims
 from graphviz_opt.ir.interpret import evaluate
 from graphviz_opt.ir.spec import Array
 
+from .dispatch import handles
+from .location import untraceable
 from .tracer import Tracer
 
 _LAYOUT_DECIDES = (
@@ -39,6 +41,14 @@ def ravel_is_view(a: Tracer) -> bool:
     if a.memory.layout_unsure or (like is None and not _is_whole(a)):
         a.memory.unwritable = _LAYOUT_DECIDES
     return like is None or like.flags.c_contiguous
+
+
+@handles("strides")
+def strides(a: Tracer) -> tuple[int, ...]:
+    like = None if a.memory.layout_unsure or a.view_of else _laid_out_like(a)
+    if like is None:
+        raise untraceable("this array's strides are not known. Take np.ascontiguousarray of it.")
+    return tuple(stride // like.itemsize * a.itemsize for stride in like.strides)
 
 
 def _long_axes(a: Tracer) -> list[dims.Dim]:

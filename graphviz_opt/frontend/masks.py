@@ -1,81 +1,249 @@
-"""`x[mask] *= c` with a traced mask, although the shape of `x[mask]` is not known."""
+"""`x[mask]` with a traced mask, whose length is only known when the program runs."""
 
-from typing import Any, NoReturn
+import math
+import operator
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
-from numpy.lib.mixins import NDArrayOperatorsMixin
 
-from graphviz_opt.ir import Error, dims
+from graphviz_opt import ops
+from graphviz_opt.ir import Value, constants, dims
 
+from .dispatch import HANDLERS, handles
 from .location import untraceable
-from .recording import Memory
-from .tracer import Tracer
+from .proxy import IN_PLACE, Args, Kwargs, Member, Proxy, leaves, lower, lowered, mapped
+from .tracer import Tracer, lift, record
 from .ufuncs import result_type
 from .writes import write
+
+_ARITHMETIC = {
+    pow,
+    *(
+        getattr(operator, name)
+        for name in "add sub mul truediv floordiv mod pow and_ or_ xor lt le gt ge eq ne neg pos abs invert".split()
+    ),
+}
+_ELEMENTWISE = {
+    *_ARITHMETIC,
+    np.where,
+    np.clip,
+    np.round,
+    Member("clip"),
+    Member("astype"),
+    Member("copy"),
+}
 
 
 def is_traced_mask(index: Any) -> bool:
     return isinstance(index, Tracer) and index.dtype.kind == "b"
 
 
-def mask_error() -> Error:
-    return untraceable(
-        "the shape of x[mask] depends on the mask's values. Use np.where(mask, x, 0)."
+@handles(np.nonzero)
+def nonzero(a: Any) -> tuple[Any, ...]:
+    """The program is cut where the count becomes known, and the rest is compiled for each count."""
+    mask = a if a.dtype.kind == "b" else a != 0
+    if mask.may_fix:
+        return tuple(np.nonzero(mask.known()))
+    flat = record(ops.Reshape, mask, shape=(-1,))
+    positions = np.argsort(~flat)[: flat.sum()].copy()
+    if mask.ndim == 1:
+        return (positions,)
+    return tuple(
+        positions // math.prod(a.shape[axis + 1 :]) % a.shape[axis] for axis in range(a.ndim)
     )
 
 
-class Selection(NDArrayOperatorsMixin):
-    """`x[mask]`, which can only be updated in place and then assigned to `x[mask]`.
+handles(np.flatnonzero)(lambda a: nonzero(record(ops.Reshape, a, shape=(-1,)))[0])
+handles(np.argwhere)(lambda a: np.stack(nonzero(a), 1))
 
-    It holds all of `x`, and the mask picks from that when it is written back.
+
+class Selection(Proxy):
+    """`x[mask]`, held as all of `x` beside the mask, so that no shape depends on the values.
+
+    Arithmetic, reductions and `y[mask] = ...` keep it so. Any other use gathers the elements.
     """
 
-    def __init__(self, source: Tracer, mask: Tracer) -> None:
-        self._error = mask_error()
-        if not 0 < mask.ndim <= source.ndim or any(map(dims.differ, mask.dims, source.dims)):
-            raise self._error
-        self._source, self._mask, self._mask_writes = source, mask, mask.memory.writes
-        self._row_rank = source.ndim - mask.ndim
-        self._chosen = mask[(..., *[None] * self._row_rank)]
-        self._whole = source.copy()
-        self._key = Memory(source.recording.depth)
-        source.recording.unsaved[self._key] = self._error
+    _meets_arrays = True
 
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
-        first, *others = inputs
-        is_in_place = first is self and kwargs.keys() == {"out"} and kwargs["out"][0] is self
-        is_elementwise = method == "__call__" and ufunc.signature is None
-        if not is_in_place or not is_elementwise:
-            raise self._error
-        if any(np.ndim(other) > self._row_rank for other in others):
-            raise self._error  # it would have to fit the number of selected elements
-        if self._source.recording.depth:
-            self._whole, *others = map(self._chosen_only, (self._whole, *others))
-        if ufunc is np.power:  # the operator takes shortcuts that the function does not
-            self._whole **= others[0]
-        else:
-            ufunc(self._whole, *others, out=self._whole)
-        return self
+    def __init__(self, example: Any, whole: Tracer, mask: Tracer) -> None:
+        self._whole, self._mask = whole, mask
+        self._chosen = mask[(..., *[None] * (whole.ndim - mask.ndim))]
+        self._gathered: Tracer | None = None
 
-    def _chosen_only(self, operand: Any) -> Any:
-        """Cuts the other elements out of the gradient, where even 0 times their NaN is NaN."""
-        if not isinstance(operand, Tracer) or operand.dtype.kind != "f":
-            return operand
-        dtype = result_type(self._whole, operand)
-        return np.where(self._chosen, operand.astype(dtype, copy=False), dtype.type(1))
+    @staticmethod
+    def of(x: Tracer, mask: Tracer) -> "Selection":
+        if mask.ndim > x.ndim or any(map(dims.differ, mask.dims, x.dims)):
+            raise untraceable(
+                f"a mask of shape {dims.show(mask.dims)} does not match {dims.show(x.dims)}"
+            )
+        return Selection(_AN_ARRAY, x.copy(), mask.copy())
 
-    def write_back(self, target: Tracer, mask: Any) -> None:
-        same_mask = mask is self._mask and mask.memory.writes == self._mask_writes
-        if target is not self._source or not same_mask:
-            raise self._error
-        write(target, np.where(self._chosen, self._whole, target))
-        target.recording.unsaved.pop(self._key, None)
+    def _apply(self, function: Any, args: Args, kwargs: Kwargs) -> Any:
+        return HANDLERS["call"](self._whole.recording, function, args, kwargs)
 
-    def _refuse(self, *args: Any, **kwargs: Any) -> NoReturn:
-        raise self._error
+    def _lower(self) -> Any:
+        if self._gathered is None:
+            self._gathered = self._whole[nonzero(self._mask)]
+        return self._gathered
 
-    __array__ = __array_function__ = __getitem__ = __setitem__ = __iter__ = __len__ = _refuse
-    __bool__ = __float__ = __int__ = __index__ = __round__ = __copy__ = __deepcopy__ = _refuse
+    def _filled(self, value: Any) -> Any:
+        return np.where(self._chosen, self._whole, np.asarray(value, self._whole.dtype))
 
-    def __getattr__(self, name: str) -> NoReturn:
-        raise AttributeError(name) if name.startswith("_") else self._error
+
+_AN_ARRAY = np.empty(0)
+
+
+def on_selections(function: Any, args: Args, kwargs: Kwargs) -> Any:
+    """The result of a call that needs no gathering, or NotImplemented."""
+    parts = list(leaves((args, kwargs)))
+    first, *others = (part for part in parts if isinstance(part, Selection))
+    if any(
+        s._gathered is not None or not _is_alike(s, first._mask, first._whole.ndim)
+        for s in (first, *others)
+    ):
+        return NotImplemented
+    name = function.name if isinstance(function, Member) else getattr(function, "__name__", "")
+    if function is operator.setitem and args[2] is first:
+        return _set(*args)
+    if args[0] is first and name in _MEASURES and len(args) == 1:
+        return _MEASURES[name](first)
+    if (
+        args[0] is first
+        and name in _REDUCTIONS
+        and not isinstance(getattr(function, "__self__", None), np.ufunc)
+    ):
+        return _reduce(first, name, *args[1:], **kwargs)
+    is_ufunc = isinstance(function, np.ufunc) and function.signature is None and function.nout == 1
+    in_place = function in IN_PLACE and function is not operator.imatmul and args[0] is first
+    if (
+        not (is_ufunc or in_place or function in _ELEMENTWISE)
+        or "out" in kwargs
+        or "where" in kwargs
+    ):
+        return NotImplemented
+    row_rank = first._whole.ndim - first._mask.ndim
+    rest = [x for x in (*args, *kwargs.values()) if not isinstance(x, Selection | type | np.dtype)]
+    if any(np.ndim(lowered(x)) > row_rank for x in rest) or (
+        function is np.where and len(args) < 3
+    ):
+        return NotImplemented  # it would have to fit the number of selected elements
+    args, kwargs = mapped(lambda part: _operand(first, part), (args, kwargs))
+    result = function(*args, **kwargs)
+    if not in_place:
+        return Selection(_AN_ARRAY, result, first._mask)
+    first._whole = result
+    return first
+
+
+def _operand(first: Selection, part: Any) -> Any:
+    operand = part._whole if isinstance(part, Selection) else lower(part)
+    if not isinstance(operand, Tracer) or operand.dtype.kind != "f" or not operand.recording.depth:
+        return operand
+    # The other elements are cut out of the gradient, where even 0 times their NaN is NaN.
+    dtype = result_type(first._whole, operand) if operand.weak else operand.dtype
+    return np.where(first._chosen, operand.astype(dtype, copy=False), dtype.type(1))
+
+
+def _set(target: Any, index: Any, selection: Selection) -> Any:
+    if not is_traced_mask(index := lower(index)):
+        return NotImplemented
+    target = target._promote() if hasattr(type(target), "_promote") else lower(target)
+    return None if write_back(selection, target, index) else NotImplemented
+
+
+@handles("write_back")
+def write_back(value: Any, target: Tracer, mask: Any) -> bool:
+    """`target[mask] = value` as a Where, if the value was selected by the same mask."""
+    if not isinstance(value, Selection) or value._gathered is not None or not is_traced_mask(mask):
+        return False
+    if not _is_alike(value, mask, target.ndim) or any(map(dims.differ, mask.dims, target.dims)):
+        return False
+    write(
+        target, np.where(value._chosen, lift(target.recording, value._whole, target.dtype), target)
+    )
+    return True
+
+
+def _is_alike(selection: Selection, mask: Tracer, rank: int) -> bool:
+    read = mask.recording.read
+    return selection._whole.ndim == rank and _are_equal(read(selection._mask), read(mask), set())
+
+
+def _are_equal(a: Value, b: Value, checked: set[Any]) -> bool:
+    """Whether the same ops made both from the same values: `x > 0` may be written twice."""
+    a, b = (value.inputs[0] if _is_copy(value) else value for value in (a, b))
+    if a.tensor == b.tensor or (a.tensor, b.tensor) in checked:
+        return True
+    checked.add((a.tensor, b.tensor))
+    if a.is_constant and b.is_constant:
+        return constants.fingerprint(a.constant) == constants.fingerprint(b.constant)
+    first, second = a.node, b.node
+    if (
+        a.op is not b.op
+        or not a.op.pure
+        or a.tensor.slot != b.tensor.slot
+        or len(checked) > _MOST_COMPARED
+    ):
+        return False
+    if (first.attrs, first.control, len(first.inputs)) != (
+        second.attrs,
+        second.control,
+        len(second.inputs),
+    ):
+        return False
+    return all(_are_equal(x, y, checked) for x, y in zip(a.inputs, b.inputs, strict=True))
+
+
+_MOST_COMPARED = 200
+
+
+def _is_copy(value: Value) -> bool:
+    return value.op is ops.Snapshot
+
+
+def _count(selection: Selection) -> Any:
+    return HANDLERS["convert"](selection._mask.sum(), int)
+
+
+def _row(selection: Selection) -> tuple[Any, ...]:
+    return selection._whole.shape[selection._mask.ndim :]
+
+
+_MEASURES: dict[str, Callable[[Selection], Any]] = {
+    "dtype": lambda selection: selection._whole.dtype,
+    "ndim": lambda selection: 1 + len(_row(selection)),
+    "shape": lambda selection: (_count(selection), *_row(selection)),
+    "size": lambda selection: _count(selection) * math.prod(_row(selection)),
+}
+_NEUTRAL = {"sum": 0, "prod": 1, "any": 0, "all": 1, "count_nonzero": 0}
+_REDUCTIONS = {*_NEUTRAL, "max", "min", "amax", "amin", "mean", "var", "std"}
+
+
+def _reduce(selection: Selection, name: str, axis: Any = None, *more: Any, **options: Any) -> Any:
+    whole, ddof = selection._whole, options.pop("ddof", 0)
+    if more or options or not (axis is None or (type(axis) is int and axis == 0)):
+        return NotImplemented
+    axes = tuple(range(whole.ndim if axis is None else selection._mask.ndim))
+    if name in _NEUTRAL:
+        return getattr(np, name)(selection._filled(_NEUTRAL[name]), axes)
+    if name not in ("mean", "var", "std"):
+        neutral = ops.extreme(whole.dtype, highest=name.endswith("min"))
+        extreme = getattr(np, name)(selection._filled(neutral), axes)
+        some = HANDLERS["library"](whole.recording, _not_empty, (selection._mask.any(),), {})
+        return np.where(some, extreme, extreme.dtype.type(0))[()]
+    count = _count(selection) * math.prod(_row(selection) if axis is None else ())
+    dtype = whole.dtype if whole.dtype.kind == "f" else np.dtype("float64")
+    wide = np.promote_types(dtype, "float32")
+    mean = selection._filled(0).sum(axes, wide) / count
+    if name != "mean":
+        squares = np.square(np.where(selection._chosen, whole - mean, wide.type(0)))
+        variance = squares.sum(axes) / np.maximum(count - ddof, 0).astype(wide)
+        mean = variance if name == "var" else np.sqrt(variance)
+    return mean.astype(dtype, copy=False)
+
+
+def _not_empty(any_selected: Any) -> Any:
+    if not any_selected:
+        raise ValueError("the mask selects nothing, so there is no maximum or minimum")
+    return any_selected

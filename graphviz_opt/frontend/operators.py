@@ -6,6 +6,8 @@ import numpy as np
 
 from graphviz_opt.ir.spec import INT64
 
+from .masks import Selection
+from .proxy import lowered
 from .tracer import SymbolicSize, Tracer
 from .ufuncs import apply_ufunc
 
@@ -27,6 +29,11 @@ def _is_python_number(item: Any) -> bool:
     return item.weak if isinstance(item, Tracer) else type(item) in (bool, int, float)
 
 
+def _keeps_its_operators(item: Any) -> bool:
+    """NumPy leaves an operation to an operand that opts out of ufuncs."""
+    return getattr(type(item), "__array_ufunc__", True) is None
+
+
 def _as_integer(item: Any) -> Any:
     """Python counts with True and False, where NumPy would treat them as logic."""
     if not isinstance(item, Tracer):
@@ -38,6 +45,17 @@ def _as_integer(item: Any) -> Any:
 
 
 def _operate(ufunc: np.ufunc, *operands: Any, **kwargs: Any) -> Any:
+    if any(isinstance(item, Selection) or _keeps_its_operators(item) for item in operands):
+        if not kwargs:
+            return NotImplemented
+    operands = lowered(operands)
+    if ufunc in (np.equal, np.not_equal) and (operands[1] is None or type(operands[1]) is str):
+        differs = ufunc is np.not_equal
+        return differs if operands[0].scalar else np.full_like(operands[0], differs, bool)
+    if any(type(item) in (list, tuple) for item in operands) and any(
+        map(_is_python_number, operands)
+    ):
+        return NotImplemented  # `[x] * n` repeats the list
     are_sizes = all(type(item) is SymbolicSize for item in operands)
     if are_sizes and ufunc in (np.equal, np.not_equal) and operands[0].symbol == operands[1].symbol:
         return ufunc is np.equal

@@ -50,6 +50,7 @@ def einsum(subscripts: str, *operands: Any, optimize: Any = False) -> Any:
     working = FLOAT32 if dtype == FLOAT16 else dtype
     arrays = [lift(recording, item, working) for item in operands]
     terms, wanted = _labels(subscripts, arrays)
+    arrays, terms = map(list, zip(*map(_diagonals, arrays, terms), strict=True))
     result, labels = arrays[0], terms[0]
     for index in range(1, len(arrays)):
         later = wanted + "".join(terms[index + 1 :])
@@ -72,9 +73,9 @@ def _labels(subscripts: Any, arrays: list[Tracer]) -> tuple[list[str], str]:
     if not arrow:
         wanted = "..." + "".join(sorted(c for c in joined if c.isalpha() and joined.count(c) == 1))
     wanted = wanted.replace("...", string.digits[10 - most :])
-    ranks_fit = [len(set(term)) for term in terms] == [array.ndim for array in arrays]
-    if not ranks_fit or not set(wanted) <= set(joined):
-        raise untraceable(f"{subscripts!r} must give each axis of each operand its own letter")
+    ranks_fit = [len(term) for term in terms] == [array.ndim for array in arrays]
+    if not ranks_fit or not set(wanted) <= set(joined) or len(set(wanted)) < len(wanted):
+        raise untraceable(f"{subscripts!r} must give each axis of each operand one letter")
     sizes: dict[str, dims.Shape | None] = {}
     for term, array in zip(terms, arrays, strict=True):
         for label, size in zip(term, array.dims, strict=True):
@@ -83,6 +84,18 @@ def _labels(subscripts: Any, arrays: list[Tracer]) -> tuple[list[str], str]:
                 raise untraceable(f"the axis {label!r} has both size {known[0]} and size {size}")
             sizes[label] = dims.broadcast(known, (size,))
     return terms, wanted
+
+
+def _diagonals(x: Any, labels: str) -> tuple[Any, str]:
+    """A letter that is repeated takes the diagonal of its axes."""
+    for label in labels:
+        while labels.count(label) > 1:
+            first, second = labels.index(label), labels.rindex(label)
+            if x.dims[first] != x.dims[second]:
+                raise untraceable(f"the axes {label!r} of one operand differ in size")
+            x = np.diagonal(x, 0, first, second)
+            labels = labels[:first] + labels[first + 1 : second] + labels[second + 1 :] + label
+    return x, labels
 
 
 def _summed(x: Tracer, labels: str, kept: str) -> tuple[Tracer, str]:

@@ -2,22 +2,35 @@
 
 from __future__ import annotations
 
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from enum import IntEnum
 from types import FrameType
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
 from graphviz_opt import ops
-from graphviz_opt.ir import Builder, Error, Op, Value
-from graphviz_opt.ir.errors import InvalidNode
+from graphviz_opt.ir import Builder, Error, Op, Origin, Value
+from graphviz_opt.ir.errors import InvalidNode, listing
 from graphviz_opt.ir.spec import Array, checked_dtype
 
-from .location import TracingError, untraceable, user_origin
+from .location import TracingError, located, running_loops, untraceable, user_origin
+from .script import Script, same
+from .values import Source, Values
 
 if TYPE_CHECKING:
+    from .state import State
     from .tracer import Tracer
+
+MANY_NODES, MOST_NODES = 5_000, 30_000
+
+
+class TooLong(TracingError):
+    """A trace past `MOST_NODES`."""
 
 
 @dataclass(eq=False)
@@ -35,28 +48,102 @@ class Memory:
     unwritable: str | None = None  # why a write cannot be traced
 
 
+class Reach(IntEnum):
+    """What gets a stand-in. Code that a stand-in trips up is traced again with fewer of them."""
+
+    EVERYTHING = 0
+    ARRAYS = 1  # numbers are fixed, and lists are the real ones
+    WEIGHTS = 2  # integer arrays and arrays made inside the function are plain too
+
+
+@dataclass
+class Choices:
+    """How to treat the user's values in one attempt at a trace. They are named by their paths."""
+
+    varying: set[str] = field(default_factory=set)  # numbers that were seen to change
+    latest: dict[str, Any] = field(default_factory=dict)  # each number, as the last trace saw it
+    fixed: set[str] = field(default_factory=set)  # numbers whose values turned out to be needed
+    reach: Reach = Reach.EVERYTHING
+    is_snapshot: bool = False  # the graph is the product, and no script will run before it
+    is_one_off: bool = False  # it runs once, so the arguments' values may be looked at
+
+
+@dataclass(frozen=True)
+class Text:
+    """A traced value as text. A marker stands for it until the value is known."""
+
+    item: Any
+    render: Callable[[Any], str]
+    if_lost: Error | None  # for a marker that is not printed, stored or returned whole
+
+
 class Recording:
-    def __init__(self, outermost: FrameType | None) -> None:
-        self.builder = Builder()
-        self.outermost = outermost
+    state: State
+
+    def __init__(self, outermost: FrameType | None, choices: Choices, name: str) -> None:
+        self.builder, self.script, self.choices = Builder(), Script(), choices
+        self.outermost, self.name = outermost, name
         self.is_open = True
         self.depth = 0
-        # Copies that stand for views or selections, and the error if one is never written back.
+        self.inputs: list[Tracer] = []
+        self.sources: dict[int, Source] = {}  # by the id of an input
+        self.values = Values(self.builder, self.sources, self.script)
+        # Copies that stand for views, and the error if one is never written back.
         self.unsaved: dict[Memory, Error] = {}
         # Nodes that only grad needed. A copy stays if its memory is written to.
         self.scaffolding: dict[int, Memory | None] = {}
-        self._captured: dict[int, tuple[Array, Value]] = {}
+        self.texts: dict[str, Text] = {}
+        self.postponed: list[tuple[Any, Any, Any]] = []  # calls such as `print`, with arguments
+        self.positions: dict[int, Tracer] = {}  # each generator's latest, by its place in `inputs`
+        self.suspects: set[str] = set()  # the varying numbers to fix first if this attempt fails
+        self.open_arguments: set[str] = set()  # a snapshot's float inputs, which nothing guards
+        self._origin: Origin | None = None
+        self._constants: dict[int, tuple[Array, Value]] = {}
+        self._next_notice = MANY_NODES
 
     def locate(self) -> None:
         if not self.is_open:
             raise untraceable(
                 "this traced value has outlived its trace. Return it instead of storing it."
             )
-        self.builder.origin = user_origin(self.outermost)
+        self.builder.origin = self._origin or user_origin(self.outermost)
+        if self.builder.next_id > self._next_notice:
+            self._notice_length()
+
+    @contextmanager
+    def at(self, origin: Origin) -> Iterator[None]:
+        """For nodes that belong to a line of the user's which is no longer running."""
+        self._origin = replace(origin, name="", op="")
+        try:
+            yield
+        finally:
+            self._origin = None
+
+    def _notice_length(self) -> None:
+        loops = list(running_loops(self.outermost))
+        origin = loops[0] if loops else self.builder.origin
+        inner = (
+            f", with the one at {listing(loop.place for loop in loops[1:])}," if loops[1:] else ""
+        )
+        subject = f"this loop{inner} is unrolled to" if loops else "the function has"
+        remedy = "Work on whole arrays, or jit the loop's body and leave the loop outside."
+        if self._next_notice >= MOST_NODES:
+            limit = f"{subject} more than {MOST_NODES:,} nodes, which is the limit. {remedy}"
+            raise untraceable(limit, origin, TooLong)
+        self._next_notice = MOST_NODES
+        slow = (
+            f"{subject} over {MANY_NODES:,} nodes so far, which will be slow to compile. {remedy}"
+        )
+        warnings.warn(located(origin, slow), stacklevel=1)
 
     def constant(self, value: Any, dtype: Any = None) -> Value:
-        """A copy of a captured array or number. An array that is used again is stored once."""
+        """A copy of a concrete array or number. An array that is used again is stored once."""
         self.locate()
+        if has_own_semantics(value):
+            raise untraceable(
+                f"a {type(value).__name__} has arithmetic of its own, which cannot be traced. Use"
+                " plain arrays: np.asarray(matrix), or masked.filled(0) and masked.mask."
+            )
         try:
             with np.errstate(all="ignore"):
                 array = np.array(value, dtype, order="C")
@@ -67,9 +154,9 @@ class Recording:
             raise untraceable(f"this operand cannot be a constant: {error}") from None
         if array.ndim == 0 or not isinstance(value, np.ndarray):
             return self.builder.constant(array)
-        earlier = self._captured.get(id(value))
-        if earlier is None or not _same_bits(earlier[0], array):
-            earlier = self._captured[id(value)] = (array, self.builder.constant(array))
+        earlier = self._constants.get(id(value))
+        if earlier is None or not same(earlier[0], array):
+            earlier = self._constants[id(value)] = (array, self.builder.constant(array))
         return earlier[1]
 
     def read(self, tracer: Tracer) -> Value:
@@ -96,22 +183,50 @@ class Recording:
         return tracer.value
 
     def refuse_concrete_target(self) -> NoReturn:
-        raise untraceable(
-            "a traced value cannot be written into a concrete array. Write acc = acc + x for"
-            " acc += x, start from np.zeros_like(x), or pass the array in as an argument."
-        )
+        raise untraceable(f"a traced value cannot be written into this array. {UNSEEN_ARRAY}")
 
-    def emit(self, op: Op, operands: list[Value], attrs: dict[str, Any]) -> tuple[Value, ...]:
+    def emit(
+        self, op: Op, operands: list[Value], attrs: dict[str, Any], name: str | None = None
+    ) -> tuple[Value, ...]:
         self.locate()
         try:
-            return self.builder.emit(op, operands, attrs)
+            return self.builder.emit(op, operands, attrs, name=name)
         except InvalidNode as error:
             raise untraceable(f"{op.name}: {error.cause}") from None
 
+    def text(self, item: Any, render: Callable[[Any], str], label: str, may_be_lost: bool) -> str:
+        """A marker for `render(item)`."""
+        lost = untraceable(
+            "the text of a traced value is only known once the function has run. Print, store or"
+            " return the text as it is, or format the value outside the function."
+        )
+        marker = f"⟦{label} #{len(self.texts)}⟧"
+        self.texts[marker] = Text(item, render, None if may_be_lost else lost)
+        return marker
 
-# Set during a trace, so that `grad` joins it even when only its function's closure is traced.
+
+UNSEEN_ARRAY = (
+    "Tracing follows the arrays that a function is given, reaches, or makes with the NumPy that its"
+    " module imports at the top. Pass this one through np.array first."
+)
+
+# Set during a trace, in its thread alone.
 current_recording: ContextVar[Recording | None] = ContextVar("current_recording", default=None)
 
 
-def _same_bits(a: Array, b: Array) -> bool:
-    return bool(a.dtype == b.dtype and a.shape == b.shape and a.tobytes() == b.tobytes())
+@contextmanager
+def recording_as(recording: Recording | None) -> Iterator[None]:
+    token = current_recording.set(recording)
+    try:
+        yield
+    finally:
+        current_recording.reset(token)
+
+
+def has_own_semantics(item: Any) -> bool:
+    """Whether this is a subclass of ndarray, such as np.matrix, that computes differently."""
+    kind = type(item)
+    if kind is np.ndarray or kind is np.memmap or not issubclass(kind, np.ndarray):
+        return False
+    special = ("__array_ufunc__", "__array_function__", "__array_wrap__", "__mul__", "__getitem__")
+    return any(getattr(kind, name) is not getattr(np.ndarray, name) for name in special)

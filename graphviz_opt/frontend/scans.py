@@ -10,9 +10,8 @@ from graphviz_opt import ops
 from graphviz_opt.ir.spec import BOOL
 
 from .dispatch import handles
-from .location import untraceable
 from .reductions import accumulator
-from .shaping import axes_of, flat_or_along
+from .shaping import axes_of, flat_or_along, size_vector
 from .tracer import Tracer, lift, record
 
 
@@ -50,8 +49,6 @@ def cumprod(a: Any, axis: int | None = None, dtype: Any = None) -> Any:
 def accumulate(ufunc: np.ufunc, a: Any, axis: int = 0) -> Any:
     if ufunc in (np.add, np.multiply):
         return (np.cumsum if ufunc is np.add else np.cumprod)(a, axis)
-    if ufunc not in (np.maximum, np.minimum):
-        raise untraceable(f"np.{ufunc.__name__}.accumulate cannot be traced")
     return _scan(ufunc, a, axis)
 
 
@@ -70,8 +67,16 @@ def sort(a: Any, axis: int | None = -1, kind: Any = None, *, stable: Any = None)
 
 
 @handles(np.median)
-def median(a: Any, axis: int | None = None, *, keepdims: bool = False) -> Any:
-    ordered = np.moveaxis(sort(a, axis), axis or 0, 0)
+def median(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+    axes = axes_of(a.ndim, axis)
+    ordered = np.moveaxis(a, axes, range(len(axes)))
+    if len(axes) != 1:
+        ordered = record(
+            ops.Reshape,
+            ordered,
+            shape=size_vector((math.prod(ordered.shape[: len(axes)]), *ordered.shape[len(axes) :])),
+        )
+    ordered = sort(ordered, 0)
     middle = ordered[(len(ordered) - 1) // 2 : len(ordered) // 2 + 1].mean(0)
     result = np.where(np.isnan(ordered[-1]), math.nan, middle)[()]
-    return np.expand_dims(result, axes_of(a.ndim, axis)) if keepdims else result
+    return np.expand_dims(result, axes) if keepdims else result

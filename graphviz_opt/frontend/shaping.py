@@ -48,8 +48,9 @@ def flat_or_along(a: Any, axis: int | None) -> tuple[Any, int]:
 def size_vector(sizes: Any) -> Any:
     """Sizes as an attribute: a tuple, or a traced vector if any of them is traced."""
     if isinstance(sizes, Tracer) and sizes.ndim == 1:
-        sizes = list(sizes)
+        sizes = sizes.tolist() if sizes.may_fix else list(sizes)
     listed = list(sizes) if isinstance(sizes, Sequence) or np.ndim(sizes) else [sizes]
+    listed = [s.known() if isinstance(s, Tracer) and s.may_fix else s for s in listed]
     if not any(isinstance(size, Tracer) for size in listed):
         return tuple(map(operator.index, listed))
     recording = recording_of(*listed)
@@ -150,6 +151,12 @@ def broadcast_arrays(*arrays: Any) -> Any:
         np.asarray(a, like=a if isinstance(a, Tracer) else None) for a in map(unlisted, arrays)
     ]
     return tuple(part if part.shape == shape else np.broadcast_to(part, shape) for part in parts)
+
+
+@handles(np.rollaxis)
+def rollaxis(a: Tracer, axis: int, start: int = 0) -> Any:
+    (axis,), start = axes_of(a.ndim, axis), start + a.ndim if start < 0 else start
+    return moveaxis(a, axis, start - (axis < start))
 
 
 @handles(np.meshgrid)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -15,16 +15,24 @@ from graphviz_opt.ir.spec import DType
 from .dispatch import HANDLERS, dispatch
 from .location import untraceable
 from .methods import ArrayMethods
-from .recording import Memory, Recording
+from .proxy import Proxy, lowered
+from .recording import Memory, Recording, current_recording
+from .values import Source
 
-_TAKE_LIKE = {
-    np.arange, np.array, np.asanyarray, np.asarray, np.empty, np.eye, np.full, np.ones, np.zeros,
+# With `like=x`, NumPy hands these to `x`, and leaves that argument out.
+TAKE_LIKE = {
+    np.arange, np.array, np.asanyarray, np.asarray, np.ascontiguousarray, np.empty, np.eye, np.full,
+    np.ones, np.zeros,
 }  # fmt: skip
 _PYTHON_TYPES = {"b": bool, "i": int, "f": float}
 
 
 class Tracer(ArrayMethods):
     """Stands for an array; for a NumPy scalar if `scalar`; for a Python number if also `weak`."""
+
+    source: Source | None = None  # if it is one of the graph's inputs
+    number: Any = None  # the `Number` that it was made for
+    view: Value | None = None  # how it was taken from `parent`, if that needs no other value
 
     def __init__(
         self,
@@ -93,24 +101,25 @@ class Tracer(ArrayMethods):
         return self
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
+        if any(isinstance(item, Proxy) for item in (*inputs, *kwargs.get("out", ()))):
+            function = ufunc if method == "__call__" else getattr(ufunc, method)
+            return HANDLERS["call"](self.recording, function, inputs, kwargs)
         return dispatch(f"np.{ufunc.__name__}", "ufunc", ufunc, method, inputs, **kwargs)
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
-        name = f"{function.__module__}.{function.__name__}"
-        if function not in HANDLERS:
-            raise untraceable(f"{name} cannot be traced. Write it with simpler NumPy operations.")
-        like = {"like": self} if function in _TAKE_LIKE else {}
-        return dispatch(name, function, *args, **kwargs | like)
+        like = {"like": self} if function in TAKE_LIKE else {}
+        return HANDLERS["call"](self.recording, function, args, kwargs | like)
 
     def __getitem__(self, index: Any) -> Any:
         return dispatch("indexing", "getitem", self, index)
 
     def __setitem__(self, index: Any, value: Any) -> None:
-        dispatch("this assignment", "setitem", self, index, value)
+        if not (isinstance(value, Proxy) and HANDLERS["write_back"](value, self, lowered(index))):
+            dispatch("this assignment", "setitem", self, index, value)
 
     def __len__(self) -> int:
         if not self.dims:
-            raise untraceable("a value of shape () has no length")
+            raise TypeError("a value of shape () has no len()")
         if not isinstance(self.dims[0], int):
             raise untraceable(
                 f"len() needs a number, and the size is {self.dims[0]!r}. Use .shape[0]."
@@ -120,11 +129,41 @@ class Tracer(ArrayMethods):
     def __iter__(self) -> Iterator[Any]:
         return (self[index] for index in range(len(self)))
 
+    def __contains__(self, item: Any) -> bool:
+        return bool(np.any(self == item))
+
+    @property
+    def may_fix(self) -> bool:
+        """Whether Python can be told its value, since no array argument or draw goes into it."""
+        return self.recording.values.can_fix(self.recording.read(self).tensor)
+
+    def known(self, use: str = "this", remedy: str = "") -> Any:
+        """Its value now, which the script will check on each call."""
+        if self.number is not None:
+            return self.number._outside()
+        if not self.may_fix:
+            raise untraceable(
+                f"{use} needs a value that is not known while tracing. {remedy}".strip()
+            )
+        array = self.recording.values.fix(self.recording.read(self).tensor)
+        return array.item() if self.weak else array[()] if self.scalar else array
+
+    def _as_text(self, render: Callable[[Any], str], may_be_lost: bool = False) -> str:
+        if current_recording.get() is not self.recording:
+            return f"Traced({self.value.name}: {self.value.spec})"
+        now = self if self.scalar else self.copy("K")
+        return self.recording.text(now, render, f"traced {self.value.spec}", may_be_lost)
+
     def __repr__(self) -> str:
-        return f"Traced({self.value.name}: {self.value.spec})"
+        return self._as_text(repr, may_be_lost=True)  # a debugger asks for it too
+
+    def __str__(self) -> str:
+        return self._as_text(str)
 
     def __format__(self, specification: str) -> str:
-        return repr(self)
+        if self.ndim and specification:
+            raise TypeError("unsupported format string passed to numpy.ndarray.__format__")
+        return self._as_text(lambda value: format(value, specification))
 
 
 class SymbolicSize(Tracer):
@@ -166,12 +205,21 @@ def unlisted(item: Any) -> Any:
 
 def lift(recording: Recording, item: Any, dtype: Any = None) -> Any:
     """Any operand as a tracer of the given dtype."""
-    item = unlisted(item)
+    item = unlisted(lowered(item))
     if not isinstance(item, Tracer):
         permuted = isinstance(item, np.ndarray) and not item.flags.c_contiguous
         return Tracer(recording, recording.constant(item, dtype), permuted=permuted)
     if dtype is None or item.dtype == dtype:
         return item
+    if (
+        item.number is not None
+        and item.weak
+        and item.dtype.kind == "i"
+        and np.dtype(dtype).kind in "iu"
+    ):
+        limits = np.iinfo(dtype)
+        if not limits.min <= item.number <= limits.max:  # which is guarded
+            raise untraceable(f"the integer {item.known()} does not fit {limits.dtype}")
     return record(ops.Cast, item, dtype=np.dtype(dtype))
 
 
@@ -192,7 +240,10 @@ def record_many(op: Op, *operands: Any, **attrs: Any) -> list[Tracer]:
     parent = tracers[0] if op.aliases and not tracers[0].scalar else None
     scalar = not op.aliases and values[0].shape == ()
     permuted = rank > 1 and _may_be_permuted(op, tracers, attrs, rank)
-    return [Tracer(recording, value, parent, scalar=scalar, permuted=permuted) for value in values]
+    made = [Tracer(recording, value, parent, scalar=scalar, permuted=permuted) for value in values]
+    for tracer in made if parent is not None and len(values[0].inputs) == 1 else ():
+        tracer.view = tracer.value
+    return made
 
 
 def _may_be_permuted(op: Op, operands: list[Tracer], attrs: dict[str, Any], rank: int) -> bool:

@@ -1,68 +1,219 @@
-"""Runs a function on tracers, and turns what was recorded into a graph."""
+"""Runs a function on stand-ins, and turns what was recorded into a graph and a script."""
 
 import inspect
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
+from graphviz_opt.ir import Editor, Error, Graph, Origin, Output, Patch
 
-from graphviz_opt.ir import Editor, Error, Graph, Output, Patch, Spec
-from graphviz_opt.ir.spec import is_run_time_value
-from graphviz_opt.ir.tree import Form, Signature, Tree, flatten
-
-from .containers import Watch
-from .location import TracingError
-from .recording import Memory, Recording, current_recording
-from .tracer import Tracer, lift
+from .location import TracingError, origin_at, refusals, untraceable
+from .proxy import Args, Kwargs
+from .randomness import GlobalStreams
+from .recording import Choices, Memory, Reach, Recording, TooLong, recording_as
+from .results import Results
+from .script import TRACING, Script, same
+from .standins import is_traceable_number
+from .state import State, family
+from .tracer import Tracer
+from .values import Source
 
 _ANY_ARGUMENTS = inspect.signature(lambda *args, **kwargs: None)
-_PLAIN_RESULTS = (str, bytes, int, float, type, type(None))
+_LONGEST_WAIT = 300  # seconds, for another thread's trace to end
+
+Arguments = Callable[[Recording], tuple[Args, Kwargs]]  # makes the stand-ins to call with
 
 
-def is_input(value: Any) -> bool:
-    """Whether an argument becomes one of the graph's inputs."""
-    return isinstance(value, Spec | Tracer) or is_run_time_value(value)
+@dataclass(frozen=True)
+class Capture:
+    """One trace of a call. The script fetches `sources`, which are the graph's inputs."""
+
+    graph: Graph
+    script: Script
+    sources: Sequence[Source]
 
 
-def trace(fn: Callable[..., Any], *args: Any, **kwargs: Any) -> Graph:
-    """The graph of a NumPy function. Arguments are arrays or `Spec`s, and are never written to."""
-    if not callable(fn):
-        raise Error(f"trace takes a function, not {type(fn).__name__}")
-    parameters = parameters_of(fn)
-    bound = bind(fn, parameters, args, kwargs)
-    recording = Recording(sys._getframe())
-    trees, inputs = {}, []
-    for key, argument in bound.arguments.items():
-        leaves, trees[key] = flatten(argument, is_input, key)
-        tracers = [_input(recording, path, leaf) for path, leaf in leaves]
-        bound.arguments[key] = trees[key].build(tracers)
-        inputs += tracers
-    watch, token = Watch(bound.arguments), current_recording.set(recording)
+def capture(fn: Callable[..., Any], args: Args, kwargs: Kwargs, choices: Choices) -> Capture:
+    """The script takes the positional arguments and then the others, as one tuple `args`."""
+    names = _argument_names(bind(fn, parameters_of(fn), args, kwargs), len(args)) + list(kwargs)
+
+    def arguments(recording: Recording) -> tuple[Args, Kwargs]:
+        values = (*args, *kwargs.values())
+        given = zip(values, recording.script.unpack("args", len(values)), names, strict=True)
+        seen = [recording.state.see(*item, is_argument=True) for item in given]
+        return tuple(seen[: len(args)]), dict(zip(kwargs, seen[len(args) :], strict=True))
+
+    return traced(fn, arguments, choices, _with_script)
+
+
+def _argument_names(bound: inspect.BoundArguments, count: int) -> list[str]:
+    names: list[str] = []
+    for name, value in bound.arguments.items():
+        is_many = bound.signature.parameters[name].kind is inspect.Parameter.VAR_POSITIONAL
+        names += [f"{name}[{at}]" for at in range(len(value))] if is_many else [name]
+    return names[:count]
+
+
+def _with_script(recording: Recording, returned: Any, origin: Origin) -> Capture:
+    script = recording.script
+    results = _written(recording, returned, origin, set())
+    # Views of one new array must still be that afterwards, so the script takes them itself.
+    memories = [tracer.memory for _, tracer in results.outputs if not tracer.memory.argument]
+    if len(set(memories)) < len(memories):
+        results = _written(
+            recording, returned, origin, {m for m in memories if memories.count(m) > 1}
+        )
+    results.check_texts()
+    recording.state.guard_structure(bool(script.stores))
+    positions = [("position", tracer) for tracer in recording.positions.values()]
+    graph = graph_of(recording, [*results.outputs, *positions])
+    return Capture(graph, script, [recording.sources[node.id] for node in graph.inputs])
+
+
+def _written(recording: Recording, returned: Any, origin: Origin, shared: set[Memory]) -> Results:
+    script = recording.script
+    script.after = []
+    results = Results(recording, script, origin, shared)
+    script.result = results.spell(returned, "output")
+    script.stores = list(results.stores())
+    return results
+
+
+def traced(
+    fn: Callable[..., Any],
+    arguments: Arguments,
+    choices: Choices,
+    finish: Callable[[Recording, Any, Origin], Any],
+) -> Any:
+    """Trace until the choices hold. An attempt leaves no mark, so it can simply be made again."""
+    failure: Exception | None = None
+    while True:
+        recording = Recording(sys._getframe(), choices, name_of(fn))
+        recording.state = State(recording)
+        try:
+            with _exclusively(), _refusals_kept(), recording_as(recording):
+                returned = _attempt(fn, arguments, recording)
+                if not _learn(recording):
+                    return finish(recording, returned, _definition(fn))
+        except TooLong:
+            raise
+        except Exception as error:
+            failure = error if choices.reach is not Reach.WEIGHTS else failure
+            if (fewer := _retreat(recording)) is None:
+                raise failure or error from None
+            choices = fewer
+        finally:
+            recording.is_open = False
+            recording.state.choices.latest.update(recording.state.numbers)
+
+
+def _attempt(fn: Callable[..., Any], arguments: Arguments, recording: Recording) -> Any:
+    state, streams = recording.state, GlobalStreams()
     try:
-        returned = _call(fn, bound)
-        if recording.unsaved:
-            raise next(iter(recording.unsaved.values()))
-        leaves, results = flatten(returned, _is_output, "output")
-        updates, new_values = watch.changes()
-        if updates:
-            more, stored = flatten({f"new_{k}": v for k, v in new_values.items()}, _is_output)
-            leaves, results = leaves + more, Tree(tuple, (0, 1), (results, stored))
-        outputs = _outputs(recording, leaves)
-        _check_nothing_hidden(results)
+        try:
+            args, kwargs = arguments(recording)
+            callee = state.see(fn, recording.script.constant(fn), "self")
+        except Error as error:
+            raise untraceable(str(error), _definition(fn)) from None
+        returned = callee(*args, **kwargs)
     finally:
-        recording.is_open = False
-        current_recording.reset(token)
-    writes = (tracer.memory.last_write for tracer in inputs)
-    forms = tuple(_form(leaf) for _, leaf in leaves)
+        state.restore()
+        moved = streams.restore()
+    if moved:
+        raise untraceable(
+            f"a draw from {moved} could not be followed, so every call would repeat it. Import"
+            f" {moved.replace('np', 'numpy')} at the top of the module and draw from it directly.",
+            _definition(fn),
+        )
+    for item in state.foreign:
+        item._check_unchanged()
+    if recording.unsaved:
+        raise next(iter(recording.unsaved.values()))
+    return returned
+
+
+def _learn(recording: Recording) -> bool:
+    """Whether this attempt showed that a number should have been treated otherwise."""
+    choices, state = recording.choices, recording.state
+    counters = {
+        family(path)
+        for path, old, new in state.replacements()
+        if is_traceable_number(old) and not same(old, new)
+    }
+    needed = recording.values.looked_at & recording.open_arguments
+    if choices.is_one_off or (counters <= choices.varying and not needed):
+        return False
+    choices.varying |= counters
+    choices.fixed |= needed
+    return True
+
+
+def _retreat(recording: Recording) -> Choices | None:
+    """The choices for another attempt, with fewer stand-ins."""
+    choices = recording.choices
+    if not recording.suspects <= choices.fixed:
+        return replace(choices, fixed=choices.fixed | recording.suspects)
+    return (
+        None if choices.reach is Reach.WEIGHTS else replace(choices, reach=Reach(choices.reach + 1))
+    )
+
+
+@contextmanager
+def _exclusively() -> Iterator[None]:
+    if not TRACING.acquire(timeout=_LONGEST_WAIT):
+        raise Error("Another thread is still tracing a function, which may be waiting for this one")
+    try:
+        yield
+    finally:
+        TRACING.release()
+
+
+@contextmanager
+def _refusals_kept() -> Iterator[None]:
+    """A refusal stands, even if the user's `except` caught it or NumPy wrapped it."""
+    made: list[TracingError] = []
+    token = refusals.set(made)
+
+    def first_raised() -> TracingError | None:
+        return next((error for error in made if error.__traceback__), None)
+
+    try:
+        yield
+    except Exception as error:
+        raise (error if isinstance(error, TracingError) else first_raised() or error) from None
+    finally:
+        refusals.reset(token)
+    if swallowed := first_raised():
+        raise swallowed
+
+
+def graph_of(recording: Recording, results: Sequence[tuple[str, Tracer]], **fields: Any) -> Graph:
+    owners: dict[Memory, int] = {}
+    outputs: dict[str, Output] = {}
+    for path, tracer in results:
+        owner = None if tracer.memory.argument else owners.setdefault(tracer.memory, len(owners))
+        name = _output_name(path)
+        name += f"_{len(outputs)}" if name in outputs else ""
+        outputs[name] = Output(name, recording.read(tracer).tensor, owner)
+    writes = (tracer.memory.last_write for tracer in recording.inputs)
     graph = Graph.of(
         recording.builder.nodes.values(),
-        outputs,
+        outputs.values(),
         effects=tuple(write for write in writes if write is not None),
-        name=_name(fn),
-        signature=Signature(parameters, trees, results, forms, updates),
+        name=recording.name,
+        **fields,
     )
     return _without_scaffolding(graph, recording) if recording.scaffolding else graph
+
+
+def _output_name(path: str) -> str:
+    """`output` for a lone result, `output_0` in a tuple, and its key in a dict."""
+    if not path.startswith("output."):
+        return path
+    rest = path.removeprefix("output.")
+    return f"output_{rest}" if rest[:1].isdigit() else rest
 
 
 def _without_scaffolding(graph: Graph, recording: Recording) -> Graph:
@@ -75,8 +226,15 @@ def _without_scaffolding(graph: Graph, recording: Recording) -> Graph:
     return editor.graph()
 
 
-def _name(fn: Callable[..., Any]) -> str:
+def name_of(fn: Callable[..., Any]) -> str:
     return str(getattr(fn, "__name__", type(fn).__name__)).strip("<>")
+
+
+def _definition(fn: Callable[..., Any]) -> Origin:
+    """The line to name where no one statement is at fault."""
+    inner = inspect.unwrap(getattr(fn, "func", fn))
+    code = getattr(inner, "__code__", None) or getattr(type(inner).__call__, "__code__", None)
+    return origin_at(code.co_filename, code.co_firstlineno) if code else Origin("", "")
 
 
 def bind(
@@ -85,7 +243,7 @@ def bind(
     try:
         return parameters.bind(*args, **kwargs)
     except TypeError as error:
-        raise Error(f"{_name(fn)}{parameters} cannot take these arguments: {error}") from None
+        raise Error(f"{name_of(fn)}{parameters} cannot take these arguments: {error}") from None
 
 
 def parameters_of(fn: Callable[..., Any]) -> inspect.Signature:
@@ -93,76 +251,3 @@ def parameters_of(fn: Callable[..., Any]) -> inspect.Signature:
         return inspect.signature(fn)
     except (TypeError, ValueError):
         return _ANY_ARGUMENTS
-
-
-def _call(fn: Callable[..., Any], bound: inspect.BoundArguments) -> Any:
-    try:
-        return fn(*bound.args, **bound.kwargs)
-    except (ValueError, TypeError, IndexError) as error:
-        # NumPy wraps what a tracer raises while it is converting one.
-        cause = error.__cause__ or error.__context__
-        if isinstance(cause, TracingError):
-            raise cause from None
-        raise
-
-
-def _input(recording: Recording, name: str, example: Any) -> Tracer:
-    # np.ma is slow to load, so only a subclass is compared with it.
-    is_subclass = isinstance(example, np.ndarray) and type(example) is not np.ndarray
-    if is_subclass and isinstance(example, np.ma.MaskedArray | np.matrix):
-        raise Error(f"The argument {name!r} is a {type(example).__name__}: pass a plain array")
-    weak = isinstance(example, float) and not isinstance(example, np.generic)
-    try:
-        spec = example if isinstance(example, Spec) else Spec.of(np.float64() if weak else example)
-    except Error as error:
-        raise Error(f"The argument {name!r}: {error}") from None
-    if spec.shape is None or spec.dtype is None:
-        raise Error(f"The argument {name!r} needs a known rank and dtype to be traced")
-    attrs = {"weak": True} if weak else {}
-    value = recording.builder.input(name, Spec(spec.shape, spec.dtype), **attrs)
-    laid_out = hasattr(type(example), "strides")
-    strides = [abs(stride) for stride in example.strides] if laid_out else []
-    tracer = Tracer(recording, value, scalar=isinstance(example, np.generic), weak=weak)
-    tracer.permuted = strides != sorted(strides, reverse=True)
-    tracer.memory.argument = name
-    if type(example) is np.ndarray and not example.flags.c_contiguous:
-        tracer.memory.example = example
-    return tracer
-
-
-def _form(leaf: Any) -> Form:
-    if isinstance(leaf, Tracer) and leaf.weak:
-        return "number"
-    return "array" if isinstance(leaf, np.ndarray) else "scalar"
-
-
-def _is_output(value: Any) -> bool:
-    return isinstance(value, Tracer | np.ndarray | np.generic)
-
-
-def _check_nothing_hidden(tree: Any) -> None:
-    """A tracer inside an object that is not a tuple, list or dict would be returned as it is."""
-    for child in tree.children:
-        _check_nothing_hidden(child)
-    if tree.kind == "static" and not isinstance(tree.keys[0], _PLAIN_RESULTS):
-        raise Error(
-            "A traced function returns arrays and numbers, in tuples, lists or dicts, and not a"
-            f" {type(tree.keys[0]).__name__}"
-        )
-
-
-def _outputs(recording: Recording, leaves: list[tuple[str, Any]]) -> list[Output]:
-    owners: dict[Memory, int] = {}
-    outputs = []
-    for path, leaf in leaves:
-        tracer = lift(recording, leaf)
-        owner = None if tracer.memory.argument else owners.setdefault(tracer.memory, len(owners))
-        value = recording.read(tracer)
-        outputs.append(Output(_output_name(path), value.tensor, owner))
-    return outputs
-
-
-def _output_name(path: str) -> str:
-    """`output` for a lone result, `output_0` in a tuple, and its key in a dict."""
-    rest = path.partition(".")[2]
-    return f"output_{rest}" if rest[:1].isdigit() else rest or path

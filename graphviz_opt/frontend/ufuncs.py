@@ -82,14 +82,14 @@ def apply_ufunc(
     recording = recording_of(inputs, out)
     if out is not None and not all(isinstance(target, Tracer) for target in out):
         recording.refuse_concrete_target()
-    if method == "at":
+    if method == "at" and ufunc in (np.add, np.subtract):
         return HANDLERS["at"](ufunc, *inputs)
     inputs = list(map(unlisted, inputs))
-    if not any(isinstance(item, Tracer) for item in inputs):
+    if method != "at" and not any(isinstance(item, Tracer) for item in inputs):
         result = lift(recording, getattr(ufunc, method)(*inputs, **kwargs))
     elif method == "reduce" and ufunc in _REDUCTIONS:
         result = _REDUCTIONS[ufunc](*inputs, **{"axis": 0, **kwargs})
-    elif method == "accumulate":
+    elif method == "accumulate" and ufunc in (np.add, np.multiply, np.maximum, np.minimum):
         result = HANDLERS["accumulate"](ufunc, *inputs, **kwargs)
     elif method == "outer":
         extra = tuple(range(-np.ndim(inputs[1]), 0))
@@ -97,8 +97,8 @@ def apply_ufunc(
     elif method == "__call__" and set(kwargs) <= {"dtype", "casting", "where"}:
         result = _call(ufunc, inputs, kwargs.get("dtype"), kwargs.get("casting", "same_kind"))
     else:
-        what = f" with {', '.join(kwargs)}=" if method == "__call__" else f".{method}"
-        raise untraceable(f"np.{ufunc.__name__}{what} cannot be traced")
+        function = ufunc if method == "__call__" else getattr(ufunc, method)
+        return HANDLERS["library"](recording, function, inputs, kwargs | {"out": out})
     mask = kwargs.get("where", True)
     if out is None:
         if mask is not True and method == "__call__":
@@ -125,7 +125,8 @@ def _call(ufunc: np.ufunc, inputs: Sequence[Any], dtype: Any, casting: Any) -> A
         return record(_LOGICAL[ufunc], *(lift(recording, item, BOOL) for item in inputs))
     op = _OPS.get(ufunc) or _BY_NAME.get(ufunc.__name__)
     if op is None and ufunc not in _COMPOSED:
-        raise untraceable(f"the ufunc {ufunc.__name__} cannot be traced")
+        named = {"casting": casting} | ({} if dtype is None else {"dtype": dtype})
+        return HANDLERS["library"](recording, ufunc, inputs, named)
     is_comparison = op is not None and op.name in COMPARISONS
     if is_comparison and (answer := _mixed_comparison(ufunc, *inputs)) is not None:
         return answer

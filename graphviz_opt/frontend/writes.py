@@ -53,6 +53,8 @@ def _check_writable(target: Tracer) -> None:
         raise untraceable("a scalar cannot be written to")
     if memory.unwritable:
         raise untraceable(memory.unwritable)
+    if memory.depth > recording.depth:  # it may share a tensor with another
+        raise untraceable("an array that was made under grad is read-only after it. Use .copy().")
     if memory.depth < recording.depth:
         raise untraceable(
             "a function that is differentiated may only write to arrays that it made. Update the"

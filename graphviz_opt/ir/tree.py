@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import inspect
 import operator
-from collections import OrderedDict
-from collections.abc import Callable, Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import reduce
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 from .errors import Error
 
@@ -21,6 +21,14 @@ class Tree(NamedTuple):
     kind: Any
     keys: tuple[Any, ...] = ()
     children: tuple[Tree, ...] = ()
+    factory: Any = None  # a defaultdict's
+
+    def with_static(self, leaves: Iterator[tuple[bool, Any]]) -> Tree:
+        """Given whether each leaf stays one, and its value, the tree that holds the others."""
+        if self.kind == "leaf":
+            stays, value = next(leaves)
+            return self if stays else Tree("static", (value, type(value)))
+        return self._replace(children=tuple(child.with_static(leaves) for child in self.children))
 
     def build(self, leaves: Iterable[Any]) -> Any:
         return self._build(iter(leaves))
@@ -32,7 +40,8 @@ class Tree(NamedTuple):
             return self.keys[0]
         items = [child._build(leaves) for child in self.children]
         if issubclass(self.kind, dict):
-            return self.kind(zip(self.keys, items, strict=True))
+            entries = dict(zip(self.keys, items, strict=True))
+            return defaultdict(self.factory, entries) if self.factory else _as(self.kind, entries)
         return self.kind(*items) if hasattr(self.kind, "_fields") else self.kind(items)
 
     def leaves_of(self, value: Any, path: str) -> list[Any]:
@@ -56,6 +65,15 @@ class Tree(NamedTuple):
 LEAF = Tree("leaf")
 
 
+def _as(kind: Any, entries: dict[Any, Any]) -> Any:
+    """A subclass of dict keeps its methods, if it can be made from a dict."""
+    try:
+        made = kind(entries)
+    except TypeError:
+        return entries
+    return made if list(made) == list(entries) else entries
+
+
 def flatten(
     value: Any, is_leaf: Callable[[Any], bool], path: str = "", depth: int = 0
 ) -> tuple[list[tuple[str, Any]], Tree]:
@@ -64,16 +82,17 @@ def flatten(
         return [(path, value)], LEAF
     if depth > _DEEPEST:
         raise Error(f"{path.split('.')[0]} is nested more than {_DEEPEST} deep, or contains itself")
-    kind: type = type(value)
+    kind: type = value.__class__
     if isinstance(value, dict):
-        keys, kind = tuple(value), kind if kind is OrderedDict else dict
+        keys = tuple(value)
     elif isinstance(value, tuple | list):
         keys = tuple(range(len(value)))
     else:
         return [], Tree("static", (value, kind))
     parts = [flatten(value[key], is_leaf, f"{path}.{key}", depth + 1) for key in keys]
     leaves = [leaf for found, _ in parts for leaf in found]
-    return leaves, Tree(kind, keys, tuple(tree for _, tree in parts))
+    factory = value.default_factory if isinstance(value, defaultdict) else None
+    return leaves, Tree(kind, keys, tuple(tree for _, tree in parts), factory)
 
 
 def containers(value: Any, path: tuple[Any, ...] = ()) -> Iterator[tuple[tuple[Any, ...], Any]]:
@@ -82,9 +101,6 @@ def containers(value: Any, path: tuple[Any, ...] = ()) -> Iterator[tuple[tuple[A
         yield path, value
         for key, item in value.items() if isinstance(value, dict) else enumerate(value):
             yield from containers(item, (*path, key))
-
-
-Form = Literal["array", "scalar", "number"]  # the last two are NumPy's and Python's
 
 
 class Update(NamedTuple):
@@ -101,9 +117,9 @@ class Signature:
 
     parameters: inspect.Signature
     arguments: dict[str, Tree]  # by parameter; their leaves are the graph's inputs, in order
-    results: Tree
-    forms: tuple[Form, ...]  # for each output
-    updates: tuple[Update, ...] = ()  # with any, `results` is a pair: the result, and new values
+    finish: Callable[[Sequence[Any]], Any]  # from the graph's outputs to the function's result
+    returned: int  # how many outputs that takes. The rest are what the function stored or printed.
+    updates: tuple[Update, ...] = ()  # with any, `finish` gives a pair: the result, and new values
 
     def write_back(
         self, run: Callable[[], Any], args: tuple[Any, ...], kwargs: dict[str, Any]
@@ -116,7 +132,7 @@ class Signature:
         if len(places) > len(changed):
             raise Error("The function changes a dict or list that is passed twice: pass a copy")
         result, new_values = run()
-        values = iter(new_values.values())
+        values = iter(new_values)
         for target, update in zip(targets, self.updates, strict=True):
             items = [next(values) if key in update.new else target[key] for key in update.keys]
             target.clear()

@@ -4,6 +4,7 @@ from .activations import *  # noqa: F403
 from .arithmetic import *  # noqa: F403
 from .einsum import *  # noqa: F403
 from .indexing import *  # noqa: F403
+from .library import *  # noqa: F403
 from .linalg import *  # noqa: F403
 from .logic import *  # noqa: F403
 from .lookup import *  # noqa: F403

@@ -15,6 +15,11 @@ from .fusion_group import Group, computes
 def fuse_loops(node: Match) -> Outcome:
     """A connected group of elementwise ops, views and reductions  ->  one Fused kernel."""
     scratch, root = node.builder, node.node
+    if root.definition.family == "library":
+        return node.refuse(
+            f"{root.name} calls {root.attrs['function']}, whose loops are the library's own: fusion"
+            " ends here, and its operands and results are stored"
+        )
     kept_apart: dict[int, str] = scratch.memo.setdefault("kept apart", {})
     group = Group(root, scratch) if computes(root) else None
     if group is not None:

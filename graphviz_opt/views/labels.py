@@ -49,7 +49,7 @@ def text_width(text: str) -> int:
 def face_of(version: Version, constant_inputs: Sequence[tuple[int, Version]] = ()) -> Face:
     """`constant_inputs` are the weights and numbers that sit inside the box, by position."""
     node, name = version.node, short_name(version.name)
-    if node is None or node.op == "Input":
+    if node is None or node.op in ("Input", "Variable"):
         name = short_name(version.name, 24)
     if node is None:
         return Face(name, "" if name == "output" else "output", (), "port")
@@ -57,12 +57,14 @@ def face_of(version: Version, constant_inputs: Sequence[tuple[int, Version]] = (
         return Face(_clipped(constant_text(node)), short_name(name, 14), (), "constant")
     if node.op == "Input":
         return Face(name, "input", (), "port")
+    if node.op == "Variable":
+        return Face(name, "variable", (), "state")
     rows = _body_rows(node) if "body" in node.attrs else _attribute_rows(node)
     rows += [_constant_row(node, position, source) for position, source in constant_inputs]
     if len(rows) > _MOST_ROWS:
         rows[_MOST_ROWS - 1 :] = [f"and {len(rows) - _MOST_ROWS + 1} more"]
     title = _clipped(version.op)
-    note = "" if name == title else name
+    note = "" if name == title or node.definition.family == "library" else name
     if len(title) > 12 and version.name.lower().startswith(title.lower()):
         note = short_name(version.name[len(title) :])  # the name would repeat a long op
     return Face(title, note, tuple(map(_clipped, rows)), node.definition.family, is_backward(node))

@@ -50,7 +50,8 @@ class Version(Span):
     def op(self) -> str:
         if self.node is None:
             return "Output"
-        return str(self.node.attrs["label"]) if self.node.op == "Opaque" else self.node.op
+        attrs = self.node.attrs  # which name what another format's op or a library's call does
+        return str(attrs.get("label") or attrs.get("function") or self.node.op)
 
 
 @dataclass(slots=True)

@@ -164,7 +164,9 @@ def test_jit_traces_once_for_each_signature():
     assert_close(scaled({"w": w}, 2), w * 2)
     assert_close(scaled({"w": w}, 3), w * 3)
     assert_close(scaled({"w": w[:2]}, 0.5), w[:2] * 0.5)
-    assert traces == [1, 2, 1, 1, 1]
+    assert_close(scaled({"w": w}, 4), w * 4)
+    assert traces == [1, 2, 1, 2, 1, 1, 1, 1]
+    assert scaled.compilations == 4
 
 
 def test_jit_tells_apart_arguments_that_only_look_alike():
@@ -190,7 +192,7 @@ def test_a_repeated_call_is_still_checked(make):
         fast({"g": g, "w": w}, 2.0)
     assert (w.tolist(), g.tolist()) == ([-9] * 3, [1] * 3)
     with pytest.raises(gvo.Error, match="shares memory"):
-        fast({"w": w, "g": w}, 1.0)
+        fast({"w": w, "g": w[::-1]}, 1.0)
     w.flags.writeable = False
     with pytest.raises(gvo.Error, match="read-only"):
         fast({"w": w, "g": g}, 1.0)

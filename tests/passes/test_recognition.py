@@ -5,6 +5,7 @@ import pytest
 from scipy.special import erf
 
 import graphviz_opt as gvo
+from graphviz_opt.frontend.recording import current_recording
 from tests.passes.trials import FLOATS, agrees, optimized, producer, refusal_of, same_bits, special
 from tests.support import assert_close, check_against_numpy, normal, ops_of
 
@@ -42,7 +43,7 @@ def gelu_of_a_product(x):
 
 
 def erf_(x):
-    return erf(x).astype(x.dtype, copy=False) if type(x) is np.ndarray else gvo.nn.erf(x)
+    return gvo.nn.erf(x) if current_recording.get() else erf(x).astype(x.dtype, copy=False)
 
 
 FORMS = [

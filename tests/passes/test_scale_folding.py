@@ -63,7 +63,8 @@ def test_constants_never_overflow_or_underflow(factor):
 
 
 def test_a_row_and_a_column_are_not_multiplied_out():
-    assert not agrees(lambda x: x * S * S[:, None], normal(4, 4)).steps
+    column = S[:, None]
+    assert not agrees(lambda x: x * S * column, normal(4, 4)).steps
 
 
 @pytest.mark.parametrize(

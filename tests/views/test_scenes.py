@@ -115,7 +115,7 @@ def test_a_weight_sits_inside_its_op_and_a_small_constant_shows_its_value():
     assert {face.title: face.rows for face in faces} == {
         "x": (),
         "4": (),
-        "MatMul": ("B ⟨16×32⟩",),
+        "MatMul": ("weight ⟨16×32⟩",),
         "Div": (),
         "output": (),
     }

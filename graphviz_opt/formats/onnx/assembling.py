@@ -1,11 +1,12 @@
 """Turns a graph into an ONNX model, with its large weights kept apart as arrays."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from onnx import ModelProto, NodeProto, TensorProto, TypeProto, ValueInfoProto, defs, helper
 
 from graphviz_opt import ops
+from graphviz_opt.analysis.aliasing import buffers
 from graphviz_opt.analysis.liveness import needed
 from graphviz_opt.formats.names import Names
 from graphviz_opt.ir import Error, Graph, Spec, dims
@@ -34,6 +35,7 @@ def assemble(graph: Graph, opset: int | None) -> Assembly:
     if not isinstance(graph, Graph):
         hint = ": pass its .graph" if hasattr(graph, "graph") else ""
         raise Error(f"Only a graph can be saved, not a {type(graph).__name__}{hint}")
+    graph = _without_stores(graph)
     header = recorded_header(graph)
     draft = Draft(_checked_opset(opset, header))
     running = needed(graph, graph.outputs, graph.effects)
@@ -62,6 +64,16 @@ def assemble(graph: Graph, opset: int | None) -> Assembly:
     return Assembly(model, assembler.weights)
 
 
+def _without_stores(graph: Graph) -> Graph:
+    """A model gives what its function returns, and not the caches and counters that it keeps."""
+    if graph.signature is None:
+        return graph
+    memory = buffers(graph.nodes)
+    owners = {key: memory[graph.by_id[key].inputs[0]].node for key in graph.effects}
+    effects = tuple(key for key in graph.effects if graph.by_id[owners[key]].op != "Variable")
+    return replace(graph, outputs=graph.outputs[: graph.signature.returned], effects=effects)
+
+
 def _checked_opset(opset: int | None, header: ModelProto) -> int:
     own, newest = opsets_of(header).get(""), min(NEWEST_OPSET, defs.onnx_opset_version())
     if opset is None or (opset == own and isinstance(opset, int)):
@@ -75,9 +87,12 @@ def _check_variables(graph: Graph, running: Graph) -> None:
     """A variable can only stand for its first value if nothing anywhere could change it."""
     variables = [node for node in running.nodes if node.definition is ops.Variable]
     if variables and any(node.written for node in graph.nodes):
+        remedy = (
+            "trace a function that only reads it" if graph.signature else "freeze the graph first"
+        )
         raise Error(
             f"The variable {variables[0].name!r} cannot be saved as ONNX, which has no state that"
-            " lasts between runs: freeze the graph first"
+            f" lasts between runs: {remedy}"
         )
 
 

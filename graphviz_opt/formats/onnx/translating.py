@@ -195,11 +195,12 @@ def _expansion(node: Node) -> Graph:
 
 
 def check_expressible(graph: Graph) -> None:
-    """Name every op from another format at once."""
+    """Name every op from another format, and every library call, at once."""
     foreign = {
-        node.attrs["label"]: None
+        str(node.attrs.get("label") or node.attrs["function"]): None
         for node in graph.nodes
-        if node.definition is ops.Opaque and not any(key.startswith("_onnx") for key in node.attrs)
+        if node.definition in (ops.Opaque, ops.Library, ops.Draw)
+        and not any(key.startswith("_onnx") for key in node.attrs)
     }
     if foreign:
         raise Error(

@@ -108,6 +108,8 @@ def widened(value: Any) -> Any:
         return in_float64(value)
     if isinstance(value, np.dtype):
         return FLOAT64 if value in FLOATS else value
+    if isinstance(value, tuple):
+        return tuple(map(widened, value))
     if isinstance(value, Spec) and value.dtype in FLOATS:
         return Spec(value.shape, FLOAT64)
     if isinstance(value, np.ndarray) and value.dtype in FLOATS:
