@@ -97,7 +97,7 @@ class Jitted:
         if self.compilations == _SUSPICIOUSLY_MANY and self._mode == "fused":
             warnings.warn(
                 f"{self!r} has been compiled {_SUSPICIOUSLY_MANY} times. Each new shape does that,"
-                " and so does each new value of a size, a string or a range in its arguments or state.",
+                " and so does each new size, string or range in its arguments or state.",
                 stacklevel=3,
             )
         found = capture(self.__wrapped__, args, kwargs, replace(self._choices, fixed=set()))
@@ -120,9 +120,7 @@ def _linked(found: Capture, program: Program) -> Callable[..., Any]:
         is_ready = type(example) is np.ndarray or is_on_gpu(example)
         inputs.append(source.variable if is_ready else script.read(f"asarray({source.variable})"))
         examples.append(example if is_ready else np.asarray(example))
-        if type(example) is not float and not isinstance(
-            example, np.generic
-        ):  # its type says it all
+        if not isinstance(example, float | np.generic):  # whose type says it all
             arrays[inputs[-1]] = examples[-1]
     run = run_lines(inputs, arrays, program.prepare(examples), script.constant)
     return script.function("*args", run, MISSED)

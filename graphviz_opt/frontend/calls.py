@@ -41,7 +41,7 @@ _TAKE_LISTS = {
     np.concatenate, np.stack, np.vstack, np.hstack, np.dstack, np.column_stack, np.select,
     np.linalg.multi_dot, np.zeros, np.ones, np.empty, np.full,
 }  # fmt: skip
-_ASK_THE_TYPE = {np.isscalar, np.iterable}
+_ASK_THE_TYPE: set[Any] = {np.isscalar, np.iterable}
 # A library node would see the executor's layout in memory, which need not be NumPy's.
 _SEE_THE_LAYOUT = {np.reshape, np.ravel, np.lib.stride_tricks.as_strided}
 

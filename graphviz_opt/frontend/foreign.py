@@ -1,4 +1,4 @@
-"""Stand-ins for objects that tracing does not look into: logs, files and other libraries' objects."""
+"""Stand-ins for what tracing does not look into: logs, files and other libraries' objects."""
 
 import copy
 import hashlib
@@ -20,6 +20,7 @@ from .standins import outside
 from .tracer import Tracer
 
 _OUTPUT = {"debug", "info", "warning", "error", "critical", "log", "write", "writelines", "flush"}
+_APPENDING = (Member("append"), Member("extend"), operator.iadd)
 
 
 class Log(ListProxy):
@@ -42,11 +43,7 @@ class Log(ListProxy):
 
     def _apply(self, function: Any, args: Args, kwargs: Kwargs) -> Any:
         is_unread = self._on_read and current_recording.get() is self._recording
-        if (
-            is_unread
-            and args[0] is self
-            and function in (Member("append"), Member("extend"), operator.iadd)
-        ):
+        if is_unread and args[0] is self and function in _APPENDING:
             self._appended += args[1:] if function == Member("append") else list(args[1])
             return self if function is operator.iadd else None
         # Only the list is unwrapped: what is put into it stays as it was given.
@@ -70,7 +67,8 @@ class Sink(Proxy):
                 return postpone(self._recording, function, args, kwargs)
             if isinstance(self._real, io.IOBase):
                 raise untraceable(
-                    f"{self._path} is a file, which a traced function can only write to. Read it outside the function."
+                    f"{self._path} is a file, which a traced function can only write to. Read it"
+                    " outside the function."
                 )
         return function(*outside(args), **outside(kwargs))
 

@@ -1,5 +1,6 @@
 """The objects that hold state, behind one interface: read an entry, replace it, put it back."""
 
+import operator
 from collections import OrderedDict, deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
@@ -76,7 +77,8 @@ class Namespace(Holder):
 
 class ClassNamespace(Namespace):
     def entries(self) -> Mapping[Any, Any]:
-        return vars(self.target)
+        entries: Entries = vars(self.target)
+        return entries
 
     def put(self, key: Any, value: Any) -> None:
         if value is MISSING:
@@ -148,9 +150,8 @@ class Container(Holder):
 
     def restore(self) -> None:
         self.final = dict(self.entries())
-        if list(map(id, self.final.values())) != list(
-            map(id, self.original.values())
-        ) or not self._keeps_keys(exactly=True):
+        are_same = map(operator.is_, self.final.values(), self.original.values())
+        if not (self._keeps_keys(exactly=True) and all(are_same)):
             refill(self.target, self.original.items())
 
     def _keeps_keys(self, exactly: bool) -> bool:

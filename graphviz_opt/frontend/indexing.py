@@ -238,7 +238,7 @@ def _set_where(x: Tracer, items: tuple[Any, ...], value: Tracer) -> bool:
     return True
 
 
-def _put_windows(view: Tracer, value: Tracer, windows: dict[int, Any]) -> None:
+def _put_windows(view: Tracer, value: Any, windows: dict[int, Any]) -> None:
     shape = [
         len(windows[axis]) if axis in windows else size for axis, size in enumerate(view.shape)
     ]

@@ -2,6 +2,7 @@
 
 import types
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -195,7 +196,7 @@ def _is_symbolic_size(spec: Spec) -> bool:
 
 def _first_results(function: ops.LibraryFunction, examples: list[Any], specs: Any) -> list[Array]:
     """On this call's values. Made-up ones serve for a Spec, or for a matrix that is singular."""
-    attempts = [lambda: function.learn(examples), lambda: function.guess(specs)]
+    attempts = [partial(function.learn, examples), partial(function.guess, specs)]
     errors = []
     for attempt in attempts[any(example is None for example in examples) :]:
         try:

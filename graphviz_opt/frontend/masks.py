@@ -12,27 +12,25 @@ from graphviz_opt.ir import Value, constants, dims
 
 from .dispatch import HANDLERS, handles
 from .location import untraceable
-from .proxy import IN_PLACE, Args, Kwargs, Member, Proxy, leaves, lower, lowered, mapped
+from .proxy import (
+    ELEMENTWISE,
+    IN_PLACE,
+    Args,
+    Kwargs,
+    Member,
+    Proxy,
+    leaves,
+    lower,
+    lowered,
+    mapped,
+)
 from .tracer import Tracer, lift, record
 from .ufuncs import result_type
 from .writes import write
 
-_ARITHMETIC = {
-    pow,
-    *(
-        getattr(operator, name)
-        for name in "add sub mul truediv floordiv mod pow and_ or_ xor lt le gt ge eq ne neg pos abs invert".split()
-    ),
-}
-_ELEMENTWISE = {
-    *_ARITHMETIC,
-    np.where,
-    np.clip,
-    np.round,
-    Member("clip"),
-    Member("astype"),
-    Member("copy"),
-}
+_ELEMENTWISE = {*ELEMENTWISE, np.where, np.clip, np.round, *map(Member, ("clip", "astype", "copy"))}
+_MOST_COMPARED = 200  # pairs of nodes, to tell that two masks are one
+_AN_ARRAY = np.empty(0)  # what a Selection passes for
 
 
 def is_traced_mask(index: Any) -> bool:
@@ -91,42 +89,31 @@ class Selection(Proxy):
         return np.where(self._chosen, self._whole, np.asarray(value, self._whole.dtype))
 
 
-_AN_ARRAY = np.empty(0)
-
-
 def on_selections(function: Any, args: Args, kwargs: Kwargs) -> Any:
     """The result of a call that needs no gathering, or NotImplemented."""
-    parts = list(leaves((args, kwargs)))
-    first, *others = (part for part in parts if isinstance(part, Selection))
-    if any(
-        s._gathered is not None or not _is_alike(s, first._mask, first._whole.ndim)
-        for s in (first, *others)
-    ):
-        return NotImplemented
+    first, *others = (part for part in leaves((args, kwargs)) if isinstance(part, Selection))
+    for each in (first, *others):
+        if each._gathered is not None or not _is_alike(each, first._mask, first._whole.ndim):
+            return NotImplemented
     name = function.name if isinstance(function, Member) else getattr(function, "__name__", "")
+    is_subject = args[0] is first and not isinstance(getattr(function, "__self__", None), np.ufunc)
     if function is operator.setitem and args[2] is first:
         return _set(*args)
-    if args[0] is first and name in _MEASURES and len(args) == 1:
+    if is_subject and name in _MEASURES and len(args) == 1:
         return _MEASURES[name](first)
-    if (
-        args[0] is first
-        and name in _REDUCTIONS
-        and not isinstance(getattr(function, "__self__", None), np.ufunc)
-    ):
+    if is_subject and name in _REDUCTIONS:
         return _reduce(first, name, *args[1:], **kwargs)
+    return _elementwise(first, function, args, kwargs)
+
+
+def _elementwise(first: Selection, function: Any, args: Args, kwargs: Kwargs) -> Any:
     is_ufunc = isinstance(function, np.ufunc) and function.signature is None and function.nout == 1
     in_place = function in IN_PLACE and function is not operator.imatmul and args[0] is first
-    if (
-        not (is_ufunc or in_place or function in _ELEMENTWISE)
-        or "out" in kwargs
-        or "where" in kwargs
-    ):
+    is_listed = function in _ELEMENTWISE and (function is not np.where or len(args) == 3)
+    if not (is_ufunc or in_place or is_listed) or {"out", "where"} & kwargs.keys():
         return NotImplemented
-    row_rank = first._whole.ndim - first._mask.ndim
     rest = [x for x in (*args, *kwargs.values()) if not isinstance(x, Selection | type | np.dtype)]
-    if any(np.ndim(lowered(x)) > row_rank for x in rest) or (
-        function is np.where and len(args) < 3
-    ):
+    if any(np.ndim(lowered(x)) > len(_row(first)) for x in rest):
         return NotImplemented  # it would have to fit the number of selected elements
     args, kwargs = mapped(lambda part: _operand(first, part), (args, kwargs))
     result = function(*args, **kwargs)
@@ -178,24 +165,12 @@ def _are_equal(a: Value, b: Value, checked: set[Any]) -> bool:
     checked.add((a.tensor, b.tensor))
     if a.is_constant and b.is_constant:
         return constants.fingerprint(a.constant) == constants.fingerprint(b.constant)
-    first, second = a.node, b.node
-    if (
-        a.op is not b.op
-        or not a.op.pure
-        or a.tensor.slot != b.tensor.slot
-        or len(checked) > _MOST_COMPARED
-    ):
-        return False
-    if (first.attrs, first.control, len(first.inputs)) != (
-        second.attrs,
-        second.control,
-        len(second.inputs),
-    ):
+    first, second = (
+        (v.op, v.tensor.slot, v.node.attrs, v.node.control, len(v.inputs)) for v in (a, b)
+    )
+    if a.op is not b.op or not a.op.pure or len(checked) > _MOST_COMPARED or first != second:
         return False
     return all(_are_equal(x, y, checked) for x, y in zip(a.inputs, b.inputs, strict=True))
-
-
-_MOST_COMPARED = 200
 
 
 def _is_copy(value: Value) -> bool:

@@ -14,13 +14,13 @@ from typing import Any
 
 import numpy as np
 
-from .calls import call, convert, run_now
+from .calls import call, convert, is_traced, run_now
 from .dispatch import HANDLERS
 from .location import untraceable
 from .proxy import Args, Kwargs, Member, Proxy, leaves, lowered, mapped
 from .randomness import GlobalStreams, new_stream
 from .recording import Recording, current_recording, recording_as
-from .standins import Number, StandIn, fixed, repeated
+from .standins import StandIn, fixed, repeated
 from .tracer import Tracer
 
 Handler = Callable[[Recording, Any, Args, Kwargs], Any]
@@ -54,7 +54,7 @@ class Module(Shared):
         if self._real is np.random and name in ("seed", "sample", "ranf"):
             value = getattr(np.random.rand.__self__, "seed" if name == "seed" else "random_sample")  # type: ignore[attr-defined]
         if isinstance(value, type):
-            return for_class(value) if recording.state.mentions.may_replace(name) else value
+            return for_class(value) if recording.state.swaps.mentions.may_replace(name) else value
         return recording.state.see_constant(value, f"{self._real.__name__}.{name}")
 
 
@@ -213,9 +213,8 @@ def for_class(real: type) -> type:
 
 
 def _convert(recording: Recording, kind: type, args: Args, kwargs: Kwargs) -> Any:
-    if len(args) == 1 and not kwargs:
-        if isinstance(args[0], Number) or any(isinstance(x, Tracer) for x in leaves(lowered(args))):
-            return convert(recording, kind, args[0])
+    if len(args) == 1 and not kwargs and is_traced(args):
+        return convert(recording, kind, args[0])
     return run_now(recording, kind, args, kwargs)
 
 

@@ -31,7 +31,7 @@ def _is_python_number(item: Any) -> bool:
 
 def _keeps_its_operators(item: Any) -> bool:
     """NumPy leaves an operation to an operand that opts out of ufuncs."""
-    return getattr(type(item), "__array_ufunc__", True) is None
+    return isinstance(item, Selection) or getattr(type(item), "__array_ufunc__", True) is None
 
 
 def _as_integer(item: Any) -> Any:
@@ -45,9 +45,8 @@ def _as_integer(item: Any) -> Any:
 
 
 def _operate(ufunc: np.ufunc, *operands: Any, **kwargs: Any) -> Any:
-    if any(isinstance(item, Selection) or _keeps_its_operators(item) for item in operands):
-        if not kwargs:
-            return NotImplemented
+    if not kwargs and any(map(_keeps_its_operators, operands)):
+        return NotImplemented
     operands = lowered(operands)
     if ufunc in (np.equal, np.not_equal) and (operands[1] is None or type(operands[1]) is str):
         differs = ufunc is np.not_equal

@@ -10,10 +10,15 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-Args, Kwargs = tuple[Any, ...], dict[str, Any]
+Args = tuple[Any, ...]
+Kwargs = dict[str, Any]
 
-_BINARY = "add sub mul truediv floordiv mod pow matmul lshift rshift and or xor".split()
-_OTHERS = "lt le gt ge eq ne neg pos abs invert index getitem setitem delitem contains call".split()
+_BINARY = (
+    "add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul", "lshift", "rshift", "and",
+    "or", "xor",
+)  # fmt: skip
+_COMPARING_OR_UNARY = ("lt", "le", "gt", "ge", "eq", "ne", "neg", "pos", "abs", "invert")
+_OTHERS = (*_COMPARING_OR_UNARY, "index", "getitem", "setitem", "delitem", "contains", "call")
 _REFLECTED: dict[str, Any] = {name: getattr(operator, f"__{name}__") for name in _BINARY}
 _REFLECTED["divmod"] = divmod
 _PROTOCOLS: dict[str, Any] = {
@@ -24,6 +29,10 @@ _PROTOCOLS: dict[str, Any] = {
     "pow": pow,
 }
 IN_PLACE = {_PROTOCOLS[f"i{name}"] for name in _BINARY}
+ELEMENTWISE = {
+    pow,
+    *(getattr(operator, f"__{n}__") for n in (*_BINARY, *_COMPARING_OR_UNARY) if n != "matmul"),
+}
 # Python's own operations, which go through an operand's special methods.
 OPERATIONS = {*_PROTOCOLS.values(), operator.pow, copy.copy, copy.deepcopy}
 
@@ -47,7 +56,8 @@ class Proxy:
     _meets_arrays: ClassVar[bool] = False  # whether NumPy must hand its functions over too
 
     def __new__(cls, real: Any, *args: Any, **kwargs: Any) -> Any:
-        proxy = object.__new__(_with_protocols(cls, real.__class__))
+        base: type = cls
+        proxy = object.__new__(_with_protocols(base, real.__class__))
         proxy._real = real
         return proxy
 
@@ -126,7 +136,7 @@ def mapped(change: Callable[[Any], Any], value: Any) -> Any:
     """Nested arguments with each leaf changed. A container with no change is kept as it is."""
     if isinstance(value, ListProxy):
         value = value._lower()
-    kind = type(value)
+    kind: Any = type(value)
     if kind is slice:
         return slice(change(value.start), change(value.stop), change(value.step))
     if kind is not dict and kind is not list and not issubclass(kind, tuple):

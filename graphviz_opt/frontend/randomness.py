@@ -1,4 +1,4 @@
-"""Random numbers, which are drawn on every call, from the user's generator and in the same order."""
+"""Random numbers, drawn on every call, from the user's generator and in the same order."""
 
 import copy
 import random
@@ -22,7 +22,8 @@ from .tracer import Tracer, lift
 from .values import Source
 
 _NOT_DRAWS = {
-    "bit_generator", "bytes", "get_state", "getstate", "randbytes", "set_state", "setstate", "spawn",
+    "bit_generator", "bytes", "get_state", "getstate", "randbytes", "set_state", "setstate",
+    "spawn",
 }  # fmt: skip
 _GLOBAL = {id(np.random.rand.__self__): "np.random", id(random.random.__self__): "random"}  # type: ignore[attr-defined]
 _PICK_ITEMS = ("choice", "choices", "sample")
@@ -69,11 +70,8 @@ class Stream(Proxy):
     """Stands for a generator. One that the function seeds itself has no variable until needed."""
 
     def __init__(self, real: Any, recording: Recording, path: str, variable: str | None) -> None:
-        self._recording, self._path, self._variable = (
-            recording,
-            _GLOBAL.get(id(real), path),
-            variable,
-        )
+        self._recording, self._variable = recording, variable
+        self._path = _GLOBAL.get(id(real), path)
         self._position: Tracer | None = None
 
     def _apply(self, function: Any, args: Args, kwargs: Kwargs) -> Any:

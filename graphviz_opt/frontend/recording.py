@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -66,6 +67,17 @@ class Choices:
     reach: Reach = Reach.EVERYTHING
     is_snapshot: bool = False  # the graph is the product, and no script will run before it
     is_one_off: bool = False  # it runs once, so the arguments' values may be looked at
+
+    def vary(self, path: str) -> None:
+        self.varying.add(_family(path))
+
+    def varies(self, path: str) -> bool:
+        return _family(path) in self.varying
+
+
+def _family(path: str) -> str:
+    """Where `layers[0].t` changes, so will `layers[1].t`."""
+    return re.sub(r"\[\d+\]", "[]", path)
 
 
 @dataclass(frozen=True)

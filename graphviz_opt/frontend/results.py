@@ -18,26 +18,14 @@ from .namespaces import real_of
 from .proxy import Proxy, lower
 from .randomness import Stream
 from .recording import Memory, Recording
-from .script import Script
+from .script import PLAIN, Script
 from .standins import LocalArray, Number, is_traceable_array
 from .tracer import Tracer, lift
 
 _MARKER = re.compile("(⟦[^⟦⟧]*⟧)")
 _UNCHANGING = (
-    type(None),
-    bool,
-    int,
-    float,
-    complex,
-    bytes,
-    range,
-    type,
-    types.ModuleType,
-    np.generic,
-    np.dtype,
-    np.ufunc,
-    types.BuiltinFunctionType,
-)
+    *PLAIN, type, types.ModuleType, types.BuiltinFunctionType, np.generic, np.dtype, np.ufunc,
+)  # fmt: skip
 
 
 class Results:
@@ -67,7 +55,7 @@ class Results:
     def stores(self) -> Iterator[str]:
         """The lines that change the user's objects, and then those that print."""
         script, state = self.script, self.recording.state
-        for holder in state.holders:
+        for holder in state.swaps.holders:
             yield from holder.stores(script, lambda value, path: self.spell(value, f"new_{path}"))
         for log in state.logs:
             for item in log._appended:
@@ -86,9 +74,10 @@ class Results:
         if (real := real_of(value)) is not value:
             return script.constant(real)
         is_live = not self.recording.choices.is_snapshot
-        if variable := state.variable_of(value):
-            if is_live or not isinstance(value, np.ndarray | tuple):
-                return variable if is_live else script.constant(state.original_of(value))
+        if (variable := state.variable_of(value)) and is_live:
+            return variable
+        if variable and not isinstance(value, np.ndarray | tuple):
+            return script.constant(state.original_of(value))
         if isinstance(value, Number) and is_live:
             return value._source.variable
         if isinstance(value, Stream):
@@ -202,7 +191,8 @@ class Results:
             ) from None
         if isinstance(recipe, str):
             return script.constant(value)
-        make, args, state, items, pairs = (*recipe, None, None, None)[:5]
+        padded: list[Any] = [*recipe, None, None, None]
+        make, args, state, items, pairs = padded[:5]
         labels = (None, *value._fields) if hasattr(value, "_fields") else range(len(args))
         name = self._remember(
             value, script.call(make, [self._listed(zip(labels, args, strict=False), path)])
@@ -216,9 +206,11 @@ class Results:
 
 def _viewer(view: Value) -> Callable[[Any], Any]:
     node, slot = view.node, view.tensor.slot
-    return lambda whole: evaluate(node, [whole], sys.modules["cupy"] if is_on_gpu(whole) else np)[
-        slot
-    ]
+
+    def take(whole: Any) -> Any:
+        return evaluate(node, [whole], sys.modules["cupy"] if is_on_gpu(whole) else np)[slot]
+
+    return take
 
 
 def _set_state(target: Any, state: Any) -> None:

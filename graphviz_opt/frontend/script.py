@@ -23,6 +23,7 @@ import numpy as np
 
 # Tracing puts stand-ins into the user's objects, so other traces and stores wait until it ends.
 TRACING = threading.RLock()
+PLAIN = {type(None), bool, int, float, complex, str, bytes, range, type(...)}  # guarded by value
 
 
 def same(value: Any, expected: Any) -> bool:

@@ -37,8 +37,7 @@ def trace(fn: Callable[..., Any], *args: Any, **kwargs: Any) -> Graph:
     if not callable(fn):
         raise Error(f"trace takes a function, not {type(fn).__name__}")
     snapshot = _Snapshot(fn, args, kwargs)
-    graph: Graph = traced(fn, snapshot.arguments, Choices(is_snapshot=True), snapshot.graph)
-    return graph
+    return traced(fn, snapshot.arguments, Choices(is_snapshot=True), snapshot.graph)
 
 
 class _Snapshot:
@@ -121,7 +120,7 @@ def _assignments(recording: Recording, results: Results) -> list[tuple[Tracer, T
     """`self.w = self.w - step` reads best as an update of `self.w`, wherever that is the same."""
     state = recording.state
     found = [(recording.inputs[at], tracer) for at, tracer in recording.positions.items()]
-    for _, old, new in state.replacements():
+    for _, old, new in state.swaps.replacements():
         if not isinstance(old, StateArray | Number) or old._tracer is None:
             continue
         value = lower(new)

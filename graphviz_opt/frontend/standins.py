@@ -152,7 +152,7 @@ class LocalArray(StandIn):
         return self._tracer
 
     def __iter__(self) -> Any:
-        return (self[index] for index in range(len(self)))  # type: ignore[arg-type, index]
+        return (self[index] for index in range(len(self)))  # type: ignore[index]
 
 
 class Number(StandIn):

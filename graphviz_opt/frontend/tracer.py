@@ -191,7 +191,8 @@ def _first_tracer(items: Any) -> Tracer | None:
 
 
 def recording_of(*items: Any) -> Recording:
-    tracer = _first_tracer(items)
+    if (tracer := _first_tracer(items)) is None:
+        tracer = _first_tracer(lowered(items))
     assert tracer is not None
     return tracer.recording
 

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, TypeVar
 
 from graphviz_opt.ir import Editor, Error, Graph, Origin, Output, Patch
 
@@ -16,13 +16,14 @@ from .recording import Choices, Memory, Reach, Recording, TooLong, recording_as
 from .results import Results
 from .script import TRACING, Script, same
 from .standins import is_traceable_number
-from .state import State, family
+from .state import State
 from .tracer import Tracer
 from .values import Source
 
 _ANY_ARGUMENTS = inspect.signature(lambda *args, **kwargs: None)
 _LONGEST_WAIT = 300  # seconds, for another thread's trace to end
 
+Product = TypeVar("Product")
 Arguments = Callable[[Recording], tuple[Args, Kwargs]]  # makes the stand-ins to call with
 
 
@@ -85,8 +86,8 @@ def traced(
     fn: Callable[..., Any],
     arguments: Arguments,
     choices: Choices,
-    finish: Callable[[Recording, Any, Origin], Any],
-) -> Any:
+    finish: Callable[[Recording, Any, Origin], Product],
+) -> Product:
     """Trace until the choices hold. An attempt leaves no mark, so it can simply be made again."""
     failure: Exception | None = None
     while True:
@@ -119,7 +120,7 @@ def _attempt(fn: Callable[..., Any], arguments: Arguments, recording: Recording)
             raise untraceable(str(error), _definition(fn)) from None
         returned = callee(*args, **kwargs)
     finally:
-        state.restore()
+        state.swaps.restore()
         moved = streams.restore()
     if moved:
         raise untraceable(
@@ -137,17 +138,14 @@ def _attempt(fn: Callable[..., Any], arguments: Arguments, recording: Recording)
 def _learn(recording: Recording) -> bool:
     """Whether this attempt showed that a number should have been treated otherwise."""
     choices, state = recording.choices, recording.state
-    counters = {
-        family(path)
-        for path, old, new in state.replacements()
-        if is_traceable_number(old) and not same(old, new)
-    }
-    needed = recording.values.looked_at & recording.open_arguments
-    if choices.is_one_off or (counters <= choices.varying and not needed):
+    if choices.is_one_off:
         return False
-    choices.varying |= counters
+    for path, old, new in state.swaps.replacements():
+        if is_traceable_number(old) and not same(old, new):
+            choices.vary(path)
+    needed = recording.values.looked_at & recording.open_arguments
     choices.fixed |= needed
-    return True
+    return bool(needed) or any(map(choices.varies, state.assumed_steady))
 
 
 def _retreat(recording: Recording) -> Choices | None:

@@ -184,7 +184,7 @@ def test_recurrent_network():
             text = np.random.randint(7, size=5).tolist()
             yield train(text[:-1], text[1:]), embed, mix, read, state
 
-    assert check_twins(story)[0] <= 3
+    assert check_twins(story)[0] <= 2
 
 
 class Decoder:

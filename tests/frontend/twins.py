@@ -54,7 +54,7 @@ def global_streams():
 
 
 def check_twins(story):
-    """`story(wrap)` yields what it sees as it goes. Returns how often each function was compiled."""
+    """`story(wrap)` yields what it sees as it goes. Returns the compilations of each function."""
     wrapped = []
 
     def jit(function):

@@ -7,7 +7,6 @@ import graphviz_opt as gvo
 from graphviz_opt import nn, ops
 from graphviz_opt.backends.cuda import matmul
 from graphviz_opt.examples import EXAMPLES
-from graphviz_opt.frontend.proxy import lowered
 from graphviz_opt.frontend.tracer import record
 from graphviz_opt.ir.spec import DTYPES
 from tests.backends.cuda.differential import check_cases, whole_numbers
@@ -32,7 +31,7 @@ def test_every_elementwise_op_and_cast_on_special_values(dtype):
 
     with np.errstate(all="ignore"):
         expected = each(lambda op, *arrays, **attrs: op.evaluate(np, *arrays, **attrs), x, y, small)
-    actual = gvo.jit(lambda *arrays: each(record, *lowered(arrays)), "exact", "cuda")(x, y, small)
+    actual = gvo.jit(lambda *arrays: each(record, *arrays), "exact", "cuda")(x, y, small)
     for op, got, wanted in zip(
         [*chosen, *[ops.Cast] * len(targets)], actual, expected, strict=True
     ):
