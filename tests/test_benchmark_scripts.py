@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from tests.support import ROOT
+from tests.support import ROOT, shared_data
 
 
 @pytest.mark.parametrize(
@@ -24,3 +24,19 @@ def test_script(script, workload, contestants, tmp_path):
     times = figures["seconds"][workload]
     assert list(times) == contestants
     assert figures["targets"][0]["value"] == times["numpy"]["median"] / times["fused"]["median"]
+
+
+def test_npbench_kernels_are_right_or_refused(tmp_path):
+    shared_data("npbench")
+    command = [
+        sys.executable,
+        ROOT / "benchmarks/npbench.py",
+        "--seconds",
+        "0",
+        "--json",
+        "out.json",
+    ]
+    subprocess.run(command, cwd=tmp_path, check=True)
+    verdicts = json.loads((tmp_path / "out.json").read_text())["facts"]["at tiny sizes"]
+    assert len(verdicts["right"]) >= 48
+    assert len(verdicts["right"]) + len(verdicts["refused"]) == 54

@@ -1,13 +1,17 @@
 """Seeded random programs, optimized and fused, against NumPy."""
 
 import os
+from random import Random
+from types import SimpleNamespace
 
 import numpy as np
+import pytest
 from hypothesis import HealthCheck, assume, given, settings
 from hypothesis import strategies as st
 
 import graphviz_opt as gvo
 from graphviz_opt.ir.verify import verify
+from tests.frontend.twins import check_twins
 
 SIZES = [1, 2, 3, 5, 8, 17, 33, 70]
 # Small whole numbers and halves make every sum exact, so results must be equal, not just close.
@@ -138,3 +142,54 @@ def test_random_programs(random):
             np.testing.assert_array_equal(
                 actual, wanted, strict=True, err_msg=f"{mode} {steps}\n{optimized}"
             )
+
+
+# What a method may do with its state, where `a` and `b` name attributes, and what its caller may.
+STEPS = [
+    "self.{a} = self.{b} + x",
+    "self.{a} = np.clip(self.{a} * self.scale - self.{b}, -9, 9)",
+    "self.{a} += x",
+    "self.{a}[self.count % 3] = self.{b}[0] + self.count",
+    "self.{a}[self.{b} > 0] = 1",
+    "self.{a}, self.{b} = self.{b}, self.{a}",
+    "self.{a} = self.{b}",
+    "self.{a} = x",
+    "self.{a} = np.zeros(x.shape); self.{a}[1:] = self.{b}[:2]",
+    "self.{a} -= np.random.randint(3, size=x.shape)",
+    "x = x + self.{a} if self.flag else x - self.generator.integers(5)",
+    "x = self.{a}",
+    "x *= -1",
+    "self.count += 1",
+    "self.scale = -self.scale",
+    "self.flag = not self.flag",
+    "self.history.append(self.{a}.sum())",
+    "self.history.append(self.{a})",
+    "self.table[self.count % 2] = x + self.table.get(0, 1)",
+    "print(self.count, self.{a}[0])",
+]
+
+
+@pytest.mark.parametrize("seed", range(int(os.environ.get("RANDOM_PROGRAMS", 120)) // 3))
+def test_random_methods_whose_state_changes_between_calls(seed):
+    random = Random(seed)
+
+    def made_of(count):
+        names = [{key: random.choice("uvw") for key in "ab"} for _ in range(count)]
+        lines = [random.choice(STEPS).format(**chosen) for chosen in names]
+        source = "\n    ".join(["def step(self, x):", *lines, "return x * 1, self.u"])
+        exec(source, scope := {"np": np})
+        print(source)
+        return scope["step"]
+
+    method, between = made_of(random.randint(2, 9)), [made_of(2) for _ in range(5)]
+
+    def story(wrap):
+        arrays = {name: np.random.randint(-3, 4, (3, 5)).astype(float) for name in "uvw"}
+        model = SimpleNamespace(**arrays, count=0, scale=2.0, flag=True, history=[], table={})
+        model.generator, step = np.random.default_rng(seed), wrap(method)
+        for change in between:
+            x = np.random.randint(-3, 4, (3, 5)).astype(float)
+            yield step(model, x), x, model
+            change(model, x.copy())
+
+    check_twins(story)
