@@ -28,10 +28,11 @@ if TYPE_CHECKING:
     from .tracer import Tracer
 
 MANY_NODES, MOST_NODES = 5_000, 30_000
+MOST_IN_A_SNAPSHOT = 120_000  # which can be optimized and viewed without being compiled
 
 
 class TooLong(TracingError):
-    """A trace past `MOST_NODES`."""
+    """A trace past the limit."""
 
 
 @dataclass(eq=False)
@@ -139,10 +140,11 @@ class Recording:
         )
         subject = f"this loop{inner} is unrolled to" if loops else "the function has"
         remedy = "Work on whole arrays, or jit the loop's body and leave the loop outside."
-        if self._next_notice >= MOST_NODES:
-            limit = f"{subject} more than {MOST_NODES:,} nodes, which is the limit. {remedy}"
+        most = MOST_IN_A_SNAPSHOT if self.choices.is_snapshot else MOST_NODES
+        if self._next_notice >= most:
+            limit = f"{subject} more than {most:,} nodes, which is the limit. {remedy}"
             raise untraceable(limit, origin, TooLong)
-        self._next_notice = MOST_NODES
+        self._next_notice = most
         slow = (
             f"{subject} over {MANY_NODES:,} nodes so far, which will be slow to compile. {remedy}"
         )
