@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from graphviz_opt import ops
-from graphviz_opt.ir import Op
+from graphviz_opt.ir import Op, dims
 from graphviz_opt.ir.spec import BOOL, FLOAT64
 
 from .dispatch import handles
@@ -16,10 +16,13 @@ from .tracer import Tracer, as_arrays, lift, record
 from .writes import write_out
 
 
-def _reduce(op: Op, a: Tracer, axis: Any, keepdims: bool, dtype: Any = None) -> Any:
-    axes = () if a.ndim == 0 and axis in (0, -1) else axes_of(a.ndim, axis)
-    kept = {"keepdims": True} if keepdims else {}
-    return record(op, lift(a.recording, a, dtype), axes=axes, **kept)
+def _axes(a: Tracer, axis: Any) -> tuple[int, ...]:
+    return () if a.ndim == 0 and axis in (0, -1) else axes_of(a.ndim, axis)
+
+
+def _reduce(op: Op, a: Tracer, axis: Any, keepdims: bool, dtype: Any = None, **flags: bool) -> Any:
+    raised = {name: True for name, flag in {"keepdims": keepdims, **flags}.items() if flag}
+    return record(op, lift(a.recording, a, dtype), axes=_axes(a, axis), **raised)
 
 
 def accumulator(a: Tracer, dtype: Any) -> Any:
@@ -60,12 +63,13 @@ def _extremum(op: Op, pairwise: np.ufunc) -> Any:
     def handler(
         a: Tracer, axis: Any = None, out: Any = None, keepdims: bool = False, initial: Any = None
     ) -> Any:
-        result = _reduce(op, a, axis, keepdims)
         if initial is not None:
-            return write_out(out, pairwise(result, a.dtype.type(initial)))
-        if any(a.dims[index] == 0 for index in result.value.attrs["axes"]):
+            return write_out(out, pairwise(_reduce(op, a, axis, keepdims), a.dtype.type(initial)))
+        sizes = [a.dims[index] for index in _axes(a, axis)]
+        if 0 in sizes:
             raise untraceable(f"an empty axis has no {pairwise.__name__}. Give initial=.")
-        return write_out(out, result)
+        # A symbolic size is checked when a call binds it.
+        return write_out(out, _reduce(op, a, axis, keepdims, nonempty=not dims.all_ints(sizes)))
 
     return handler
 

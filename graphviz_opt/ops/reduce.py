@@ -35,8 +35,11 @@ def _reduced_shape(shape: dims.Shape | None, axes: Any, keepdims: bool) -> Sizes
 
 
 def _reduction(name: str, evaluate: Any, accepts: Any, gradient: Any = None) -> Op:
-    def infer(x: Spec, axes: Any, keepdims: bool = False, passthrough: bool = False) -> Spec:
-        return Spec(_reduced_shape(x.shape, axes, keepdims), common_dtype(x, accepts=accepts))
+    def infer(x: Spec, axes: Any, keepdims: bool = False, nonempty: bool = False, **_: Any) -> Spec:
+        shape = _reduced_shape(x.shape, axes, keepdims)
+        if nonempty and x.shape is not None and any(x.shape[axis] == 0 for axis in axes):
+            raise Error("an empty axis has no largest or smallest element. Give initial=")
+        return Spec(shape, common_dtype(x, accepts=accepts))
 
     return Op(
         name,
@@ -74,7 +77,7 @@ def extreme(dtype: Any, highest: bool) -> Any:
 
 
 def _select(method: str) -> Any:
-    def evaluate(xp: Any, x: Array, axes: Any, keepdims: bool = False) -> Array:
+    def evaluate(xp: Any, x: Array, axes: Any, keepdims: bool = False, **_: Any) -> Array:
         if x.size or method in ("all", "any"):
             return getattr(x, method)(axes, keepdims=keepdims)
         shape = _reduced_shape(x.shape, axes, keepdims)
@@ -106,7 +109,9 @@ def _mean_gradient(
     return _sum_gradient((g.cast(wide(g.dtype)) / count).cast(g.dtype), out, x, axes, keepdims)
 
 
-def _extremum_gradient(g: Value, out: Value, x: Value, axes: Any, keepdims: bool = False) -> Any:
+def _extremum_gradient(
+    g: Value, out: Value, x: Value, axes: Any, keepdims: bool = False, **_: Any
+) -> Any:
     chosen = Equal(x, _keep(out, axes, keepdims)).cast(x.dtype)
     return [chosen * (_keep(g, axes, keepdims) / Sum(chosen, axes=axes, keepdims=True))]
 
@@ -129,6 +134,7 @@ def _prod_gradient(g: Value, out: Value, x: Value, axes: Any, keepdims: bool = F
 Sum: Op = _reduction("Sum", _accumulate("sum"), NUMBERS, _sum_gradient)
 Mean = _reduction("Mean", _accumulate("mean"), FLOATS, _mean_gradient)
 Prod: Op = _reduction("Prod", _accumulate("prod"), NUMBERS, _prod_gradient)
+# Of nothing they give `extreme`, as in ONNX. With `nonempty` that is an error, as in NumPy.
 Max = _reduction("Max", _select("max"), DTYPES, _extremum_gradient)
 Min = _reduction("Min", _select("min"), DTYPES, _extremum_gradient)
 All = _reduction("All", _select("all"), {BOOL})
