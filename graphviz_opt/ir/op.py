@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from importlib import import_module
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from .errors import Error
@@ -51,8 +52,13 @@ class Op:
     pure: bool = True  # may be folded, and merged with an equal node
 
     registry: ClassVar[dict[str, Op]] = {}
+    built_in: ClassVar[frozenset[str]] = frozenset()  # set once `ops` has defined them all
 
     def __post_init__(self) -> None:
+        """Rules and formats find ops by name, so only a user's own op may be defined again."""
+        import_module("graphviz_opt.ops")  # the built-in ops take their names first
+        if self.name in Op.built_in:
+            raise Error(f"{self.name!r} is the name of a built-in op: give yours another")
         Op.registry[self.name] = self
 
     @property

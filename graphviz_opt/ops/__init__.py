@@ -1,5 +1,7 @@
 """Every op, defined once. `ops.Add(x, y)` adds a node; `node.op is ops.Add` tests for one."""
 
+from graphviz_opt.ir import Op
+
 from .activations import *  # noqa: F403
 from .arithmetic import *  # noqa: F403
 from .einsum import *  # noqa: F403
@@ -18,3 +20,5 @@ from .sorting import *  # noqa: F403
 from .spatial import *  # noqa: F403
 from .state import *  # noqa: F403
 from .transcendental import *  # noqa: F403
+
+Op.built_in = frozenset(Op.registry)

@@ -64,6 +64,8 @@ def elementwise(
     def call_ufunc(xp: Any, *arrays: Any) -> Any:
         return getattr(xp, str(evaluate))(*arrays)
 
+    # Tracing finds the op of a ufunc by this, so a second op must not claim the same one.
+    is_claimed = any(op.ufunc == evaluate and op != name for op in Op.registry.values())
     return Op(
         name,
         family,
@@ -71,7 +73,7 @@ def elementwise(
         call_ufunc if isinstance(evaluate, str) else evaluate,
         gradient=gradient,
         scalar=scalar,
-        ufunc=evaluate if isinstance(evaluate, str) else None,
+        ufunc=evaluate if isinstance(evaluate, str) and not is_claimed else None,
     )
 
 
