@@ -10,7 +10,6 @@ from graphviz_opt.ir.spec import FLOATS, Array
 from graphviz_opt.rewrite import Match, Outcome
 
 from .matching import keeps_shape
-from .step_functions import rounding_is_magnified
 
 REGROUPING_ROUNDS = "in float32, (13*0.1)*10 is 13.000001 but 13*(0.1*10) is 13"
 
@@ -138,13 +137,9 @@ class Folding:
 
     def check_single_scale(self, scale: Array, moves_past_a_sum: bool) -> None:
         """One number in the code, unlike a layer's trained vector, may be relied on to the bit."""
-        if scale.size != 1:
-            return
-        if moves_past_a_sum and scale.item() <= 0:
+        if moves_past_a_sum and scale.size == 1 and scale.item() <= 0:
             because = "(1 - 1) * -2 is -0.0, but 1 * -2 - 1 * -2 is +0.0"
             self.object_with(self.node.needs("signed_zeros", because=because))
-        if abs(np.frexp(scale.item())[0]) != 0.5:
-            self.object_with(rounding_is_magnified(self.node))
 
     def _regroups(self, a: Array, b: Array, x: Array | None) -> None:
         because = f"{a:g} + {b:g} is {b:g} in {self.dtype}, so the smaller constant would be lost"

@@ -10,7 +10,6 @@ from graphviz_opt.rewrite import Match, Outcome, rule
 
 from .affine import REGROUPING_ROUNDS, Affine, Folding, as_affine, channel_axis, per_channel
 from .matching import needed_elsewhere
-from .step_functions import rounding_is_magnified
 
 _ROOTS = (ops.Mul, ops.Add, ops.Sub)
 
@@ -88,7 +87,8 @@ def merge_scales_and_shifts(node: Match) -> Outcome:
     values = [value for value, _ in run]
     if use := needed_elsewhere(node, values):
         return node.refuse(f"{use}, so merging it into {node.name} would save nothing")
-    if refusal := node.needs("rounding", because=REGROUPING_ROUNDS):
+    only_scales = all(step.shift is None for _, step in run)
+    if refusal := node.needs("rounding", because=REGROUPING_ROUNDS, keeps_signs=only_scales):
         return refusal
     folding, merged = Folding(node), run[0][1]
     for _, step in run[1:]:
@@ -98,7 +98,7 @@ def merge_scales_and_shifts(node: Match) -> Outcome:
     result = _emit(folding, merged)
     names = listing(value.node.name for value in values)
     reason = f"{names} only scale and shift {merged.x.name}, so their constants are combined now"
-    return folding.refusal or rounding_is_magnified(node) or node.rewrite(result, reason)
+    return folding.refusal or node.rewrite(result, reason)
 
 
 def _scaled_batch_norm() -> Graph:

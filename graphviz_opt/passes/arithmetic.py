@@ -17,7 +17,6 @@ from .matching import (
     keeps_shape,
     needed_elsewhere,
 )
-from .step_functions import rounding_is_magnified
 
 _OPPOSITES = {
     ops.Equal: ops.NotEqual,
@@ -109,9 +108,8 @@ def small_power(node: Match) -> Outcome:
             return refusal
     elif power not in (1, 2):
         because = "pow rounds its own way, as 2.7**3 is 19.683 but 2.7*2.7*2.7 is 19.683002"
-        if refusal := floats_need(node, "rounding", because=because):
-            return refusal
-        if node.dtype in FLOATS and (refusal := rounding_is_magnified(node)):
+        is_float = node.dtype is None or node.dtype in FLOATS
+        if is_float and (refusal := node.needs("rounding", because=because, keeps_signs=True)):
             return refusal
     if power == 1:
         return node.rewrite(x, f"{x.name} to the power 1 is {x.name}")
@@ -135,11 +133,8 @@ def reciprocal_root(node: Match) -> Outcome:
         f"Many elements of {node.name} are divided by each one of {root.name}, so it pays to invert"
         " that once and multiply"
     )
-    return (
-        node.needs("rounding", because=RECIPROCAL_ROUNDS)
-        or rounding_is_magnified(node)
-        or node.rewrite(node.inputs[0] * ops.Rsqrt(x), reason)
-    )
+    refusal = node.needs("rounding", because=RECIPROCAL_ROUNDS, keeps_signs=True)
+    return refusal or node.rewrite(node.inputs[0] * ops.Rsqrt(x), reason)
 
 
 def _near_zero(node: Match, x: Value, inner: Value, fused: Value, formula: str) -> Outcome:

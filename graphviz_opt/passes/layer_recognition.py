@@ -81,7 +81,7 @@ def recognise_softmax(node: Match) -> Outcome:
             refusal = node.needs("rounding", "finite", "reassociate", because=because)
         else:
             because = f"Softmax multiplies by 1/sum, and {RECIPROCAL_ROUNDS}"
-            refusal = node.needs("rounding", because=because)
+            refusal = node.needs("rounding", because=because, keeps_signs=True)
         return refusal or collapse(node, ops.Softmax(x or exponent, axis=axes[0]), "the softmax")
     return None
 

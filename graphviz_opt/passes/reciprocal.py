@@ -1,13 +1,19 @@
 """Turns a division by a constant into a multiplication."""
 
+from itertools import islice
+
 import numpy as np
 
 from graphviz_opt import ops
-from graphviz_opt.ir import constants
-from graphviz_opt.ir.spec import Array
+from graphviz_opt.ir import Value, constants
+from graphviz_opt.ir.spec import BOOL, FLOATS, Array
 from graphviz_opt.rewrite import Match, Outcome, rule
 
-from .step_functions import rounding_is_magnified
+_ROUNDINGS = (ops.Round, ops.Floor, ops.Ceil, ops.Trunc, ops.FloorDiv)
+_KEEP_WHOLE = (
+    ops.Add, ops.Sub, ops.Neg, ops.Abs, ops.CopySign, ops.Minimum, ops.Maximum, ops.Where, ops.Cast,
+)  # fmt: skip
+_MOST_LOOKED_AT = 24
 
 
 @rule(ops.Div, ops.FloorDiv, ops.TruncDiv, pass_name="reciprocal", example=lambda x: x / 3)
@@ -46,9 +52,30 @@ def divide_by_constant(node: Match) -> Outcome:
 
 
 def _missing_permission(node: Match, divisor: Array) -> Outcome:
-    if not node.allows("rounding"):
-        return node.needs("rounding", because=_example(divisor))
-    return rounding_is_magnified(node)
+    because = "" if node.allows("rounding") else _example(divisor)
+    if refusal := node.needs("rounding", because=because, keeps_signs=True):
+        return refusal
+    if not (rounding := _rounding_behind(node.inputs[0])):
+        return None
+    because = (
+        f"{rounding.name} and {node.name} round to a grid, which a product misses:"
+        " round(35.1)/100 is 0.35, but round(35.1)*(1/100) is 0.35000000000000003"
+    )
+    return node.needs("reassociate", because=because)
+
+
+def _rounding_behind(dividend: Value) -> Value | None:
+    """The op that made it a whole number, if it has only been shifted or selected since."""
+    values = [dividend]
+    for value in islice(values, _MOST_LOOKED_AT):
+        op, is_float = value.op, value.dtype in FLOATS
+        if op in _ROUNDINGS or (
+            op is ops.Cast and not is_float and value.inputs[0].dtype in FLOATS
+        ):
+            return value if value.dtype != BOOL else None
+        if op in _KEEP_WHOLE or op.moves_data:
+            values += value.inputs
+    return None
 
 
 def _example(divisor: Array) -> str:

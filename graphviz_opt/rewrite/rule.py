@@ -10,6 +10,7 @@ from typing import Any, overload
 import numpy as np
 
 from graphviz_opt import ops
+from graphviz_opt.analysis.cliffs import Fate
 from graphviz_opt.ir import Error, Graph, Node, Op, Tensor, Value
 from graphviz_opt.ir.errors import counted, listing, unknown_name
 from graphviz_opt.ir.node import Order
@@ -67,14 +68,34 @@ class Match(Term):
                 raise unknown_name("permission", name, PERMISSIONS)
         return self.builder.permissions.issuperset(permissions)
 
-    def needs(self, *permissions: str, because: str = "") -> Refused | None:
-        """A refusal if a permission is missing. `because` gives a value that would change."""
+    def needs(
+        self, *permissions: str, because: str = "", keeps_signs: bool = False
+    ) -> Refused | None:
+        """A refusal if a permission is missing. `because` gives a value that would change.
+
+        "rounding" is not enough on the way to a cliff, such as a floor. With `keeps_signs` the rule
+        promises that zeros and signs stay, so a root or a test for zero is no cliff.
+        """
         missing = tuple(name for name in permissions if not self.allows(name))
         if not missing:
-            return None
+            return self._on_a_cliff(keeps_signs) if "rounding" in permissions else None
         wanted = f"the {listing(missing)} permission{'s' * (len(missing) > 1)}"
         because = because or listing(PERMISSIONS[name] for name in missing)
         return Refused(f"Rewriting {self.name} needs {wanted}: {because}", missing)
+
+    def _on_a_cliff(self, keeps_signs: bool) -> Refused | None:
+        if self.allows("reassociate"):
+            return None
+        cliff = self.builder.cliffs.after(
+            self.tensor, Fate.RELATIVE if keeps_signs else Fate.ABSOLUTE
+        )
+        if cliff is None:
+            return None
+        because = (
+            f"{cliff.name} could turn a last-bit difference into a whole one, as floor(41/41) is 1"
+            " but floor(41*(1/41)) is 0 in float32"
+        )
+        return self.needs("reassociate", because=because)
 
     def rewrite(
         self,

@@ -1,8 +1,10 @@
 """Where a rule builds. Nothing here reaches the graph unless the engine commits it."""
 
+from functools import cached_property
 from typing import Any
 
 from graphviz_opt.analysis.aliasing import Aliases
+from graphviz_opt.analysis.cliffs import Cliffs
 from graphviz_opt.ir import Builder, Editor, Node, Op, Value
 
 from .term import Term
@@ -21,6 +23,10 @@ class Scratch(Builder):
         self.proposed = False  # whether the rule has called `rewrite` in this attempt
         self._suffixes = editor.name_suffixes
         self.clear()
+
+    @cached_property
+    def cliffs(self) -> Cliffs:
+        return Cliffs(self.editor, self.aliases)
 
     def clear(self) -> None:
         self.next_id = self.editor.next_id

@@ -1,7 +1,6 @@
 import numpy as np
 import pytest
 
-import graphviz_opt as gvo
 from graphviz_opt import ops
 from graphviz_opt.ir import Builder, Spec
 from tests.passes.trials import (
@@ -114,11 +113,6 @@ def test_a_step_function_needs_reassociate(function):
 )
 def test_pixels_and_bins_do_not_move(function):
     same_bits(function, np.arange(256, dtype="uint8"), level="default")
-
-
-def test_the_test_in_the_gradient_of_a_relu_does_not_stop_the_rewrite():
-    gradient = gvo.grad(lambda x: gvo.nn.relu(x / 3 + 1).sum())
-    assert "Div" not in ops_of(optimized(gradient, normal(3)).graph)
 
 
 def test_an_input_with_a_default_is_not_a_constant():

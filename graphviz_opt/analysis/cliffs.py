@@ -1,0 +1,155 @@
+"""Finds the jump, or the edge of a function's domain, that would magnify a changed last bit.
+
+A change is followed forwards until it meets a sum or a matrix product, whose last bits no level
+promises anyway. A *relative* change, as from a reciprocal, keeps zeros and signs, so it is safe
+under a root or in a test for zero. Once something has been added to the value, it is not.
+"""
+
+from collections import deque
+from collections.abc import Iterator
+from enum import Enum
+
+from graphviz_opt.ir import Editor, Node, Tensor, constants
+from graphviz_opt.ir.scalar import COMPARISONS
+from graphviz_opt.ir.spec import BOOL, FLOATS
+
+from .aliasing import Aliases
+from .signs import Sign, signs
+
+
+class Fate(Enum):
+    """What a change in an operand is to a node's result. The first two are also kinds of change."""
+
+    RELATIVE = "relative"
+    ABSOLUTE = "absolute"
+    CLIFF = "cliff"
+    LOST = "lost"
+
+
+_CLIFFS = {
+    *COMPARISONS, "Floor", "Ceil", "Round", "Trunc", "FloorDiv", "TruncDiv", "Mod", "FMod", "Range",
+    "ArgMax", "ArgMin", "ArgSort", "TopK", "Asin", "Acos", "Acosh", "Atanh", "Log1p", "Dropout",
+    "CheckProbability", "Library", "Draw",
+}  # fmt: skip
+_CLIFFS_AT_ZERO = {
+    "Sign", "Sqrt", "Rsqrt", "Reciprocal", "Log", "Log2", "Log10", "Atan2", "Pow", "All", "Any",
+}  # fmt: skip
+_SUMS = {
+    "Sum", "Mean", "MatMul", "FusedMatMul", "Einsum", "Conv", "ConvTranspose", "AvgPool",
+    "LayerNorm", "InstanceNorm", "LocalResponseNorm",
+}  # fmt: skip
+_IGNORE_THE_LAST_BIT = {"IsNaN", "IsInf", "IsFinite"}
+_NEVER_ZERO = {"Exp", "Exp2", "Sigmoid", "Softmax", "Softplus", "Cosh"}
+_KEEP_RELATIVE = {
+    "Mul", "Div", "Neg", "Abs", "Square", "Sqrt", "Rsqrt", "Reciprocal", "Cbrt", "Pow", "Hypot",
+    "CopySign", "Cast", "Where", "Maximum", "Minimum", "Max", "Min", "Prod", "Sort", "MaxPool",
+    "Relu", "Relu6", "LeakyRelu", "PRelu", "Elu", "Gelu", "Tanh", "Sinh", "Asinh", "Atan", "Erf",
+    "Expm1", "Log1p", "Assign", "Put", "SetSlice", "Pad", "Tile", "Triangle", "Dropout",
+}  # fmt: skip
+
+Change = tuple[Tensor, Fate]
+_KINDS = (Fate.RELATIVE, Fate.ABSOLUTE)
+
+
+class Cliffs:
+    """One sweep back from every cliff, which stays good while rewrites keep the flow of values."""
+
+    def __init__(self, editor: Editor, aliases: Aliases) -> None:
+        self._editor, self._aliases = editor, aliases
+        nodes = sorted(map(editor.node, list(editor)), key=lambda node: node.order)
+        self._signs = signs(nodes, aliases.writers)
+        self._swept = {tensor for node in nodes for tensor in node.outputs}
+        self._leads_to: dict[Change, Node] = {}
+        waiting = deque((change, n) for n in nodes for change in self._causes(n, Fate.CLIFF))
+        while waiting:
+            change, cliff = waiting.popleft()
+            if change not in self._leads_to:
+                self._leads_to[change] = cliff
+                waiting += ((cause, cliff) for cause in self._before(*change))
+
+    def after(self, tensor: Tensor, kind: Fate) -> Node | None:
+        """The nearest cliff that this kind of change to a tensor would reach."""
+        waiting = [(tensor, kind)]
+        for tensor, kind in waiting:  # which only goes on through tensors made since the sweep
+            if tensor in self._swept:
+                if cliff := self._leads_to.get((tensor, kind)):
+                    return cliff
+                continue
+            for reader in map(self._editor.node, self._editor.readers(tensor)):
+                for fate in {self._fate(reader, at, kind) for at in _positions(reader, tensor)}:
+                    if fate is Fate.CLIFF:
+                        return reader
+                    results = (*reader.outputs, *map(self._aliases.buffer, reader.written))
+                    if fate is not Fate.LOST:
+                        waiting += [(r, fate) for r in results if (r, fate) not in waiting]
+        return None
+
+    def _before(self, tensor: Tensor, kind: Fate) -> Iterator[Change]:
+        """The changes that become this one: in the operands, or in what is written here."""
+        is_owner = self._aliases.buffer(tensor) == tensor
+        writers = self._aliases.writers(tensor) if is_owner else ()
+        for key in (tensor.node, *(writer.id for writer in writers)):
+            yield from self._causes(self._editor.node(key), kind)
+
+    def _causes(self, node: Node, fate: Fate) -> Iterator[Change]:
+        for at, tensor in enumerate(node.inputs):
+            if _is_float(tensor):
+                yield from ((tensor, kind) for kind in _KINDS if self._fate(node, at, kind) is fate)
+
+    def _fate(self, node: Node, at: int, kind: Fate) -> Fate:
+        op, definition = node.op, node.definition
+        if op in _SUMS or op in _IGNORE_THE_LAST_BIT or (definition.shape_only and at == 0):
+            return Fate.LOST
+        if at >= len(node.operands):  # a size or a scale that is given at run time
+            return Fate.CLIFF
+        edge = self._edge(node, at)
+        if edge is Fate.RELATIVE or edge is kind:
+            return Fate.CLIFF
+        if op == "Sign" or not any(map(_is_float, node.outputs)):
+            return Fate.LOST
+        if op in _NEVER_ZERO:
+            return Fate.RELATIVE
+        if op in ("Add", "Maximum"):
+            own, other = (self._sign(node.inputs[side]) for side in (at, 1 - at))
+            if other is Sign.POSITIVE and (own or op == "Maximum"):
+                return Fate.RELATIVE  # it stays clear of zero
+            if own and other:
+                return kind
+        return kind if op in _KEEP_RELATIVE or definition.moves_data else Fate.ABSOLUTE
+
+    def _edge(self, node: Node, at: int) -> Fate | None:
+        """The mildest kind of change to an operand that this node could magnify."""
+        op, operand = node.op, node.inputs[at]
+        if op in COMPARISONS and self._constant(node.inputs[1 - at]) == 0:
+            return Fate.ABSOLUTE
+        if op == "Pow":
+            exponent = self._constant(node.inputs[1])
+            if at == 1:  # of a negative base, only whole powers exist
+                return None if self._sign(node.inputs[0]) else Fate.RELATIVE
+            if exponent is not None and exponent >= 0 and exponent % 1 == 0:
+                return None
+        if (op == "Log1p" and self._sign(operand)) or (op == "Dropout" and at == 0):
+            return None
+        if op in _CLIFFS_AT_ZERO or (op in ("Div", "CopySign") and at == 1):
+            return Fate.ABSOLUTE
+        if op == "Cast" and node.attrs["dtype"] == BOOL:
+            return Fate.ABSOLUTE
+        inner = node.attrs["body"].nodes if op == "Fused" else ()
+        has_edge = any(item.op in _CLIFFS | _CLIFFS_AT_ZERO | {"Div", "Cast"} for item in inner)
+        gives_whole_numbers = not all(map(_is_float, node.outputs))
+        return Fate.RELATIVE if op in _CLIFFS or has_edge or gives_whole_numbers else None
+
+    def _sign(self, tensor: Tensor) -> Sign:
+        return self._signs.get(tensor, Sign.UNKNOWN)
+
+    def _constant(self, tensor: Tensor) -> float | None:
+        source = self._editor.peek(tensor.node)
+        return constants.fill_of(source.attrs["value"]) if source.op == "Const" else None
+
+
+def _positions(reader: Node, tensor: Tensor) -> list[int]:
+    return [at for at, item in enumerate(reader.inputs) if item == tensor]
+
+
+def _is_float(tensor: Tensor) -> bool:
+    return tensor.spec.dtype is None or tensor.spec.dtype in FLOATS
