@@ -6,8 +6,8 @@ from typing import Any
 
 from . import examples, formats
 from .frontend import trace
-from .ir import Error, Graph, Spec
-from .measure.inputs import complete_inputs
+from .ir import Graph
+from .measure.inputs import Inputs, by_name, complete_inputs
 from .measure.subject import Subject
 from .passes import optimize
 from .rewrite import Result, Rule
@@ -16,7 +16,7 @@ from .rewrite import Result, Rule
 def subject_of(
     source: Any,
     args: Sequence[Any] = (),
-    inputs: Mapping[str, Any] | None = None,
+    inputs: Inputs = None,
     dims: Mapping[str, int] | None = None,
     level: str | None = None,
     passes: Iterable[str] | None = None,
@@ -25,17 +25,17 @@ def subject_of(
 ) -> Subject:
     """`source` is a function, a graph, a result, a model file or the name of a built-in example."""
     graph, given = graph_and_inputs(source, args)
-    if inputs is not None and not isinstance(inputs, Mapping):
-        raise Error(f"inputs is a dict from input names to arrays, not a {type(inputs).__name__}")
-    given |= inputs or {}
-    if inputs or dims or (args and not callable(source)):
+    given |= by_name(graph, inputs)
+    if inputs is not None or dims or (args and not callable(source)):
         complete_inputs(graph, given, dims)  # so that a mistake is reported now
     if isinstance(source, Result) and (level, passes, allow, rules) == (None, None, None, ()):
         result = source
     else:
         level = level or (source.level if isinstance(source, Result) else "default")
         result = optimize(graph, level, passes, allow or (), rules)
-    return Subject(result, {name: _snapshot(value) for name, value in given.items()}, dims or {})
+    # A view may be timed long after it was opened, when the caller's arrays have moved on.
+    snapshots = {name: array.copy(order="K") for name, array in given.items()}
+    return Subject(result, snapshots, dims or {})
 
 
 def graph_and_inputs(source: Any, args: Sequence[Any] = ()) -> tuple[Graph, dict[str, Any]]:
@@ -49,27 +49,4 @@ def graph_and_inputs(source: Any, args: Sequence[Any] = ()) -> tuple[Graph, dict
         graph = source if isinstance(source, Graph) else source.original
     else:
         graph = formats.load(source)
-    if not args:
-        return graph, {}
-    if graph.signature is not None:
-        names, leaves = (
-            [node.name for node in graph.inputs],
-            graph.signature.leaves_of(tuple(args), {}),
-        )
-    else:
-        names, leaves = (
-            [node.name for node in graph.inputs if "default" not in node.attrs],
-            list(args),
-        )
-        if len(leaves) != len(names):
-            raise Error(
-                f"The graph takes {len(names)} inputs, {names}, and was given {len(leaves)}"
-            )
-    return graph, {
-        n: leaf for n, leaf in zip(names, leaves, strict=True) if not isinstance(leaf, Spec)
-    }
-
-
-def _snapshot(value: Any) -> Any:
-    """A view may be timed long after it was opened, when the caller's arrays have moved on."""
-    return value.copy(order="K") if hasattr(value, "strides") else value
+    return graph, by_name(graph, tuple(args) or None)

@@ -13,22 +13,21 @@ from typing import TYPE_CHECKING, Any
 
 from . import examples, formats, sources
 from .examples.fast_paths import overhead
-from .formats.files import write_whole
+from .formats.files import HTML, PICTURES, check_target, write_whole
 from .ir import Error, Graph
 from .rewrite import Result, Rule
 
 if TYPE_CHECKING:
     from .measure.benchmark import Benchmark
     from .measure.diff import Diff
+    from .measure.inputs import Inputs
     from .views.explorer import Explorer
-
-_PICTURES = (".dot", ".svg", ".png")
 
 
 def explore(
     source: Any,
     *args: Any,
-    inputs: Mapping[str, Any] | None = None,
+    inputs: Inputs = None,
     dims: Mapping[str, int] | None = None,
     level: str | None = None,
     passes: Iterable[str] | None = None,
@@ -58,6 +57,7 @@ def report(
     """Write the explorer as one HTML file that needs no network. The options are `explore`'s."""
     from .views.report import write_report
 
+    check_target(path, HTML, (source, options.get("inputs")))
     return write_report(sources.subject_of(source, args, **options), path, timing, progress)
 
 
@@ -92,7 +92,7 @@ def benchmark(
 def diff(
     a: Any,
     b: Any,
-    inputs: Mapping[str, Any] | None = None,
+    inputs: Inputs = None,
     dims: Mapping[str, int] | None = None,
     timed: bool = True,
 ) -> Diff:
@@ -114,15 +114,9 @@ def save(graph: Graph, path: str | os.PathLike[str], opset: int | None = None) -
     if not isinstance(graph, Graph):
         hint = ": pass its .graph" if isinstance(graph, Result) else ""
         raise Error(f"save takes a graph, not a {type(graph).__name__}{hint}")
-    if not isinstance(path, str | os.PathLike):
-        raise Error(f"save needs the path of a file to write, not {path!r}")
-    suffix = Path(path).suffix.lower()
+    suffix = check_target(path, (".onnx", *PICTURES))
     if suffix == ".onnx":
         formats.save_onnx(graph, path, opset)
-    elif suffix not in _PICTURES:
-        raise Error(
-            f"Cannot tell what format {path} should be: end it in .onnx, .dot, .svg or .png"
-        )
     elif opset is not None:
         raise Error(f"An opset applies to ONNX, not to {suffix}")
     else:

@@ -22,6 +22,7 @@ from onnxruntime import InferenceSession
 import graphviz_opt as gvo
 from graphviz_opt import cli
 from graphviz_opt.cli.commands import COMMANDS
+from graphviz_opt.formats.arrays import read_arrays
 from graphviz_opt.measure import inputs
 from graphviz_opt.measure.benchmark import PARTS
 from graphviz_opt.rewrite.levels import LEVELS, PERMISSIONS
@@ -193,6 +194,31 @@ def test_run_saves_inner_tensors_under_their_own_names(run):
     np.testing.assert_allclose([results["/Log_0"], results["surprise"]], [[0, 1], [0, -1]], 1e-6)
 
 
+@pytest.mark.parametrize(
+    ("name", "save", "said"),
+    [
+        ("in.npz", lambda path, x: np.savez(path, x=x.astype(float)), "float64 to float32"),
+        ("in.npz", np.savez, "'arr_0' as the input 'x'"),
+        ("in.npy", np.save, "as the input 'x'"),
+        ("in.npz", lambda path, x: np.savez(path, x=x, y=x, about={}), "Ignored 'y' and 'about'"),
+    ],
+)
+def test_run_takes_inputs_as_people_save_them(run, name, save, said):
+    x = np.load("x.npz")["x"]
+    save(name, x)
+    status, _, err = run(f"run encoder.onnx --inputs {name} -o y.npz --mode eager")
+    assert status == 0 and said in err and err.count("\n") == 1
+    (expected,) = InferenceSession("encoder.onnx").run(None, {"x": x})
+    np.testing.assert_allclose(np.load("y.npz")["y"], expected, atol=1e-4)
+
+
+def test_run_takes_a_file_for_each_input(run):
+    gvo.save(gvo.trace(lambda a, b: a - b, normal(2), normal(2)), "two.onnx")
+    np.save("a.npy", [5, 7])
+    np.save("b.npy", [1, 2])
+    assert run("run two.onnx --inputs b.npy --inputs a.npy").out.endswith("4.0, 5.0\n")
+
+
 def test_run_generates_inputs_and_says_so(run):
     _, out, err = run("run encoder.onnx --dim batch=3")
     assert "float32[3, 16, 32]" in out and "tokens = 16" in err and "at random" in err
@@ -230,10 +256,11 @@ def test_check_exits_with_one_and_names_the_step_when_not_ok(run):
 
 def test_diff_names_the_change_and_writes_a_report(run):
     status, out, _ = run("diff surprise.onnx surprise_careless.onnx -o d.html --no-timing")
-    assert status == 0 and "Add" in out and "The results differ" in out
+    assert status == 1 and "Add" in out and "The results differ" in out
     assert "/Add_0" in Path("d.html").read_text(encoding="utf-8")
-    same = json.loads(run("diff surprise.onnx surprise.onnx --json --no-timing").out)
-    assert (same["ok"], same["changes"], same["format_version"]) == (True, [], 1)
+    status, out, _ = run("diff surprise.onnx surprise.onnx --json --no-timing")
+    same = json.loads(out)
+    assert (status, same["ok"], same["changes"], same["format_version"]) == (0, True, [], 1)
 
 
 def test_bench_prints_a_table_json_or_csv(run):
@@ -311,6 +338,12 @@ def test_lab_reports_a_file_in_the_way_of_its_folder(refused):
         *((f"bench tour --budget {text}", "seconds above 0") for text in ("0", "nan", "soon")),
         ("bench tour --json --csv", "not allowed"),
         ("bench tour -o b.xlsx", ".csv"),
+        ("report encoder.onnx -o classifier.onnx", "end it in .html"),
+        ("report encoder.onnx -o x.npz", "end it in .html"),
+        ("diff tour tour -o classifier.onnx", "end it in .html"),
+        ("run encoder.onnx -o classifier.onnx", "end it in .npz"),
+        ("run encoder.onnx -o y.npy", "end it in .npz"),
+        ("run encoder.onnx --inputs x.npz --inputs x.npz", "holds 'x' too"),
         ("optimize encoder.onnx -o small.pb", ".onnx"),
         ("optimize encoder.onnx -o small.onnx --opset 3", "opset"),
         ("optimize encoder.onnx -o g.svg --opset 20", "--opset"),
@@ -343,6 +376,12 @@ def test_a_link_to_the_source_is_not_an_output(refused, link):
     refused("optimize encoder.onnx -o alias.onnx", "overwrite the source")
 
 
+@posix_only
+def test_a_link_to_another_kind_of_file_is_not_an_output(refused):
+    os.symlink("classifier.onnx", "r.html")
+    refused("report encoder.onnx -o r.html", "links to classifier.onnx")
+
+
 def test_no_part_of_a_model_is_an_output(refused):
     onnx.save(onnx.load("encoder.onnx"), "m.onnx", save_as_external_data=True, location="w.npz")
     refused("run m.onnx -o w.npz", "overwrite the source")
@@ -372,17 +411,17 @@ GOOD = saved(x=normal(2, 5, 32))
 BAD_ARRAYS = {
     "is empty": b"",
     "not an .npz": b"x\n1,2,3\n",
-    "one array": saved(np.save, normal(2, 5, 32)),
+    "longer than its header": saved(np.save, normal(2, 5, 32)) * 2,
     "no arrays": saved(),
     "not an array": zipped("model/data.pkl", b"\x80\x02"),
     "truncated": GOOD[:-30],
     "damaged": GOOD[:500] + b"flip" + GOOD[504:],
     "truncated or damaged": zipped("x.npy", saved(np.save, normal(2, 5, 32))[:200]),
     "pickled": saved(x=np.array([{"a": 1}])),
-    "dtype float32": saved(x=np.zeros((2, 5, 32))),
+    "1e+300 into inf": saved(x=np.full((2, 5, 32), 1e300)),
     "not <U4": saved(x=np.array(["text"])),
     "must have shape": saved(x=normal(2, 5)),
-    "Unknown input 'arr_0'": saved(np.savez, normal(2, 5, 32)),
+    "which array is which": saved(np.savez, normal(2, 5, 32), normal(2, 5, 32)),
 }
 
 
@@ -400,7 +439,7 @@ def test_damage_anywhere_in_the_arrays_is_refused_or_harmless():
             damaged[position] ^= int(random.integers(1, 256))
             Path("bad.npz").write_bytes(damaged)
             try:
-                arrays = cli.arrays.read_arrays("bad.npz")
+                arrays = read_arrays(["bad.npz"])
             except gvo.Error:
                 continue
             np.testing.assert_array_equal(arrays["x"], array, strict=True)

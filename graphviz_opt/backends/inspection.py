@@ -18,6 +18,7 @@ from graphviz_opt.kernel.steps import Launch
 
 from . import backend
 from .executable import Executable
+from .feeds import by_input_name, converted
 
 _STAND_IN_SIZE = 16
 
@@ -43,10 +44,10 @@ def _pieces(graph: Graph, inputs: Mapping[str, Array] | None) -> list[tuple[Grap
     if not isinstance(graph, Graph):
         raise Error(f"Expected a graph from trace, load or optimize, not a {type(graph).__name__}")
     whole = Executable(graph, graph.outputs, graph.effects, "fused", "cpu", unread_inputs=True)
-    given = inputs or {}
+    given = by_input_name(graph, inputs or {})
     return whole.specialized(
         [
-            np.asarray(given[node.name]) if node.name in given else _stand_in(node)
+            np.asarray(converted(given[node.name], node)) if node.name in given else _stand_in(node)
             for node in whole.sources
         ]
     )

@@ -7,7 +7,7 @@ import numpy as np
 
 from graphviz_opt import ops
 from graphviz_opt.ir import Error, Graph, Node, Output
-from graphviz_opt.ir.errors import listing, unknown_name
+from graphviz_opt.ir.errors import listing
 from graphviz_opt.ir.spec import Array, is_on_gpu, is_run_time_value
 from graphviz_opt.ir.tree import flatten
 
@@ -15,6 +15,7 @@ from .arguments import as_array
 from .backend import Runner, check_choice
 from .cache import BoundedCache
 from .executable import Executable, Runners
+from .feeds import by_input_name, converted
 from .shortcut import MISSED, Prepared, no_shortcut, shortcut
 
 
@@ -74,17 +75,16 @@ class Program:
             None if outputs is None else (outputs,) if isinstance(outputs, str) else tuple(outputs)
         )
         part = self._parts.get(names) or self._parts.keep(names, self._part(names))
-        given = self._by_input_name(feeds)
+        given = by_input_name(self.graph, feeds)
         missing = [n.name for n in part.sources if n.op == "Input" and not _is_fed(n, given)]
         if missing:
             raise Error(f"No value was given for the input {listing(map(repr, missing), 10)}")
         arrays = [
-            self._variable(node, part) if node.definition is ops.Variable else _fed(node, given)
-            for node in part.sources
+            self._variable(node, part)
+            if node.definition is ops.Variable
+            else _fed(node, given, is_written=index in part.writers)
+            for index, node in enumerate(part.sources)
         ]
-        for node in (part.sources[index] for index in part.written):
-            if node.name in given:
-                _check_is_array(given[node.name], node)
         results = part.runner(arrays)(*arrays)
         return {
             output.name: array for output, array in zip(part.graph.outputs, results, strict=True)
@@ -106,16 +106,6 @@ class Program:
         ]
         return Executable(graph, outputs, (), self.mode, self.device)
 
-    def _by_input_name(self, feeds: Mapping[str, Any]) -> dict[str, Any]:
-        names = {node.name: node.name for node in self.graph.inputs}
-        given = {}
-        for key, value in feeds.items():
-            name = names.get(key) or names.get(str(key).removesuffix(":0"))
-            if name is None:
-                raise unknown_name("input", key, names)
-            given[name] = value
-        return given
-
     def _variable(self, node: Node, part: Executable) -> Array:
         if node.id not in self._variables:
             spec = node.outputs[0].spec
@@ -132,13 +122,14 @@ class Program:
             return self.graph.signature.leaves_of(args, kwargs)
         inputs = self.graph.inputs
         required = [node.name for node in inputs if "default" not in node.attrs]
-        given = self._by_input_name({**dict(zip(required, args, strict=False)), **kwargs})
+        given = by_input_name(self.graph, {**dict(zip(required, args, strict=False)), **kwargs})
         if len(args) > len(required) or not all(_is_fed(node, given) for node in inputs):
             raise Error(
                 f"The program takes {len(required)} inputs ({listing(required, 10)}), and was"
                 f" given {len(args) + len(kwargs)}"
             )
-        return [_fed(node, given) for node in inputs]
+        writers = (self._whole or self._prepare_whole()).writers
+        return [_fed(node, given, index in writers) for index, node in enumerate(inputs)]
 
     def __repr__(self) -> str:
         inputs = ", ".join(f"{node.name}: {node.outputs[0].spec}" for node in self.graph.inputs)
@@ -159,8 +150,13 @@ def _are_the_inputs(args: Sequence[Any], arrays: Sequence[Array]) -> bool:
     )
 
 
-def _fed(node: Node, given: Mapping[str, Any]) -> Array:
-    return as_array(given[node.name], node) if node.name in given else node.attrs["default"]
+def _fed(node: Node, given: Mapping[str, Any], is_written: bool) -> Array:
+    if node.name not in given:
+        return node.attrs["default"]
+    if not is_written:
+        return converted(given[node.name], node)
+    _check_is_array(given[node.name], node)
+    return as_array(given[node.name], node)  # a write to a converted copy would be lost
 
 
 def _is_fed(node: Node, given: Mapping[str, Any]) -> bool:

@@ -9,16 +9,14 @@ from typing import Any
 
 from graphviz_opt import formats, sources
 from graphviz_opt.examples import EXAMPLES
+from graphviz_opt.formats.arrays import read_arrays
 from graphviz_opt.ir import Error, Graph
 from graphviz_opt.ir.errors import unknown_name
-from graphviz_opt.measure.inputs import complete_inputs
-from graphviz_opt.measure.numerics.given import by_name
+from graphviz_opt.measure.inputs import by_name, complete_inputs
 from graphviz_opt.measure.numerics.running import variables_as_inputs
 from graphviz_opt.measure.subject import Subject
 from graphviz_opt.passes import PASSES, optimize
 from graphviz_opt.rewrite import Result, levels
-
-from .arrays import read_arrays
 
 
 @dataclass(frozen=True)
@@ -51,9 +49,9 @@ class Model:
     @staticmethod
     def of(name: str, options: Namespace, feeds_variables: bool = False) -> "Model":
         sizes = _agreeing(options.dim)
-        arrays = {} if options.inputs is None else read_arrays(options.inputs)
         graph, given = open_model(name, options.outputs)
         fed = variables_as_inputs(graph) if feeds_variables else graph
+        arrays = read_arrays(options.inputs, [node.name for node in fed.inputs])
         given |= by_name(fed, arrays)
         if arrays or sizes:
             complete_inputs(_without_unfed_inputs(fed, given, sizes), given, sizes)
@@ -73,7 +71,7 @@ def _agreeing(pairs: Sequence[tuple[str, int]]) -> dict[str, int]:
 
 def _without_unfed_inputs(graph: Graph, given: dict[str, Any], sizes: dict[str, int]) -> Graph:
     """Checking the given arrays must not fail on another input, which may never be needed."""
-    if sizes or not given.keys() <= {node.name for node in graph.inputs}:
+    if sizes:
         return graph
     return Graph(tuple(node for node in graph.inputs if node.name in given), ())
 

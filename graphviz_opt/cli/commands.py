@@ -3,7 +3,7 @@
 import signal
 from argparse import Namespace
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -15,7 +15,8 @@ from graphviz_opt.backends.backend import check_choice
 from graphviz_opt.backends.executable import Executable
 from graphviz_opt.backends.program import Program
 from graphviz_opt.examples import EXAMPLES
-from graphviz_opt.formats.files import write_whole
+from graphviz_opt.formats.arrays import write_arrays
+from graphviz_opt.formats.files import HTML, PICTURES, check_target, write_whole
 from graphviz_opt.ir import Error, Graph, Spec
 from graphviz_opt.ir.errors import byte_size, counted, unknown_name
 from graphviz_opt.ir.spec import Array
@@ -23,16 +24,14 @@ from graphviz_opt.measure.numerics.plain import document
 from graphviz_opt.passes import DEFAULT_PIPELINE, PASSES
 
 from .arguments import Model, Rewrites, open_model
-from .arrays import write_arrays
 from .lab import lab
 from .op_table import op_counts, op_table
-from .outputs import check_output
 from .terminal import NOT_OK, say, show, show_glossary, show_json
 
 
 def report(options: Namespace) -> None:
     rewrites = Rewrites.of(options)
-    check_output(options, options.model)
+    _check_output(options, HTML, options.model)
     model = Model.of(options.model, options)
     say(f"Optimizing {model.graph.name}: {counted(len(model.graph.nodes), 'node')}")
     subject = model.optimized(rewrites)
@@ -49,8 +48,7 @@ def report(options: Namespace) -> None:
 
 def optimize(options: Namespace) -> None:
     rewrites = Rewrites.of(options)
-    check_output(options, options.model, suffixes=(".onnx", ".dot", ".svg", ".png"))
-    saves_onnx = Path(options.output or "").suffix.lower() == ".onnx"
+    saves_onnx = _check_output(options, (".onnx", *PICTURES), options.model) == ".onnx"
     _check_opset(options.opset, saves_onnx)
     summary = _optimize_and_save(options, rewrites)
     if saves_onnx:
@@ -97,7 +95,7 @@ def _optimize_and_save(options: Namespace, rewrites: Rewrites) -> dict[str, Any]
 
 def _count_in_files(summary: dict[str, Any], options: Namespace) -> None:
     """From ONNX to ONNX, the user wants to know what the two files hold."""
-    from . import onnx_files
+    from graphviz_opt.formats import onnx_files
 
     before, after = onnx_files.op_counts(options.model), onnx_files.op_counts(options.output)
     summary["nodes_saved"] = (after or Counter()).total()
@@ -108,10 +106,10 @@ def _count_in_files(summary: dict[str, Any], options: Namespace) -> None:
 def run(options: Namespace) -> None:
     rewrites = Rewrites.of(options)
     _check_device(options.device, options.mode)
-    check_output(options, options.model)
+    _check_output(options, (".npz",), options.model)
     subject = Model.of(options.model, options).optimized(rewrites)
     # Beside the user's own arrays, a random one would be a silent mistake.
-    generates = options.inputs is None or subject.result.original.signature is not None
+    generates = not options.inputs or subject.result.original.signature is not None
     feeds = subject.inputs() if generates else dict(subject.given)
     graph = subject.result.graph
     results = Program(graph, options.mode, options.device).run(feeds, options.outputs)
@@ -150,10 +148,10 @@ def check(options: Namespace) -> int:
     return 0 if found.ok else NOT_OK
 
 
-def diff(options: Namespace) -> None:
+def diff(options: Namespace) -> int:
     from graphviz_opt.measure.diff import diff
 
-    check_output(options, options.a, options.b)
+    _check_output(options, HTML, options.a, options.b)
     first = Model.of(options.a, options, feeds_variables=True)
     second, _ = open_model(options.b, options.outputs)
     found = diff(first.graph, second, first.given, first.sizes, timed=not options.no_timing)
@@ -167,6 +165,7 @@ def diff(options: Namespace) -> None:
         show_json(found.to_json())
     else:
         show(found)
+    return NOT_OK if found.ok is False else 0
 
 
 def bench(options: Namespace) -> int:
@@ -177,15 +176,15 @@ def bench(options: Namespace) -> int:
         if part not in (*PARTS, "all"):
             raise unknown_name("part", part, (*PARTS, "all"))
     _check_device(options.device)
-    check_output(options, options.model, suffixes=(".json", ".csv", ".txt"))
+    suffix = _check_output(options, (".json", ".csv", ".txt"), options.model)
     subject = Model.of(options.model, options).optimized(rewrites)
     signal.signal(signal.SIGINT, signal.default_int_handler)  # Ctrl-C keeps the finished parts
     found = benchmark(
         subject, options.device, options.budget, _progress(), parts=options.parts or "all"
     )
     texts = {".json": f"{found.to_json()}\n", ".csv": found.to_csv(), ".txt": f"{found}\n"}
-    if options.output:
-        write_whole(options.output, texts[Path(options.output).suffix.lower()])
+    if suffix:
+        write_whole(options.output, texts[suffix])
         say(_wrote(options.output))
     table = ".csv" if options.csv else ".txt"
     show(texts[".json" if options.json else table].rstrip("\n"))
@@ -210,6 +209,13 @@ def examples(_: Namespace) -> None:
 
 def passes(_: Namespace) -> None:
     show_glossary((name, PASSES[name].summary) for name in (*DEFAULT_PIPELINE, *PASSES))
+
+
+def _check_output(options: Namespace, suffixes: Sequence[str], *models: str) -> str | None:
+    """The suffix of the file that `-o` names, if it names one."""
+    if options.output is None:
+        return None
+    return check_target(options.output, suffixes, (*models, *getattr(options, "inputs", ())))
 
 
 def _check_device(device: str, mode: str = "fused") -> None:

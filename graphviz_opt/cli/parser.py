@@ -101,8 +101,11 @@ def _inputs(command: argparse.ArgumentParser) -> None:
     group = command.add_argument_group("inputs")
     group.add_argument(
         "--inputs",
+        action="append",
+        default=[],
         metavar="FILE",
-        help="arrays by input name, from numpy.savez (default: generated at random)",
+        help="an .npz file of arrays by input name, or an .npy file; may be repeated"
+        " (default: generated at random)",
     )
     group.add_argument(
         "--dim",

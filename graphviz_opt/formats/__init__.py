@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from graphviz_opt.ir import Graph
 
+from .files import check_target
 from .loading import load
 
 if TYPE_CHECKING:
@@ -27,4 +28,5 @@ def save_onnx(graph: Graph, path: str | os.PathLike[str], opset: int | None = No
     """Write `to_onnx(graph, opset)`, whole or not at all, without holding it all in memory."""
     from .onnx.saving import save_model
 
+    check_target(path, (".onnx",))
     return save_model(graph, path, opset)

@@ -9,13 +9,15 @@ from textwrap import indent
 from typing import Any
 
 from graphviz_opt.ir import Error
-from graphviz_opt.ir.errors import counted
+from graphviz_opt.ir.errors import counted, listing
 from graphviz_opt.rewrite import Result, Step
 
+from .inputs import Inputs, blank, by_name
 from .numerics.compare import ULP_BINS, Difference, difference, identical
 from .numerics.counterexample import Counterexample, smallest_counterexample
-from .numerics.given import Inputs, by_name, checked_sizes, ordinary_trial
-from .numerics.judge import Baseline, Finding, Trial
+from .numerics.given import checked_sizes, ordinary_trial
+from .numerics.judge import CANNOT_RUN, KERNEL_STANDARD, Baseline, Finding, Trial
+from .numerics.landmarks import landmark_probes, landmarks
 from .numerics.plain import document
 from .numerics.probes import Probe, awkward_probes, resized_probes
 from .numerics.running import Arrays, RememberingRunner, Runner, result_named, variables_as_inputs
@@ -35,6 +37,7 @@ class Stage:
     steps: int  # how many had run
     ok: bool
     outputs: tuple[Difference, ...]  # on the ordinary inputs; none if the graph failed
+    is_warned: bool = False  # whether they moved by more than rounding, with an excuse
 
     absolute, relative, ulps = _worst("absolute"), _worst("relative"), _worst("ulps")
     error_before, error_after = _worst("error_before"), _worst("error_after")
@@ -62,13 +65,16 @@ class Check:
     notes: tuple[str, ...]
     runs: int  # of any graph, for any purpose
     bisection_runs: int
+    first_changed_step: Step | None  # the first that moved any bit
+    unchecked: tuple[str, ...]  # the outputs that were never finite
 
     @property
-    def ok(self) -> bool:
-        return not self.problems
+    def ok(self) -> bool | None:
+        """None if nothing is wrong, but an output could not be compared."""
+        return False if self.problems else None if self.unchecked else True
 
     def __bool__(self) -> bool:
-        return self.ok
+        return bool(self.ok)
 
     @property
     def active_stages(self) -> tuple[Stage, ...]:
@@ -79,16 +85,22 @@ class Check:
     @property
     def summary(self) -> str:
         if step := self.first_bad_step:
-            culprit = f"step {step.index + 1} ({step.rule} on {step.node})"
-            return f"Not ok: {culprit} changes the results."
-        if not self.ok:
+            return f"Not ok: {_named(step)} changes the results."
+        if not self.stages[-1].ok:
             return "Not ok: the generated kernels do not agree with eager NumPy."
+        if self.problems:
+            return "Not ok: the graphs do not have the same outputs."
+        if self.unchecked:
+            return (
+                f"Not checked: {listing(self.unchecked)} is NaN or infinite on every input tried."
+            )
+        step = self.first_changed_step
+        start = f" The first to move a bit is {_named(step)}." if step else ""
         if count := len(self.warnings):
-            return f"Ok, with {counted(count, 'warning')}."
-        *graphs, kernels = (any(out.changed for out in stage.outputs) for stage in self.stages)
-        if any(graphs):
-            return "Ok: the results differ only by rounding."
-        if kernels:
+            return f"Ok, with {counted(count, 'warning')}.{start}"
+        if step:
+            return f"Ok: the results differ only by rounding.{start}"
+        if any(output.changed for output in self.stages[-1].outputs):
             return (
                 "Ok: the two graphs' results are identical. "
                 "The generated kernels differ from eager NumPy only by rounding."
@@ -97,7 +109,8 @@ class Check:
 
     def to_json(self) -> dict[str, Any]:
         keys = ("ok", "summary", "first_bad_step", "counterexample", "problems", "warnings")
-        content = {key: getattr(self, key) for key in (*keys, "notes", "runs", "stages")}
+        more = ("notes", "runs", "stages", "first_changed_step", "unchecked")
+        content = {key: getattr(self, key) for key in (*keys, *more)}
         return document("check", level=self.result.level, ulp_bins=ULP_BINS, **content)
 
     def __repr__(self) -> str:
@@ -122,6 +135,10 @@ class Check:
         from graphviz_opt.views import display
 
         return display.check_bundle(self)
+
+
+def _named(step: Step) -> str:
+    return f"step {step.index + 1} ({step.rule} on {step.node})"
 
 
 def check(result: Result, inputs: Inputs = None, dims: Mapping[str, int] | None = None) -> Check:
@@ -157,12 +174,17 @@ class _Checker:
         self.bisection_runs = 0
         # The last graph is tried against the original, and then again against its kernels.
         self.last = RememberingRunner(result.graph)
+        reasons = (refusal.reason for refusal in result.refusals if refusal.missing)
+        self.landmarks = landmarks([result.original, result.graph], reasons)
+        self.unchecked = blank(self.ordinary.expected)
+        self.moved: tuple[Trial, int, int] | None = None  # and the counts between which it did
 
     def run(self) -> Check:
         stages = list(self.pass_stages())
         step = self.blame(stages)
         stages = [replace(s, ok=step is None or s.steps <= step.index) for s in stages]
-        optimized = Baseline(self.last)
+        changed = self.first_change()
+        optimized = Baseline(self.last, KERNEL_STANDARD)
         stages.append(self.kernel_stage(optimized))
         return Check(
             self.result,
@@ -174,18 +196,22 @@ class _Checker:
             tuple(self.notes),
             self.original.runs + optimized.runs,
             self.bisection_runs,
+            changed,
+            tuple(self.unchecked),
         )
 
     def pass_stages(self) -> Iterator[Stage]:
         ordinary, previous = self.ordinary, self.ordinary.expected
-        outputs, ok = self.differences(ordinary, previous), True
+        outputs, ok, warned = self.differences(ordinary, previous), True, False
         for run in self.result.passes:
             if run.stop > run.start:
                 actual, findings = ordinary.examine(self.runner_at(run.stop))
                 ok = self.sift(findings, ordinary.probe, "the rewrites") is None
+                warned = ok and bool(findings)
                 if not identical(previous, actual):
+                    self.moved = self.moved or (ordinary, run.start, run.stop)
                     outputs, previous = self.differences(ordinary, actual), actual
-            yield Stage(run.name, run.stop, ok, outputs)
+            yield Stage(run.name, run.stop, ok, outputs, warned)
 
     def blame(self, stages: list[Stage]) -> Step | None:
         """A later fault may hide an earlier one, so the steps before a culprit are tried again."""
@@ -210,19 +236,41 @@ class _Checker:
 
         return first_true(fails, 0, bad)
 
-    def failing_trial(self, count: int) -> Trial | None:
-        if count == 0:
+    def first_change(self) -> Step | None:
+        if self.moved is None:
             return None
-        return self.first_failure(self.original, self.runner_at(count), "the rewrites")
+        trial, same, changed = self.moved
 
-    def first_failure(self, baseline: Baseline, runner: Runner, cause: str) -> Trial | None:
-        graph = self.original.graph
-        resized = resized_probes(graph, self.given, self.sizes)
-        for probe in chain(awkward_probes(graph, self.ordinary.inputs), resized):
-            trial = baseline.trial(probe)
-            if trial and self.sift(trial.examine(runner)[1], probe, cause):
+        def differs(count: int) -> bool:
+            try:
+                actual = self.original.run(self.runner_at(count), trial.inputs)
+            except CANNOT_RUN:
+                return True
+            return not identical(trial.expected, actual)
+
+        return self.result.steps[first_true(differs, same, changed) - 1]
+
+    def failing_trial(self, count: int) -> Trial | None:
+        runner = self.runner_at(count)
+        for trial in self.trials(self.original) if count else ():
+            actual, findings = trial.examine(runner)
+            if self.sift(findings, trial.probe, "the rewrites"):
                 return trial
+            if self.moved is None and not identical(trial.expected, actual):
+                self.moved = trial, 0, count
         return None
+
+    def trials(self, baseline: Baseline) -> Iterator[Trial]:
+        graph, inputs = self.original.graph, self.ordinary.inputs
+        probes = chain(
+            awkward_probes(graph, inputs),
+            landmark_probes(graph, inputs, self.landmarks),
+            resized_probes(graph, self.given, self.sizes),
+        )
+        for trial in filter(None, map(baseline.trial, probes)):
+            if self.unchecked and trial.probe.kind != "extreme":
+                self.unchecked = [name for name in blank(trial.expected) if name in self.unchecked]
+            yield trial
 
     def kernel_stage(self, optimized: Baseline) -> Stage:
         count = len(self.result.steps)
@@ -231,11 +279,13 @@ class _Checker:
             return Stage(KERNELS, count, False, ())
         runner, cause = Runner(self.result.graph, "fused"), "the generated kernels"
         actual, findings = ordinary.examine(runner)
-        failed = self.sift(findings, ordinary.probe, cause)
-        trial = ordinary if failed else self.first_failure(optimized, runner, cause)
+        tried = ((item, item.examine(runner)[1]) for item in self.trials(optimized))
+        everything = chain([(ordinary, findings)], tried)
+        trial = next((t for t, found in everything if self.sift(found, t.probe, cause)), None)
         if trial:
             self.report(trial, runner, f"in {cause}")
-        return Stage(KERNELS, count, trial is None, self.differences(ordinary, actual))
+        outputs = self.differences(ordinary, actual)
+        return Stage(KERNELS, count, trial is None, outputs, trial is None and bool(findings))
 
     def runner_at(self, count: int) -> Runner:
         return self.last if count == len(self.result.steps) else Runner(self.result.graph_at(count))

@@ -1,17 +1,71 @@
 """Inputs to run a graph on: the user's, completed with generated ones that are valid."""
 
-from collections.abc import Mapping
-from typing import Any
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from graphviz_opt.backends.arguments import as_array, check_types
+from graphviz_opt.backends.feeds import by_input_name, converted
+from graphviz_opt.formats.arrays import read_arrays
 from graphviz_opt.ir import Error, Graph, Node, Spec, dims
 from graphviz_opt.ir.errors import byte_size, listing, unknown_name
-from graphviz_opt.ir.spec import Array
+from graphviz_opt.ir.spec import Array, is_on_gpu
 
 DEFAULT_BATCH, DEFAULT_SIZE = 1, 16  # for a symbol on the first of several axes, and any other
 _MOST_GENERATED_BYTES = 2**32
+
+Inputs: TypeAlias = Mapping[str, Any] | Sequence[Any] | os.PathLike[str] | None
+
+
+def by_name(graph: Graph, inputs: Inputs) -> dict[str, Array]:
+    """Arrays of the inputs' dtypes, from a dict by name, arguments, or an .npz or .npy file."""
+    if inputs is None:
+        return {}
+    nodes = {node.name: node for node in graph.inputs}
+    if isinstance(inputs, str | os.PathLike):
+        inputs = read_arrays([inputs], nodes)
+    elif isinstance(inputs, np.ndarray) or is_on_gpu(inputs):
+        inputs = [inputs]
+    if isinstance(inputs, Mapping):
+        named = by_input_name(graph, _flattened(graph, inputs))
+    elif isinstance(inputs, tuple | list):
+        named = _positional(graph, inputs)
+    else:
+        raise Error(
+            "inputs is a dict from input names to arrays, a tuple of the function's arguments or"
+            f" the path of an .npz or .npy file, and not a {type(inputs).__name__}"
+        )
+    return {
+        name: converted(value.get() if is_on_gpu(value) else value, nodes[name])
+        for name, value in named.items()
+        if not isinstance(value, Spec)
+    }
+
+
+def _flattened(graph: Graph, inputs: Mapping[str, Any]) -> Mapping[str, Any]:
+    """A nested argument may be given whole, under its parameter."""
+    names = [node.name for node in graph.inputs]
+    trees = graph.signature.arguments if graph.signature else {}
+    nested = [key for key in inputs if key in trees and key not in names]
+    if not nested:
+        return inputs  # what numpy.load returns reads an array only if it is asked for it
+    flat = {key: value for key, value in inputs.items() if key not in nested}
+    for key in nested:
+        inner = [name for name in names if name.startswith(f"{key}.")]
+        flat.update(zip(inner, trees[key].leaves_of(inputs[key], key), strict=True))
+    return flat
+
+
+def _positional(graph: Graph, arguments: Sequence[Any]) -> dict[str, Any]:
+    if graph.signature is not None:
+        leaves = graph.signature.leaves_of(tuple(arguments), {})
+        return dict(zip((node.name for node in graph.inputs), leaves, strict=False))
+    names = [node.name for node in graph.inputs if "default" not in node.attrs]
+    if len(arguments) != len(names):
+        raise Error(f"The graph takes {len(names)} inputs, {names}, and was given {len(arguments)}")
+    return dict(zip(names, arguments, strict=True))
 
 
 def complete_inputs(

@@ -19,7 +19,7 @@ from pathlib import Path
 from string import Template
 from typing import TYPE_CHECKING
 
-from graphviz_opt.formats.files import write_whole
+from graphviz_opt.formats.files import HTML, check_target, write_whole
 from graphviz_opt.ir import Error
 from graphviz_opt.measure.subject import Subject
 from graphviz_opt.measure.timing.hardware import cpu_description
@@ -68,7 +68,7 @@ def write_report(
     progress: Progress | None = None,
 ) -> Path:
     """Without `timing` the graph is never run, so there is no numeric check either."""
-    _check_target(path)
+    check_target(path, HTML)
     say = _without_repeats(progress)
     findings = Findings()
     if timing:
@@ -88,7 +88,7 @@ def write_report(
 
 
 def write_diff_report(diff: Diff, path: str | os.PathLike[str]) -> Path:
-    _check_target(path)
+    check_target(path, HTML)
     page = report_html(Exhibit.of_diff(diff), Findings.of_diff(diff), DIFF_PANELS, lambda _: None)
     return write_whole(path, page)
 
@@ -116,16 +116,6 @@ def report_html(
         data=_json(data).replace("<", "\\u003c"),
         script=assets.script("report.js"),
     )
-
-
-def _check_target(path: str | os.PathLike[str]) -> None:
-    """A misspelt folder should not cost a minute of measuring first."""
-    if not isinstance(path, str | os.PathLike):
-        raise Error(f"A report needs the path of a file to write, not {path!r}")
-    if Path(path).is_dir():
-        raise Error(f"Cannot write {path}: it is a folder")
-    if not Path(path).parent.is_dir():
-        raise Error(f"Cannot write {path}: there is no folder {Path(path).parent}")
 
 
 def _without_repeats(progress: Progress | None) -> Callable[[str], None]:

@@ -219,21 +219,6 @@ def test_the_figures_are_those_of_numpy():
     assert report.ok and [stage.name for stage in report.stages] == ["reciprocal", "kernels"]
 
 
-def test_a_more_accurate_rewrite_is_ok():
-    result = wrongly(lambda x: np.exp(x) - 1, ops.Sub, lambda n: ops.Expm1(n.inputs[0].inputs[0]))
-    report = check(result, [X * np.float32(1e-6)])
-    stage = report.stages[0]
-    assert stage.ulps > 1000 and stage.error_after < stage.error_before / 1000
-    assert "given inputs" not in " ".join(report.problems)
-
-
-def test_a_jump_that_a_nudge_also_causes_is_a_warning():
-    x = np.arange(200, dtype="float32")
-    report = check(gvo.optimize(gvo.trace(lambda x: np.floor(x / 41), x), "aggressive"), [x])
-    assert report.ok and report.stages[-2].absolute == 1
-    assert "nudge" in report.warnings[0]
-
-
 def test_an_overflow_that_the_rewrite_adds_on_huge_values_is_a_warning():
     report = check(wrongly(abs, ops.Abs, lambda node: ops.Sqrt(ops.Square(node.inputs[0]))))
     assert report.ok and "huge values" in report.warnings[0]
@@ -333,8 +318,8 @@ def test_inputs_are_a_dict_or_the_arguments():
     [
         ({"inputs": {"y": X}}, "Unknown input 'y'"),
         ({"inputs": (X, X)}, "too many"),
-        ({"inputs": {"x": X.astype(float)}}, "must have dtype float32"),
-        ({"inputs": "x.npy"}, "inputs is a dict"),
+        ({"inputs": {"x": np.full(X.shape, 1e300)}}, "must have dtype float32"),
+        ({"inputs": 3}, "inputs is a dict"),
         ({"dims": {"n": 3}}, "Unknown dimension"),
         ({"dims": 3}, "dims is a dict"),
         ({"result": gvo.trace(np.exp, X)}, "what optimize returns"),

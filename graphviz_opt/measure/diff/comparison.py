@@ -10,8 +10,8 @@ from typing import Any
 from graphviz_opt.ir import Error, Graph, Node, Spec, dims
 from graphviz_opt.ir.errors import counted, listing
 from graphviz_opt.measure.check import Check, check
-from graphviz_opt.measure.inputs import complete_inputs
-from graphviz_opt.measure.numerics.given import Inputs, by_name, checked_sizes
+from graphviz_opt.measure.inputs import Inputs, by_name, complete_inputs
+from graphviz_opt.measure.numerics.given import checked_sizes
 from graphviz_opt.measure.numerics.plain import document
 from graphviz_opt.measure.numerics.running import Arrays, Runner, variables_as_inputs
 from graphviz_opt.measure.timing import Job, Ratio, Time, race
@@ -46,7 +46,7 @@ class Diff:
     result: Result
     matches: tuple[Matched, ...]
     changes: tuple[Change, ...]
-    ok: bool | None  # whether they give the same results; None if they could not be run
+    ok: bool | None  # whether they give the same results; None if they could not be compared
     check: Check | None
     times: tuple[Time, Time] | None
     notes: tuple[str, ...]
@@ -139,7 +139,9 @@ def diff(
     checked, times = None, None
     if runs:
         real = _ToTheRealGraph(pair.a, pair.b, story.steps, passes, "default", frozenset())
-        checked = replace(check(real, given, sizes), result=result)
+        checked = check(real, given, sizes)
+        problems = (*checked.problems, *pair.unpaired_outputs)
+        checked = replace(checked, result=result, problems=problems)
         if timed:
             times = _times(pair, arrays)
             notes += times[0].warnings

@@ -13,12 +13,12 @@ from graphviz_opt.frontend import trace
 from graphviz_opt.ir import Error, Graph, Spec
 from graphviz_opt.ir.dims import Shape
 from graphviz_opt.ir.spec import FLOAT32, FLOATS
+from graphviz_opt.measure.inputs import by_name
 from graphviz_opt.passes import DEFAULT_PIPELINE, PASSES
 from graphviz_opt.rewrite import Pass, Result, Rule, run_passes
 from graphviz_opt.rewrite.levels import PERMISSIONS
 from graphviz_opt.rewrite.rule import Example
 
-from .given import by_name
 from .running import Arrays
 
 _SHAPES: tuple[Shape, ...] = ((3, 4), (4, 4), (), (5,), (2, 3, 4), (1, 1), (0, 3), ("n", 4), (257,))

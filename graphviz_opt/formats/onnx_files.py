@@ -6,9 +6,10 @@ from pathlib import Path
 
 from onnx import ModelProto
 
-from graphviz_opt.formats.onnx.reading import parse_model
-from graphviz_opt.formats.onnx.structure import tensors_in
 from graphviz_opt.ir import Error
+
+from .onnx.reading import parse_model
+from .onnx.structure import tensors_in
 
 
 def op_counts(path: str) -> Counter[str] | None:
@@ -19,7 +20,7 @@ def op_counts(path: str) -> Counter[str] | None:
     return Counter(str(node.op_type) for node in model.graph.node if node.op_type != "Constant")
 
 
-def weight_files(path: str) -> set[Path]:
+def weight_files(path: str | os.PathLike[str]) -> set[Path]:
     """The files that hold a model's external data."""
     model = _parsed(path)
     if model is None:
@@ -33,7 +34,7 @@ def weight_files(path: str) -> set[Path]:
     }
 
 
-def _parsed(path: str) -> ModelProto | None:
+def _parsed(path: str | os.PathLike[str]) -> ModelProto | None:
     """If something is wrong with the file, loading it will say what."""
     try:
         if not os.path.isfile(path) or os.path.getsize(path) >= 2**31:

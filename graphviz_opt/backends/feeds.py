@@ -1,0 +1,116 @@
+"""Takes inputs as people save them, and warns of whatever it converts, renames or ignores."""
+
+import re
+import warnings
+from collections.abc import Collection, Mapping, Sequence
+from difflib import get_close_matches
+from typing import Any
+
+import numpy as np
+
+from graphviz_opt.ir import Error, Graph, Node, dims
+from graphviz_opt.ir.errors import listing, unknown_name
+from graphviz_opt.ir.spec import Array, DType
+
+from .arguments import as_array
+
+_UNNAMED = re.compile(r"arr_\d+")  # what numpy.savez calls a positional array
+
+
+def by_input_name(graph: Graph, feeds: Mapping[str, Any]) -> dict[str, Any]:
+    """The feeds under the names of the inputs that they are for. TensorFlow's `x:0` is `x`."""
+    inputs = {node.name: node for node in graph.inputs}
+    keys: dict[str, str] = {}
+    spare = []
+    for key in feeds:
+        name = key if key in inputs else str(key).removesuffix(":0")
+        if name in keys:
+            raise Error(f"The input {name!r} is given twice, as {keys[name]!r} and as {key!r}")
+        if name in inputs:
+            keys[name] = key
+        elif name in graph and graph[name].op == "Variable":
+            raise Error(f"{key!r} is a variable, which a run takes from the model")
+        else:
+            spare.append(key)
+    if spare:
+        keys |= _placed(inputs, keys, spare, feeds)
+    return {name: feeds[key] for name, key in keys.items()}
+
+
+def _placed(
+    inputs: Mapping[str, Node], fed: Collection[str], spare: Sequence[str], feeds: Mapping[str, Any]
+) -> dict[str, str]:
+    """The key for each input that just one unnamed array fits. The other spare ones are ignored.
+
+    A named one that fits an input without a value may be meant for it, or be the labels.
+    """
+    unfed = [name for name in inputs if name not in fed]
+    wanted = [name for name in unfed if "default" not in inputs[name].attrs]
+    fits = {name: [key for key in spare if _fits(feeds[key], inputs[name])] for name in wanted}
+    if len(wanted) == len(feeds) == 1 and _UNNAMED.fullmatch(str(spare[0])):
+        fits = {wanted[0]: list(spare)}  # a wrong shape is better reported as that
+    placed, claims = {}, [key for keys in fits.values() for key in keys]
+    for name, keys in fits.items():
+        if keys and not _UNNAMED.fullmatch(str(keys[0])):
+            raise unknown_name("input", keys[0], inputs)
+        if len(keys) > 1 or (keys and claims.count(keys[0]) > 1):
+            raise Error(
+                "Cannot tell which array is which: name each after its input"
+                f" ({listing(wanted, 10)}), as in numpy.savez(path, NAME=array)"
+            )
+        if keys:
+            placed[name] = keys[0]
+    ignored = [key for key in spare if key not in claims]
+    for key in ignored:
+        misspelt = get_close_matches(str(key), [name for name in unfed if name not in placed], 1)
+        if misspelt or (inputs and not fed and not placed):
+            raise unknown_name("input", key, inputs)
+    for name, key in placed.items():
+        _say(f"Took the array {key!r} as the input {name!r}.")
+    if ignored:
+        _say(f"Ignored {listing(map(repr, ignored), 10)}: there is no such input.")
+    return placed
+
+
+def _fits(value: Any, node: Node) -> bool:
+    array = value if hasattr(value, "dtype") else np.array(value, object)
+    shape = node.outputs[0].spec.shape
+    if isinstance(value, str) or array.dtype.kind in "SU":
+        return False
+    return shape is None or (
+        len(shape) == array.ndim and not any(map(dims.differ, shape, array.shape))
+    )
+
+
+def converted(value: Any, node: Node) -> Array:
+    """The value as an array of the input's dtype. An Error if that does more than round it."""
+    if isinstance(value, np.ndarray) and value.dtype.kind == "O":
+        raise Error(f"The input {node.name!r} holds pickled Python objects, not numbers")
+    array, dtype = as_array(value, node), node.outputs[0].spec.dtype
+    if isinstance(value, list | tuple | int | float):
+        array = np.asarray(value)  # as written, before any number in it has overflowed
+    if dtype is None or array.dtype == dtype or array.dtype.kind not in "biuf":
+        return array
+    with np.errstate(all="ignore"):
+        result = array.astype(dtype)
+    changed = _changed(array, result, dtype)
+    if changed.any():
+        raise Error(
+            f"The input {node.name!r} must have dtype {dtype}, which would turn its"
+            f" {array[changed][0]} into {result[changed][0]}. If you mean that, convert it with"
+            f" .astype('{dtype}')"
+        )
+    if hasattr(value, "dtype") and array.dtype.name != dtype.name:
+        _say(f"Converted the input {node.name!r} from {array.dtype.name} to {dtype}.")
+    return result
+
+
+def _changed(array: Array, result: Array, dtype: DType) -> Array:
+    """A float may be rounded, but not to zero or infinity. Anything else must stay as it is."""
+    if dtype.kind != "f":
+        return result != array
+    return (np.isinf(result) & ~np.isinf(array)) | ((result == 0) & (array != 0))
+
+
+def _say(sentence: str) -> None:
+    warnings.warn(sentence, stacklevel=2)
