@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -11,6 +12,8 @@ from typing import Any, ClassVar
 from .race import Ratio, Time
 
 FORMAT_VERSION = 1
+# Where a spreadsheet would begin a formula. In many countries it splits cells at semicolons.
+_FORMULA = re.compile(r"(?:^|(?<=[;\n]))(?=[\s\"]*[-+=@\uff0b\uff0d\uff1d\uff20])")
 
 Record = dict[str, Any]
 Table = tuple[list[str], list[list[str]]]
@@ -46,13 +49,21 @@ class Measurement(ABC):
         columns = {key: None for record in records for key in record}
         writer = csv.DictWriter(text, list(columns), lineterminator="\n")
         writer.writeheader()
-        writer.writerows(records)
+        writer.writerows({key: _cell(value) for key, value in row.items()} for row in records)
         return text.getvalue()
 
     def _repr_mimebundle_(self, **_: Any) -> dict[str, Any]:
         from graphviz_opt.views import display
 
         return display.timing_bundle(self)
+
+
+def _cell(value: object) -> object:
+    """Text stays text: control characters are spelt out, and a formula gets an apostrophe."""
+    if not isinstance(value, str):
+        return value
+    text = "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in value)
+    return _FORMULA.sub("'", text)
 
 
 class Section(Measurement):
