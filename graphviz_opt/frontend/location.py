@@ -1,7 +1,6 @@
 """Finds the user's line of code behind a traced operation."""
 
 import dis
-import linecache
 import os
 import re
 import sys
@@ -13,6 +12,8 @@ from types import FrameType
 import numpy as np
 
 from graphviz_opt.ir import Error, Origin
+
+from .statements import statement_at
 
 PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 EXAMPLES = PACKAGE + "examples" + os.sep
@@ -50,9 +51,9 @@ def _frames(outermost: FrameType | None) -> list[FrameType]:
     return [item for item in frames if not is_installed(item.f_code.co_filename)] or frames
 
 
-def origin_at(path: str, line: int, scope: tuple[str, ...] = ()) -> Origin:
+def origin_at(path: str, line: int, code: str = "", scope: tuple[str, ...] = ()) -> Origin:
     place = f"{'cell' if _NOTEBOOK_CELL.search(path) else os.path.basename(path)}:{line}"
-    return Origin("", "", place, linecache.getline(path, line).strip(), scope)
+    return Origin("", "", place, code, scope)
 
 
 def user_origin(outermost: FrameType | None = None) -> Origin:
@@ -61,7 +62,8 @@ def user_origin(outermost: FrameType | None = None) -> Origin:
     if not frames:
         return Origin("", "")
     scope = tuple(item.f_code.co_name for item in reversed(frames))
-    return origin_at(frames[0].f_code.co_filename, frames[0].f_lineno, scope)
+    code, line = frames[0].f_code, frames[0].f_lineno
+    return origin_at(code.co_filename, line, statement_at(code, line, frames[0].f_lasti), scope)
 
 
 def running_loops(outermost: FrameType | None) -> Iterator[Origin]:
@@ -70,8 +72,8 @@ def running_loops(outermost: FrameType | None) -> Iterator[Origin]:
         steps = {step.offset: step for step in dis.get_instructions(frame.f_code)}
         spans = [(step.argval, at) for at, step in steps.items() if "BACKWARD" in step.opname]
         for start in sorted({start for start, end in spans if start <= frame.f_lasti <= end}):
-            line = (position := steps[start].positions) and position.lineno
-            yield origin_at(frame.f_code.co_filename, line or frame.f_lineno)
+            line = ((position := steps[start].positions) and position.lineno) or frame.f_lineno
+            yield origin_at(frame.f_code.co_filename, line, statement_at(frame.f_code, line, start))
 
 
 def located(origin: Origin, problem: str) -> str:

@@ -50,7 +50,7 @@ def function_of(text: str) -> tuple[Callable[..., Any], list[Any]]:
     if not names:
         raise Error("The expression needs a variable, such as x")
     source = f"def expression({', '.join(names)}): return {ast.unparse(tree)}"
-    linecache.cache[_FILE] = (len(text), None, [text], _FILE)  # for the nodes' origins
+    linecache.cache[_FILE] = (len(source), None, [source], _FILE)  # for the nodes' origins
     exec(compile(source, _FILE, "exec"), known)
     generator = np.random.default_rng(0)
     return known["expression"], [generator.standard_normal(_SHAPE, np.float32) for _ in names]

@@ -17,7 +17,9 @@ from .timeline import Timeline, Version
 Json = dict[str, Any]
 FORMAT_VERSION = 1
 _MOST_LISTED, _LONGEST_TEXT = 200, 300
-_QUOTED_FOLDERS = re.compile(r"""(?<=["'])(?:~|[A-Za-z]:)?[/\\][^"']*[/\\]""")
+_STRING = re.compile(r"""(["'])((?:\\.|.)*?)(\1|$)""")
+# A path begins at a root or ends in a suffix. A name such as "layer1/weight" does neither.
+_PATH = re.compile(r"^([/\\~.{$%]|[A-Za-z]:)|\.\w+$|[/\\]$")
 
 
 def graph_model(scenes: Scenes) -> Json:
@@ -130,4 +132,13 @@ def _inner_text(node: Node, body: Graph) -> str:
 
 def _without_paths(text: str) -> str:
     """A report is passed around, and a line of code may name a file in someone's home folder."""
-    return _QUOTED_FOLDERS.sub("…/", text[: 4 * _LONGEST_TEXT])[:_LONGEST_TEXT]
+
+    def shortened(string: re.Match[str]) -> str:
+        opening, content, closing = string.groups()
+        if "://" in content:  # any part of an address may be a key
+            content = "…"
+        elif _PATH.search(content):
+            content = re.sub(r".*[/\\]", "…/", content)
+        return opening + content + closing
+
+    return _STRING.sub(shortened, text[: 4 * _LONGEST_TEXT])[:_LONGEST_TEXT]

@@ -23,6 +23,7 @@ from graphviz_opt.formats.files import HTML, check_target, write_whole
 from graphviz_opt.ir import Error
 from graphviz_opt.measure.subject import Subject
 from graphviz_opt.measure.timing.hardware import cpu_description
+from graphviz_opt.passes import PASSES
 
 from . import assets
 from .exhibit import Exhibit
@@ -96,7 +97,7 @@ def write_diff_report(diff: Diff, path: str | os.PathLike[str]) -> Path:
 def report_html(
     exhibit: Exhibit, findings: Findings, panels: Sequence[Panel], say: Progress
 ) -> str:
-    model: Json = exhibit.model | {"panels": [asdict(panel) for panel in panels]}
+    model: Json = _without_docstrings(exhibit) | {"panels": [asdict(panel) for panel in panels]}
     if not model["hasAllFigures"]:
         model |= exhibit.resources(["figures"])["figures"]
     resources = _resources(exhibit, say)
@@ -116,6 +117,19 @@ def report_html(
         data=_json(data).replace("<", "\\u003c"),
         script=assets.script("report.js"),
     )
+
+
+def _without_docstrings(exhibit: Exhibit) -> Json:
+    """The user's rules are their source too. A pass that they make up is summarized from them."""
+    model, own = exhibit.model, exhibit.result.user_rules
+    names, passes = {rule.name for rule in own}, {rule.pass_name for rule in own} - PASSES.keys()
+    return model | {
+        "rules": {name: doc for name, doc in model["rules"].items() if name not in names},
+        "passes": [
+            run | {"summary": "Your own rules."} if run["name"] in passes else run
+            for run in model["passes"]
+        ],
+    }
 
 
 def _without_repeats(progress: Progress | None) -> Callable[[str], None]:

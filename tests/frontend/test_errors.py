@@ -35,7 +35,7 @@ def integer_result_into_float(x):
     [
         (lambda x: x if x.sum() > 0 else -x, "np.where"),
         (lambda x: np.linalg.inv(x), "np.linalg.inv.*square"),
-        (lambda x: np.fft.fft(x), "complex128"),
+        (lambda x: np.fft.fft(x), "gives complex"),
         (lambda x: [1, 2, 3][x.argmax()], "np.array"),
         (lambda x: x * len(f"{x.sum():.2f}"), "text of a traced value"),
         (lambda x: {0.5: x}[x.sum()], "key"),

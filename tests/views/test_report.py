@@ -2,6 +2,7 @@ import base64
 import gzip
 import json
 import re
+import runpy
 from pathlib import Path
 
 import numpy as np
@@ -46,6 +47,46 @@ def test_a_report_holds_no_weights_and_no_local_paths(tmp_path):
     assert "weights.npy" in text
     for private in (str(weight[0, 0])[:8], "someone", str(tmp_path), str(Path(__file__).parent)):
         assert private not in text
+
+
+SOURCE = """
+import numpy as np
+def model(x, key="PRIVATE default"):  # PRIVATE
+    '''PRIVATE docstring'''; y = np.sin(x)  # PRIVATE
+    größe = "PRIVATE é"; y = y * len("#1"); other = "PRIVATE"
+    y = np.where(  # PRIVATE
+        # PRIVATE
+        y > 0,  # PRIVATE
+        y, 1)
+    for row in y:  # PRIVATE
+        token = "PRIVATE"
+    if token: y = np.cos(y)
+    y = y + len("PRIVATE/w.npy") / len("https://a.example/w?PRIVATE") / len(f"{key}/PRIVATE/v")
+    y = y - len(r"C:\\PRIVATE\\u.npy") / len("layer/weight")
+    return last(y)
+last = dict(a=lambda v, k="PRIVATE": np.tanh(v), b="PRIVATE")["a"]
+"""
+
+
+def test_an_export_holds_only_the_statements_that_made_nodes(tmp_path):
+    @gvo.rule(gvo.ops.Sin)
+    def keep(node):
+        """PRIVATE docstring"""
+        return node.refuse("It stays")
+
+    (tmp_path / "net.py").write_text(SOURCE, "utf-8")
+    graph = gvo.trace(runpy.run_path(tmp_path / "net.py")["model"], normal(2, 3))
+    data = data_of(gvo.report(graph, path=tmp_path / "r.html", timing=False, rules=[keep]))
+    assert {code for *_, code in data["model"]["origins"]} == {
+        *("", "y = np.sin(x)", 'y = y * len("#1")', "y > 0,", "y = np.where("),
+        *("for row in y:", "y = np.cos(y)", "np.tanh(v)"),
+        'y = y + len("…/w.npy") / len("…") / len(f"…/v")',
+        'y = y - len(r"…/u.npy") / len("layer/weight")',
+    }
+    for suffix in ("onnx", "dot", "svg"):
+        gvo.save(graph, tmp_path / f"g.{suffix}")
+    exported = b"".join(path.read_bytes() for path in tmp_path.glob("[gr].*"))
+    assert b"PRIVATE" not in exported + json.dumps(data).encode()
 
 
 def test_a_graph_that_cannot_run_gets_a_report_that_says_so(tmp_path):
