@@ -10,6 +10,8 @@ from graphviz_opt.ir import Error, Graph
 from graphviz_opt.ir.errors import unknown_name
 from graphviz_opt.ir.spec import Array, is_on_gpu
 
+from .forking import LOADING
+
 Runner = Callable[..., Sequence[Array]]
 
 MODES = ("fused", "eager")
@@ -34,7 +36,8 @@ def check_choice(mode: str, device: str) -> None:
 
 def generator(device: str) -> Any:
     """The package that generates kernels for a device. LLVM and CuPy load slowly, so only now."""
-    return importlib.import_module(f"{__package__}.{device}")
+    with LOADING:
+        return importlib.import_module(f"{__package__}.{device}")
 
 
 def choose(mode: str, device: str, arrays: Sequence[Array]) -> Prepare:
@@ -45,7 +48,8 @@ def choose(mode: str, device: str, arrays: Sequence[Array]) -> Prepare:
         cuda = generator("cuda")
         prepare: Prepare = cuda.prepare_eager if mode == "eager" else cuda.prepare
     elif mode == "eager":
-        from . import eager
+        with LOADING:
+            from . import eager
 
         return lambda graph, examples, distinct: eager.prepare(graph, np)
     else:

@@ -75,6 +75,34 @@ def test_after_a_fork_an_interrupt_and_under_an_affinity_mask():
     )
 
 
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_a_child_forked_while_another_thread_compiles_can_compile():
+    script = """
+        import faulthandler, itertools, os, threading, time, numpy as np, graphviz_opt as gvo
+        from graphviz_opt.backends.program import Program
+        graph = gvo.trace(lambda x: np.exp(x).sum(1), gvo.Spec(("rows", "columns"), "float64"))
+        graph, done = gvo.optimize(graph).graph, threading.Event()
+
+        def keep_compiling():
+            for size in itertools.takewhile(lambda _: not done.is_set(), itertools.count(2)):
+                Program(graph)(np.zeros((3, size)))
+
+        threading.Thread(target=keep_compiling).start()
+        try:
+            for _ in range(25):
+                time.sleep(0.01)
+                if os.fork() == 0:
+                    faulthandler.dump_traceback_later(30, exit=True)
+                    os._exit(int((Program(graph)(np.zeros((2, 7))) != 7).any()))
+                assert os.wait()[1] == 0
+        finally:
+            done.set()
+    """
+    subprocess.run(
+        [sys.executable, "-c", textwrap.dedent(script)], check=True, cwd=ROOT, timeout=120
+    )
+
+
 @pytest.mark.parametrize(("text", "cores"), [("150000 100000", 2), ("max 100000", None)])
 def test_a_cpu_quota_limits_the_threads(text, cores, tmp_path):
     (tmp_path / "cpu.max").write_text(text)
