@@ -27,7 +27,7 @@ from workloads import WORKLOADS, Workload, dense, fifty_ops, normal, normals, so
 import graphviz_opt as gvo
 from graphviz_opt.backends import cuda
 from graphviz_opt.examples import EXAMPLES
-from graphviz_opt.formats.files import write_whole
+from graphviz_opt.formats.files import check_target, write_whole
 from graphviz_opt.ir.spec import is_on_gpu
 from graphviz_opt.ir.tree import flatten
 from graphviz_opt.measure.timing.agreement import Tolerance
@@ -246,6 +246,7 @@ def parsed_options():
     parser.add_argument("--shrink", type=int, default=1, help="divide each side of the data by it")
     parser.add_argument("--json", metavar="FILE", default="gpu.json", help="default: gpu.json")
     options = parser.parse_args()
+    check_target(options.json, [".json"])
     if not 1 <= options.shrink <= 256:
         parser.error("--shrink must be from 1 to 256")
     if options.peers is None:

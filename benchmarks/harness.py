@@ -12,7 +12,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from graphviz_opt.formats.files import write_whole
+from graphviz_opt.formats.files import check_target, write_whole
 from graphviz_opt.ir.tree import flatten
 from graphviz_opt.measure.timing import Contestant, Job, race
 from graphviz_opt.measure.timing.agreement import Tolerance
@@ -61,6 +61,8 @@ class Session:
         parser.add_argument("--quick", action="store_true", help="one second for each workload")
         parser.add_argument("--json", metavar="FILE", help="also write the figures here")
         self.options = parser.parse_args()
+        if self.options.json:
+            check_target(self.options.json, [".json"])
         installed = [peer for peer in peers if importlib.util.find_spec(peer)]
         self.peers = installed if self.options.peers is None else self.options.peers
         if missing := [peer for peer in self.peers if peer not in installed]:

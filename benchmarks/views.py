@@ -17,7 +17,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 
-from graphviz_opt.formats.files import write_whole
+from graphviz_opt.formats.files import check_target, write_whole
 from graphviz_opt.measure.timing.hardware import cpu_description
 from graphviz_opt.sources import subject_of
 from graphviz_opt.views.explorer import Explorer
@@ -147,6 +147,8 @@ def main():
     parser.add_argument("--scale", type=float, default=1, help="of the generated graphs")
     parser.add_argument("--json", help="also write the figures to this file")
     options = parser.parse_args()
+    if options.json:
+        check_target(options.json, [".json"])
     wanted = options.only or ["opening", "reports"]
     figures = {}
 
