@@ -12,10 +12,10 @@ from graphviz_opt.ir import Error
 from graphviz_opt.ir.errors import counted, listing
 from graphviz_opt.rewrite import Result, Step
 
-from .inputs import Inputs, blank, by_name
+from .inputs import Inputs, by_name
 from .numerics.compare import ULP_BINS, Difference, difference, identical
 from .numerics.counterexample import Counterexample, smallest_counterexample
-from .numerics.given import checked_sizes, ordinary_trial
+from .numerics.given import blank, checked_sizes, ordinary_trial
 from .numerics.judge import CANNOT_RUN, KERNEL_STANDARD, Baseline, Finding, Trial
 from .numerics.landmarks import landmark_probes, landmarks
 from .numerics.plain import document

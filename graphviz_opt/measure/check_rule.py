@@ -15,6 +15,7 @@ from graphviz_opt.ops.define import is_elementwise
 from graphviz_opt.rewrite import Result, Rule, levels
 from graphviz_opt.rewrite.rule import Example
 
+from .numerics import shaking
 from .numerics.cases import Case, alone, applied, cases_of
 from .numerics.counterexample import Counterexample, smallest_counterexample
 from .numerics.given import ordinary_trial
@@ -150,7 +151,9 @@ def _trials(ordinary: Trial, case: Case) -> Iterator[Trial]:
 def _standard(result: Result, granted: frozenset[str]) -> Standard:
     may_round = not granted.isdisjoint({"rounding", "reassociate"})
     graphs = (result.original, result.graph)
-    return Standard(not may_round and not any(map(_sums_in_any_order, graphs)), granted)
+    same_bits = not may_round and not any(map(_sums_in_any_order, graphs))
+    noisy = shaking.all_arithmetic if "reassociate" in granted else shaking.sums
+    return Standard(same_bits, granted, noisy)
 
 
 def _sums_in_any_order(graph: Graph) -> bool:

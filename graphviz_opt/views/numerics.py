@@ -48,8 +48,8 @@ def route_button(route: str, label: str) -> str:
     return f'<button type="button" class="gvo-action" data-route="{route}">{label}</button>'
 
 
-def _verdict(ok: bool, summary: str) -> str:
-    sign, colour = ("✓", "#009e73") if ok else ("✗", "#d55e00")
+def _verdict(ok: bool | None, summary: str) -> str:
+    sign, colour = {True: ("✓", "#009e73"), False: ("✗", "#d55e00"), None: ("?", "#e69f00")}[ok]
     return f'<p><b><span style="color:{colour}">{sign}</span> {escape(summary)}</b></p>'
 
 

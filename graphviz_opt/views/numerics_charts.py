@@ -56,6 +56,8 @@ def _colour(stage: Stage, check: Check) -> str:
 def _verdict(stage: Stage) -> str:
     if not stage.ok:
         return "not ok" if stage.outputs else "fails"
+    if stage.is_warned:
+        return "warning"
     return "rounding" if any(output.changed for output in stage.outputs) else "same bits"
 
 

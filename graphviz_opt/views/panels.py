@@ -105,7 +105,7 @@ class Findings:
     def add_check(self, found: Check) -> None:
         self.panels[NUMERICS.id] = check_html(found, linked=True)
         step = found.first_bad_step
-        self.marks |= {"isWrong": not found.ok, "badStep": step and step.index + 1}
+        self.marks |= {"isWrong": found.ok is False, "badStep": step and step.index + 1}
 
     def add_overhead(self, measure: Callable[..., Any], **options: Any) -> None:
         from . import timing_charts

@@ -19,7 +19,7 @@ class Aligned:
     a: Graph
     b: Graph
     names_in_b: Mapping[str, str]  # what the renamed inputs were called
-    unpaired_outputs: bool
+    unpaired_outputs: tuple[str, ...]  # a sentence for each graph that has some
     notes: tuple[str, ...]
 
 
@@ -37,7 +37,7 @@ def align(a: Graph, b: Graph) -> Aligned:
         "first": [out.name for out in a.outputs if out.name not in outputs],
         "second": [out.name for out in b.outputs if out.name not in outputs.values()],
     }
-    notes += [f"Only the {k} graph returns {listing(names)}." for k, names in lone.items() if names]
+    unpaired = [f"Only the {k} graph returns {listing(v)}." for k, v in lone.items() if v]
 
     renamed = {new: old for old, new in inputs.items() if old != new}
     nodes = tuple(
@@ -55,8 +55,8 @@ def align(a: Graph, b: Graph) -> Aligned:
         _with_identities(a, shared),
         _with_identities(b, shared),
         {old: new for new, old in renamed.items()},
-        any(lone.values()),
-        tuple(notes),
+        tuple(unpaired),
+        (*notes, *unpaired),
     )
 
 

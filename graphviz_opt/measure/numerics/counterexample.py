@@ -51,7 +51,7 @@ def smallest_counterexample(trial: Trial, runner: Runner) -> Counterexample:
     baseline, first = trial.baseline, trial.fault(runner)
     assert first is not None
     budget = affordable_runs(baseline.graph, trial.inputs)
-    # Nudging costs eight runs, so a large graph has only its last candidate nudged.
+    # Nudging costs twelve runs, so a large graph has only its last candidate nudged.
     thorough = budget > FEWEST_RUNS
     best: tuple[Trial, Finding] = trial, first
 

@@ -1,12 +1,11 @@
 """Turns what the caller gave, if anything, into the ordinary inputs of a comparison."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
 
 import numpy as np
 
-from graphviz_opt.ir import Error
-from graphviz_opt.ir.errors import listing
-from graphviz_opt.ir.spec import FLOATS
+from graphviz_opt.ir import Error, Graph
+from graphviz_opt.ir.spec import FLOATS, Array
 from graphviz_opt.measure.inputs import complete_inputs
 
 from .judge import Baseline, Trial

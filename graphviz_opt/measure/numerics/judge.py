@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -10,15 +10,21 @@ import numpy as np
 
 from graphviz_opt.analysis.liveness import needed
 from graphviz_opt.ir import Error
-from graphviz_opt.ir.spec import FLOATS, Array
+from graphviz_opt.ir.spec import FLOAT64, FLOATS, Array
 
+from . import shaking
 from .compare import changed_positions, distance, type_change
 from .probes import Probe
 from .running import Arrays, Runner, in_float64, result_named, weights_as_inputs, widened
-from .tolerance import Tolerance, is_negligible, nudges
+from .tolerance import Tolerance, is_negligible, nudge_size, nudges
 
 # What a run raises on values that the program is not meant for, such as a size of infinity.
 CANNOT_RUN = (Error, ArithmeticError, ValueError, MemoryError)
+_NOISE: dict[shaking.Choice, str] = {
+    shaking.sums: "another order of the original's sums changes it as much",
+    shaking.sums_and_functions: "the last bit of a sum or a function changes it as much",
+    shaking.all_arithmetic: "the last bit of an intermediate changes it as much",
+}
 
 
 @dataclass(frozen=True)
@@ -27,6 +33,10 @@ class Standard:
 
     same_bits: bool = False
     excused: frozenset[str] = frozenset()  # permissions, whose effects are overlooked
+    noisy: shaking.Choice = shaking.sums  # the nodes whose last bits nothing promises
+
+
+KERNEL_STANDARD = Standard(noisy=shaking.sums_and_functions)
 
 
 @dataclass(frozen=True)
@@ -45,7 +55,7 @@ class Baseline:
         self.graph, self.standard = runner.graph, standard or Standard()
         self.runs = 0
 
-    def run(self, runner: Runner, inputs: Arrays) -> Arrays:
+    def run(self, runner: Callable[[Arrays], Arrays], inputs: Arrays) -> Arrays:
         self.runs += 1
         return runner(inputs)
 
@@ -66,6 +76,13 @@ class Baseline:
         return any(node.definition.family in ("linalg", "spatial") for node in nodes)
 
     @cached_property
+    def coarsest(self) -> float:
+        """The epsilon of the narrowest float that is computed."""
+        made = (node.outputs for node in self.graph.nodes if node.inputs)
+        dtypes = {tensor.spec.dtype for outputs in made for tensor in outputs}
+        return max(float(np.finfo(dtype).eps) for dtype in {FLOAT64, *dtypes} & {*FLOATS})
+
+    @cached_property
     def wide(self) -> Runner:
         return Runner(in_float64(self.graph))
 
@@ -75,7 +92,9 @@ class Trial:
 
     def __init__(self, baseline: Baseline, probe: Probe) -> None:
         self.baseline, self.probe, self.inputs = baseline, probe, probe.inputs
-        self.expected = baseline.run(baseline.runner, probe.inputs)
+        self.expected = baseline.run(baseline.runner, self.inputs)
+        floats = (array.dtype for array in self.expected.values() if array.dtype in FLOATS)
+        self.coarsest = max([baseline.coarsest, *(float(np.finfo(dtype).eps) for dtype in floats)])
 
     @cached_property
     def reference(self) -> Arrays:
@@ -89,9 +108,20 @@ class Trial:
         if not any(array.dtype in FLOATS for array in inputs.values()):
             graph, weights = weights_as_inputs(self.baseline.graph)
             runner, inputs = Runner(graph), {**inputs, **weights}
-        return [self._like_expected(runner, moved) for moved in nudges(inputs)]
+        moved = nudges(inputs, nudge_size(self.coarsest))
+        return [self._like_expected(runner, item) for item in moved]
 
-    def _like_expected(self, runner: Runner, inputs: Arrays) -> Arrays:
+    @cached_property
+    def shaken(self) -> list[Arrays]:
+        """Results with noise both ways: twice a little, and then twice more."""
+        runner, noisy = self.baseline.runner, self.baseline.standard.noisy
+        return [
+            self._like_expected(shaking.Shaken(runner, noisy, seed, sign * reach), self.inputs)
+            for seed, reach in enumerate([shaking.NEAR] * 2 + [shaking.FAR] * 2)
+            for sign in (1, -1)
+        ]
+
+    def _like_expected(self, runner: Callable[[Arrays], Arrays], inputs: Arrays) -> Arrays:
         """A variant's results. Where it fails or changes a shape, it has nothing to tell."""
         try:
             results = self.baseline.run(runner, inputs)
@@ -108,13 +138,14 @@ class Trial:
             actual = self.baseline.run(runner, self.inputs)
         except CANNOT_RUN as error:
             return {}, [Finding(f"the graph fails ({error})", excuse=self._extreme_excuse())]
+        return actual, self.findings(actual, nudge)
+
+    def findings(self, actual: Arrays, nudge: bool = True) -> list[Finding]:
+        """Without `nudge`, the twelve runs that might excuse a difference are skipped."""
+        names = {**self.expected, **actual}
         with np.errstate(all="ignore"):
-            found = [
-                item
-                for name in {**self.expected, **actual}
-                for item in self._on(name, actual, nudge)
-            ]
-        return actual, sorted(found, key=lambda finding: finding.excuse is not None)
+            found = [item for name in names for item in self._on(name, actual, nudge)]
+        return sorted(found, key=lambda finding: finding.excuse is not None)
 
     def fault(self, runner: Runner, nudge: bool = True) -> Finding | None:
         return next((item for item in self.examine(runner, nudge)[1] if item.excuse is None), None)
@@ -150,23 +181,26 @@ class Trial:
         if standard.same_bits:
             yield finding(suspects, None)
             return
-        tolerance = Tolerance(old, new, flat(self.reference), strict)
+        tolerance = Tolerance(old, new, flat(self.reference), strict, self.coarsest)
         suspects = suspects[~tolerance.is_rounding(suspects)]
         zeros = (old[suspects] == 0) & (new[suspects] == 0)
         if zeros.any() and self.baseline.sums_products(name):
             yield finding(suspects[zeros], "a sum of products does not define the sign of a zero")
             suspects = suspects[~zeros]
-        if suspects.size and (poles := tolerance.is_near_a_pole(suspects)).any():
+        if suspects.size and not strict and (poles := tolerance.is_near_a_pole(suspects)).any():
             yield finding(suspects[poles], "the original is far from its float64 run as well")
             suspects = suspects[~poles]
         if suspects.size and ((excuse := self._extreme_excuse()) or not nudge):
             yield finding(suspects, excuse)
-        elif suspects.size:
-            unstable = tolerance.is_unstable(suspects, [flat(item) for item in self.nudged])
-            if not unstable.all():
-                yield finding(suspects[~unstable], None)
-            elif (notable := suspects[tolerance.is_notable(suspects)]).size:
-                yield finding(notable, "a nudge of the inputs changes it as much")
+            return
+        if suspects.size and tolerance.is_float:
+            suspects = suspects[~tolerance.is_within_slope(suspects, [*map(flat, self.nudged)])]
+        if suspects.size:
+            noise = tolerance.is_within_noise(suspects, [*map(flat, self.shaken)])
+            if not noise.all():
+                yield finding(suspects[~noise], None)
+            elif (gross := suspects[tolerance.is_gross(suspects)]).size:
+                yield finding(gross, _NOISE[standard.noisy])
 
 
 def element(name: str, index: Sequence[int]) -> str:

@@ -107,7 +107,7 @@ def _variations(ordinary: Arrays, has_dynamic_shapes: bool) -> Iterator[Probe]:
     if integers := [name for name, array in ordinary.items() if array.dtype in INTEGERS]:
         yield varied("other integers", "special", integers, draw(np.arange(-9, 10)))
         if not has_dynamic_shapes:  # where a huge integer may be a size
-            yield varied("huge integers", "extreme", integers, draw(_integer_limits))
+            yield varied("huge integers", "special", integers, draw(_integer_limits))
     if not floats:
         return
     for text, value in _SPECIAL.items():
@@ -141,7 +141,8 @@ def _each_kind_of_integer(ordinary: Arrays) -> Iterator[Probe]:
 
 
 def _integer_limits(info: Any) -> Array:
-    return np.array([info.min, info.max, info.max - 1, 1], info.dtype)
+    between = [info.max // 3, info.max // 7 >> info.bits // 4, (info.max >> info.bits // 2) + 6]
+    return np.array([info.min, info.max, *between, 1], info.dtype)
 
 
 def _resolved(values: Any, array: Array) -> Any:

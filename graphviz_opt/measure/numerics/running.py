@@ -26,11 +26,11 @@ class Runner:
         self._program = Program(self.graph, mode, "cpu")
         memory = buffers(self.graph.nodes)
         targets = {memory[tensor] for node in self.graph.nodes for tensor in node.written}
-        self._written = [node.name for node in self.graph.inputs if node.outputs[0] in targets]
+        self.written = [node.name for node in self.graph.inputs if node.outputs[0] in targets]
 
     def __call__(self, inputs: Arrays) -> Arrays:
         feeds = {node.name: inputs[node.name] for node in self.graph.inputs if node.name in inputs}
-        copies = {name: feeds[name].copy(order="K") for name in self._written}
+        copies = {name: feeds[name].copy(order="K") for name in self.written}
         outputs = self._program.run(feeds | copies)
         results = {name: np.asarray(array) for name, array in outputs.items()}
         return results | {name + WRITTEN: array for name, array in copies.items()}

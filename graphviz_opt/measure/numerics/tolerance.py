@@ -4,13 +4,13 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from graphviz_opt.ir.spec import FLOAT16, FLOAT64, FLOATS, Array
+from graphviz_opt.ir.spec import FLOAT64, FLOATS, Array
 
 from .compare import distance
 from .running import Arrays
 
 ERROR_MULTIPLE = 8  # how many times the original's error against float64 is still rounding
-NUDGE_MULTIPLE = 4  # the same for the change that a one-ULP nudge of the inputs causes
+NOISE_MULTIPLE = 4  # the same for the change that noise in its sums causes
 _MOST_SAMPLED = 2**16
 
 
@@ -27,11 +27,16 @@ def _least_error(array: Array, strict: bool) -> float:
 
 
 class Tolerance:
-    """One flattened output: before, after and in float64. Its methods take flat positions."""
+    """One flattened output: before, after and in float64. Its methods take flat positions.
 
-    def __init__(self, before: Array, after: Array, reference: Array, strict: bool) -> None:
+    `coarsest` is the largest epsilon of any float that the output is computed from.
+    """
+
+    def __init__(
+        self, before: Array, after: Array, reference: Array, strict: bool, coarsest: float
+    ) -> None:
         self.before, self.after, self.reference = before, after, reference
-        self.is_float, self.strict = before.dtype in FLOATS, strict
+        self.is_float, self.strict, self.coarsest = before.dtype in FLOATS, strict, coarsest
         self.sample: Array = slice(None)
         if before.size > _MOST_SAMPLED:
             self.sample = np.random.default_rng(0).integers(before.size, size=_MOST_SAMPLED)
@@ -46,21 +51,39 @@ class Tolerance:
         sizes = np.abs(self.reference[at])
         return distance(a[at], b[at]) / np.where(sizes > self.typical, sizes, self.typical)
 
+    def is_gross(self, at: Array) -> Array:
+        """Whether half of the digits have changed, which is no longer rounding."""
+        if not self.is_float:
+            return np.ones(len(at), bool)
+        moved = self.scaled(self.after, self.before, at) > self.coarsest**0.5
+        return moved | _differs_in_kind(self.before[at], self.after[at])
+
     def is_rounding(self, at: Array) -> Array:
         """Whether the new value is about as near to float64's as the old values are."""
         old, new = self.before[at], self.after[at]
         true = self.reference[at].astype(self.after.dtype)
         if not self.is_float:
-            # An index or a mask has no small errors, so its wrong elements are counted instead.
-            return (new == true) | (len(at) <= np.count_nonzero(self.before != self.reference))
+            return (new == true) & (not self.strict)
         least = _least_error(old, self.strict)
         allowed = ERROR_MULTIPLE * np.maximum(self._error_before(at), least)
         near = self.scaled(self.after, self.reference, at) <= allowed
+        if self.strict:  # where even a step towards the true value is a change
+            near &= self.scaled(self.after, self.before, at) <= self.coarsest**0.5
         flipped_zero = (old == 0) & (new == 0) & (self.reference[at] == 0)
         flipped_zero &= np.signbit(true) == np.signbit(old)
         was, now, truly = _category(old), _category(new), _category(true)
         overflowed = (was != truly) & (was != 0)  # on the way, so there is nothing to keep
         return overflowed | (near & ((now == was) | (now == truly)) & ~flipped_zero)
+
+    def is_within_slope(self, at: Array, nudged: Sequence[Array]) -> Array:
+        """Whether the last bits of the inputs are worth as much, going by the function's slope.
+
+        The slope is taken over a wide step, so that a jump adds next to nothing to it.
+        """
+        old, new = self.before[at], self.after[at]
+        rise = np.max([distance(array[at], old) for array in nudged], axis=0)
+        allowed = ERROR_MULTIPLE * rise * self.coarsest / nudge_size(self.coarsest)
+        return (distance(new, old) <= allowed) & ~_differs_in_kind(old, new)
 
     def is_near_a_pole(self, at: Array) -> Array:
         """Whether an infinity appears where the original had lost half of its digits anyway."""
@@ -72,28 +95,21 @@ class Tolerance:
         usual = _high(self.scaled(self.before, self.reference, self.sample))
         return np.maximum(self.scaled(self.before, self.reference, at), usual)
 
-    def is_unstable(self, at: Array, nudged: Sequence[Array]) -> Array:
-        """Whether nudging the inputs changes the original as much as the rewrite did."""
+    def is_within_noise(self, at: Array, shaken: Sequence[Array]) -> Array:
+        """Whether noise changes the original as much as the rewrite did."""
         old, new = self.before[at], self.after[at]
         if not self.is_float:
-            return np.any([array[at] != old for array in nudged], axis=0)
-        usual = min(_high(self._movement(self.sample, nudged)), self.eps**0.5)
-        allowed = NUDGE_MULTIPLE * np.maximum(self._movement(at, nudged), usual)
+            return np.any([array[at] != old for array in shaken], axis=0)
+        usual = min(_high(self._movement(self.sample, shaken)), self.coarsest**0.5)
+        allowed = NOISE_MULTIPLE * np.maximum(self._movement(at, shaken), usual)
         small = self.scaled(self.after, self.before, at) <= allowed
-        reached = [~_differs_in_kind(array[at], new) for array in nudged]
-        return np.where(_differs_in_kind(old, new), np.any(reached, axis=0), small)
+        moves_in_kind = [_differs_in_kind(array[at], old) for array in shaken]
+        return np.where(_differs_in_kind(old, new), np.any(moves_in_kind, axis=0), small)
 
-    def is_notable(self, at: Array) -> Array:
-        """float64 has no wider run to vouch for its rounding, which is thus not worth a warning."""
-        if self.before.dtype != FLOAT64:
-            return np.ones(len(at), bool)
-        gross = self.scaled(self.after, self.before, at) > self.eps**0.5
-        return gross | _differs_in_kind(self.before[at], self.after[at])
-
-    def _movement(self, at: Array, nudged: Sequence[Array]) -> Array:
-        """The far nudges come in opposite pairs, whose mean moves only if a jump lies between."""
-        moves = [distance(array[at], self.before[at]) for array in nudged[:4]]
-        for up, down in (nudged[4:6], nudged[6:]):
+    def _movement(self, at: Array, shaken: Sequence[Array]) -> Array:
+        """The far runs come in opposite pairs, whose mean moves only if a jump lies between."""
+        moves = [distance(array[at], self.before[at]) for array in shaken[:4]]
+        for up, down in (shaken[4:6], shaken[6:]):
             moves.append(distance(up[at].astype(float) / 2 + down[at] / 2, self.before[at]))
         return np.max(moves, axis=0) / np.fmax(np.abs(self.reference[at]), self.typical)
 
@@ -113,23 +129,19 @@ def _category(array: Array) -> Array:
     return np.isnan(array) + 2 * np.isposinf(array) + 3 * np.isneginf(array)
 
 
-def nudges(inputs: Arrays) -> Iterator[Arrays]:
-    """The inputs moved both ways, twice by one ULP and then twice by more."""
-    return (_nudge(inputs, seed, sign, far=seed >= 2) for seed in range(4) for sign in (1, -1))
+def nudge_size(eps: float) -> float:
+    return float(eps**0.25)
 
 
-def _nudge(inputs: Arrays, seed: int, sign: int, far: bool) -> Arrays:
-    """Each float moved up or down at random. Zeros and infinities are exact, so they stay."""
-    generator = np.random.default_rng(seed)
-    moved = dict(inputs)
-    for name, array in inputs.items():
-        if array.dtype in FLOATS:
-            # A ULP is between 0.5 and 1 eps of a number, so 0.74 eps rounds to exactly one.
-            reach = 8 if array.dtype == FLOAT16 else 64
-            share = np.finfo(array.dtype).eps * (reach if far else 0.74)
-            signs = (generator.integers(0, 2, array.shape, np.int8) * 2 - 1) * sign
-            moved[name] = array.copy(order="K")
-            with np.errstate(all="ignore"):
-                near = array + array * (signs * share)
-            np.copyto(moved[name], near, where=np.isfinite(near) & (array != 0))
-    return moved
+def nudges(inputs: Arrays, share: float) -> Iterator[Arrays]:
+    """The inputs with each float moved up or down at random, by this share of itself."""
+    for seed in range(4):
+        generator, moved = np.random.default_rng(seed), dict(inputs)
+        for name, array in inputs.items():
+            if array.dtype in FLOATS:
+                signs = generator.integers(0, 2, array.shape, np.int8) * 2 - 1
+                moved[name] = array.copy(order="K")
+                with np.errstate(all="ignore"):
+                    near = array * (1 + signs * share).astype(array.dtype)
+                np.copyto(moved[name], near, where=np.isfinite(near))
+        yield moved

@@ -13,8 +13,10 @@ from graphviz_opt.backends.executable import Executable
 from graphviz_opt.frontend import trace
 from graphviz_opt.ir import Error, Graph, Node
 from graphviz_opt.ir.spec import Array
+from graphviz_opt.measure.numerics.judge import KERNEL_STANDARD, Baseline, Trial
+from graphviz_opt.measure.numerics.probes import Probe
+from graphviz_opt.measure.numerics.running import WRITTEN, Runner
 
-from .agreement import Tolerance
 from .devices import CPU, Device
 from .race import Contestant
 
@@ -66,8 +68,8 @@ class Run:
         """The outputs of one call, and the inputs that it writes, on the host."""
         self.reset()
         outputs = zip(self.graph.outputs, self.call(), strict=True)
-        found = {f"result {output.name!r}": array for output, array in outputs}
-        found |= {f"value of {self.names[i]!r}": self.arrays[i] for i in self.written}
+        found = {output.name: array for output, array in outputs}
+        found |= {self.names[i] + WRITTEN: self.arrays[i] for i in self.written}
         return {name: self.device.download(array) for name, array in found.items()}
 
 
@@ -76,7 +78,8 @@ class Reference:
 
     def __init__(self, graph: Graph, inputs: Mapping[str, Array]) -> None:
         self.inputs, self.run = inputs, Run(graph, inputs, "eager", CPU).warmed_up()
-        self.expected, self.tolerance = self.run.results(), Tolerance.of(graph)
+        given = Probe("", "ordinary", dict(zip(self.run.names, self.run.originals, strict=True)))
+        self._trial = Trial(Baseline(Runner(graph)), given)
         self._variants = {(graph, "eager", CPU): self.run}
 
     def variant(self, graph: Graph, mode: str, device: Device, who: str, cold: bool = False) -> Run:
@@ -93,13 +96,12 @@ class Reference:
         return self._variants[key]
 
     def _require_agreement(self, run: Run, who: str) -> None:
-        actual = run.results()
-        for name, wanted in self.expected.items():
-            got = actual.get(name)
-            problem = "it is unchanged" if got is None else self.tolerance.disagreement(got, wanted)
-            if problem:
+        """In the two stages of `check`, so that both give one verdict on these inputs."""
+        own = Trial(Baseline(Runner(run.graph), KERNEL_STANDARD), self._trial.probe)
+        for finding in (*self._trial.findings(own.expected), *own.findings(run.results())):
+            if finding.excuse is None:
                 raise Error(
-                    f"No time is shown, because {who} gets the {name} wrong: {problem}."
+                    f"No time is shown, because {who} gets a result wrong: {finding.text}."
                     " gvo.check finds the step that is to blame."
                 )
 

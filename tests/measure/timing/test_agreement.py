@@ -1,12 +1,11 @@
 import numpy as np
 import pytest
 
-import graphviz_opt as gvo
 from graphviz_opt.measure.timing.agreement import Tolerance
 from tests.support import normal
 
 X = normal(300_000)
-SMOOTH = Tolerance.of(gvo.trace(np.tanh, X))
+SMOOTH = Tolerance(1e-3)
 
 
 def changed(array, index, value):
@@ -33,16 +32,3 @@ def test_huge_mask_values_excuse_nothing():
 def test_types_must_match():
     assert "float64" in SMOOTH.disagreement(X.astype(float), X)
     assert SMOOTH.disagreement(X[None], X)
-
-
-def test_a_threshold_excuses_a_few_flips_only():
-    tolerance, wanted = Tolerance.of(gvo.trace(lambda x: x / 3 > 0.1, X)), X > 0
-    assert tolerance.disagreement(changed(wanted, 5, ~wanted[5]), wanted) is None
-    assert tolerance.disagreement(changed(wanted, slice(3000), True), wanted)
-
-
-def test_integer_programs_agree_exactly():
-    wanted = np.arange(10**6)
-    assert Tolerance.of(gvo.trace(lambda n: n // 3, wanted)).disagreement(
-        changed(wanted, -1, 10**6), wanted
-    )

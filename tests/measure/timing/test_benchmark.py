@@ -209,7 +209,7 @@ def test_a_kernel_above_the_roof_is_explained(flops, is_said):
 
 def test_a_wrong_result_is_not_timed():
     subject = subject_of("snapshot", passes=["neutral_elements", "force_identity"])
-    with pytest.raises(gvo.Error, match="No time is shown.*result 'output' wrong"):
+    with pytest.raises(gvo.Error, match="No time is shown.*wrong: output"):
         benchmark(subject, "cpu")
 
 
@@ -220,7 +220,7 @@ def test_a_wrong_write_is_not_timed():
         y[...] = old
 
     subject = subject_of(swap, (X, Y), passes=["neutral_elements", "force_identity"])
-    with pytest.raises(gvo.Error, match="value of 'y' wrong"):
+    with pytest.raises(gvo.Error, match=r"wrong: y \(written\)"):
         benchmark(subject, "cpu")
 
 
