@@ -1,6 +1,7 @@
 """The entry points that join tracing, optimizing and running."""
 
 import functools
+import os
 import types
 import warnings
 from collections.abc import Callable, Iterable, Sequence
@@ -24,6 +25,12 @@ from .passes import optimize
 from .rewrite import levels
 
 _MOST_SCRIPTS, _SUSPICIOUSLY_MANY, _MOST_TRIES = 64, 40, 3
+
+# A child must not inherit objects with stand-ins in them. Registered last, this hook runs first.
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=TRACING.acquire, after_in_parent=TRACING.release, after_in_child=TRACING.release
+    )
 
 
 def compile(graph: Graph, mode: str = "fused", device: str = "auto") -> Program:
