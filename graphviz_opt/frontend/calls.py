@@ -26,6 +26,7 @@ from .proxy import (
     Member,
     Proxy,
     as_ndarray,
+    detached,
     leaves,
     lower,
     lowered,
@@ -104,7 +105,7 @@ def run_now(recording: Recording, function: Any, args: Args, kwargs: Kwargs) -> 
             ):
                 if not isinstance(operand, LocalArray):
                     return array
-                again = _same_view(recording, function, (args, kwargs), operand, found)
+                again = _same_view(recording, function, detached((args, kwargs)), operand, found)
                 return LocalArray(array, recording, operand, again)
         return LocalArray(array, recording)
 

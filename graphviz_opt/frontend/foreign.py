@@ -46,6 +46,9 @@ class Log(ListProxy):
         if is_unread and args[0] is self and function in _APPENDING:
             self._appended += args[1:] if function == Member("append") else list(args[1])
             return self if function is operator.iadd else None
+        is_last = function is operator.getitem and type(args[1]) is int and args[1] < 0
+        if is_unread and is_last and args[0] is self:
+            return self._from_the_end(args[1])
         # Only the list is unwrapped: what is put into it stays as it was given.
         adds_itself = function in (Member("append"), Member("insert"), operator.setitem)
         operands = [
@@ -53,6 +56,16 @@ class Log(ListProxy):
         ]
         result = function(*operands, **kwargs)
         return self if result is self._real else result
+
+    def _from_the_end(self, index: int) -> Any:
+        if -index <= len(self._appended):
+            return self._appended[index]
+        index += len(self._appended)
+        item, variable = (
+            self._real[index],
+            self._recording.script.read(f"{self._variable}[{index}]"),
+        )
+        return self._recording.state.see(item, variable, f"{self._path}[{index}]")
 
 
 class Sink(Proxy):

@@ -14,7 +14,7 @@ from graphviz_opt.ir.tree import flatten
 
 from .dispatch import handles
 from .location import untraceable
-from .proxy import Args, Kwargs, Member, leaves, mapped
+from .proxy import Args, Kwargs, Member, detached, leaves, mapped
 from .recording import Recording, recording_as
 from .tracer import Tracer, lift
 from .writes import write, write_out
@@ -71,7 +71,7 @@ class Invocation:
             self.operands.append(item)
             return _Hole(len(self.operands) - 1)
 
-        self._given = mapped(hole, (tuple(args), kwargs))
+        self._given = detached(mapped(hole, (tuple(args), kwargs)))
         if writes and not (args and isinstance(args[0], Tracer) and self.operands[0] is args[0]):
             raise untraceable(f"{name} cannot write a traced value into this argument")
 

@@ -2,9 +2,11 @@
 
 import dis
 import os
+import pickle
 import re
 import sys
 import sysconfig
+import traceback
 from collections.abc import Iterator
 from contextvars import ContextVar
 from types import FrameType
@@ -26,6 +28,10 @@ class TracingError(Error):
     """An error that already names the user's line."""
 
 
+_COMPLAINTS: dict[type, type] = {
+    kind: type(kind.__name__, (TracingError, kind), {})
+    for kind in (TypeError, ValueError, AttributeError, pickle.PicklingError)
+}
 # The refusals of the trace in progress, so that an `except` in the user's code cannot hide one.
 refusals: ContextVar[list[TracingError] | None] = ContextVar("refusals", default=None)
 
@@ -94,3 +100,20 @@ def withdraw(error: TracingError) -> None:
     """Forget a refusal, because another way was found."""
     if error in (made := refusals.get() or []):
         made.remove(error)
+
+
+def as_refusal(error: Exception) -> Exception:
+    """A library's complaint may be about a stand-in. It keeps its type, and gains a line."""
+    steps = list(traceback.walk_tb(error.__traceback__))
+    outside = [s for s in steps if not s[0].f_code.co_filename.startswith(_LIBRARIES)]
+    users = [s for s in outside if not is_standard(s[0].f_code.co_filename)]
+    if type(error) not in _COMPLAINTS or not users:
+        return error
+    frame, line = ([s for s in users if not is_installed(s[0].f_code.co_filename)] or users)[-1]
+    code = frame.f_code
+    if frame is steps[-1][0] and dis.opname[code.co_code[frame.f_lasti]] == "RAISE_VARARGS":
+        return error
+    origin = origin_at(code.co_filename, line, statement_at(code, line, frame.f_lasti))
+    problem = f"{error}. If this works without tracing, do it outside the function."
+    refusal: Exception = _COMPLAINTS[type(error)](located(origin, problem))
+    return refusal.with_traceback(error.__traceback__)

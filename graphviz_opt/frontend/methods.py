@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from graphviz_opt.ir import Value
+
 from .dispatch import HANDLERS, dispatch
 from .location import untraceable, user_origin
 from .proxy import Member, lowered
@@ -99,6 +101,8 @@ class ArrayMethods:
         return [row.tolist() for row in self] if self.ndim else self.item()
 
     def __bool__(self: Any) -> bool:
+        if not self.ndim and _is_beyond_infinity(self.value):
+            return False
         use = "Python's `if`, `while`, `and`, `or`, `min` or `max`"
         return bool(self.known(use, "Use np.where(condition, a, b), np.maximum, or & and |."))
 
@@ -106,7 +110,12 @@ class ArrayMethods:
         remedy = f"Use NumPy's and SciPy's functions on it instead. {UNSEEN_ARRAY}"
         return np.array(self.known("making a concrete array", remedy), dtype, copy=copy or None)
 
+    def _as_it_is_now(self: Any) -> Any:
+        return self if self.scalar else self.copy("K")
+
     def _as_number(self: Any) -> Any:
+        if not self.ndim and (decoy := self.recording.texts.decoy(self._as_it_is_now())):
+            return decoy
         origin = user_origin().code
         if re.search(r"\]\s*[-+*/]?=[^=]", origin):
             return self.known("writing into this array", UNSEEN_ARRAY)
@@ -140,7 +149,15 @@ class ArrayMethods:
         return rounded
 
     def __index__(self: Any) -> int:
+        if not self.ndim and (decoy := self.recording.texts.decoy(self._as_it_is_now())):
+            return int(decoy)
         if self.dtype.kind == "f" or self.ndim:
             raise TypeError(f"{self.value.spec} cannot be interpreted as an integer")
         remedy = f"Pass it as a Python int if it is a size or a count. {UNSEEN_ARRAY}"
         return operator.index(self.known("a size, a range or an index into a list", remedy))
+
+
+def _is_beyond_infinity(test: Value) -> bool:
+    """`norm > np.inf` is how code switches clipping off."""
+    bound = {"Greater": np.inf, "Less": -np.inf}.get(test.op.name)
+    return bound is not None and (test.inputs[1].fill == bound or test.inputs[0].fill == -bound)

@@ -8,6 +8,7 @@ import builtins
 import functools
 import operator
 import random
+import sys
 import types
 from collections.abc import Callable
 from typing import Any
@@ -17,7 +18,7 @@ import numpy as np
 from .calls import call, convert, is_traced, run_now
 from .dispatch import HANDLERS
 from .location import untraceable
-from .proxy import Args, Kwargs, Member, Proxy, leaves, lowered, mapped
+from .proxy import Args, Kwargs, Member, Proxy, detached, leaves, lowered, mapped
 from .randomness import GlobalStreams, new_stream
 from .recording import Recording, current_recording, recording_as
 from .standins import StandIn, fixed, repeated
@@ -26,10 +27,22 @@ from .tracer import Tracer
 Handler = Callable[[Recording, Any, Args, Kwargs], Any]
 
 _NUMERIC = ("numpy", "scipy", "math")
-_WATCHED = (*_NUMERIC, "logging", "os", "random", "secrets", "sys", "time", "uuid", "warnings")
+_WATCHED = (
+    *_NUMERIC,
+    "logging",
+    "os",
+    "pprint",
+    "random",
+    "secrets",
+    "sys",
+    "time",
+    "uuid",
+    "warnings",
+)
 _READ_ANEW = {"numpy.load", "numpy.loadtxt", "numpy.genfromtxt", "numpy.fromfile", "os.getenv"}
 _POSTPONED = {
     "numpy.save", "numpy.savetxt", "numpy.savez", "numpy.savez_compressed", "_warnings.warn",
+    "pprint.pp", "pprint.pprint",
     *(f"logging.{level}" for level in ("debug", "info", "warning", "error", "critical", "log")),
 }  # fmt: skip
 _CLOCKS = {"time", "perf_counter", "monotonic", "process_time", "thread_time"}
@@ -55,7 +68,11 @@ class Module(Shared):
             value = getattr(np.random.rand.__self__, "seed" if name == "seed" else "random_sample")  # type: ignore[attr-defined]
         if isinstance(value, type):
             return for_class(value) if recording.state.swaps.mentions.may_replace(name) else value
-        return recording.state.see_constant(value, f"{self._real.__name__}.{name}")
+        path, script = f"{self._real.__name__}.{name}", recording.script
+        if self._real is sys and not callable(value):  # such as stdout, which may be redirected
+            fetch = script.call(getattr, map(script.constant, (sys, name)))
+            return recording.state.see(value, script.read(fetch), path)
+        return recording.state.see_constant(value, path)
 
 
 class Function(Shared):
@@ -117,7 +134,7 @@ def postpone(recording: Recording, function: Any, args: Args, kwargs: Kwargs) ->
     def as_it_is_now(item: Any) -> Any:
         return item.copy("K") if isinstance(item, np.ndarray) else item
 
-    recording.postponed.append((function, *mapped(as_it_is_now, (args, kwargs))))
+    recording.postponed.append((function, *detached(mapped(as_it_is_now, (args, kwargs)))))
 
 
 def _print(recording: Recording, function: Any, args: Args, kwargs: Kwargs) -> None:
@@ -141,8 +158,8 @@ def for_library(value: Any) -> Any:
     if getattr(value, "__globals__", {}).get("__name__", "").startswith("graphviz_opt"):
         return value  # `grad(np.sum)` has taken the name of what it wraps
     name = f"{module}.{getattr(value, '__name__', '')}"
-    if value is np.random.default_rng:
-        return _shared(Function, value, new_stream)
+    if value is np.random.default_rng or value is np.seterr:
+        return _shared(Function, value, _error_state if value is np.seterr else new_stream)
     for names, handler in (
         (_READ_ANEW, read_anew),
         (_POSTPONED, postpone),
@@ -205,6 +222,8 @@ def for_class(real: type) -> type:
         handler = new_stream
     elif issubclass(real, np.random.BitGenerator | np.random.SeedSequence):
         handler = _seeded
+    elif real is np.errstate:
+        handler = _error_state
     elif real in (type, np.ndarray):
         handler = _type if real is type else _new_ndarray
     else:
@@ -222,6 +241,12 @@ def _seeded(recording: Recording, kind: type, args: Args, kwargs: Kwargs) -> Any
     if all(part is None for part in leaves((args, kwargs))):
         raise untraceable(f"{kind.__name__}() needs a seed here. Or use np.random.default_rng().")
     return kind(*lowered(fixed(args)), **lowered(fixed(kwargs)))
+
+
+def _error_state(recording: Recording, kind: type, args: Args, kwargs: Kwargs) -> Any:
+    if "raise" in kwargs.values():
+        raise untraceable("a program raises no FloatingPointError. Test np.isfinite afterwards.")
+    return kind(*args, **kwargs)
 
 
 def _new_ndarray(recording: Recording, kind: type, args: Args, kwargs: Kwargs) -> Any:

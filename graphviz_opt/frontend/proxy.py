@@ -150,6 +150,13 @@ def mapped(change: Callable[[Any], Any], value: Any) -> Any:
     return new if kind is list else tuple.__new__(kind, new)
 
 
+def detached(value: Any) -> Any:
+    """Nested arguments in new lists and dicts, which the user's code cannot change later."""
+    if type(value) is dict:
+        return {key: detached(item) for key, item in value.items()}
+    return type(value)(map(detached, value)) if type(value) in (list, tuple) else value
+
+
 def leaves(value: Any) -> Iterator[Any]:
     found: list[Any] = []
 

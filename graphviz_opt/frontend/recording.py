@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
@@ -21,6 +21,7 @@ from graphviz_opt.ir.spec import Array, checked_dtype
 
 from .location import TracingError, located, running_loops, untraceable, user_origin
 from .script import Script, same
+from .texts import Texts
 from .values import Source, Values
 
 if TYPE_CHECKING:
@@ -68,6 +69,7 @@ class Choices:
     reach: Reach = Reach.EVERYTHING
     is_snapshot: bool = False  # the graph is the product, and no script will run before it
     is_one_off: bool = False  # it runs once, so the arguments' values may be looked at
+    has_terse_texts: bool = False
 
     def vary(self, path: str) -> None:
         self.varying.add(_family(path))
@@ -78,16 +80,7 @@ class Choices:
 
 def _family(path: str) -> str:
     """Where `layers[0].t` changes, so will `layers[1].t`."""
-    return re.sub(r"\[\d+\]", "[]", path)
-
-
-@dataclass(frozen=True)
-class Text:
-    """A traced value as text. A marker stands for it until the value is known."""
-
-    item: Any
-    render: Callable[[Any], str]
-    if_lost: Error | None  # for a marker that is not printed, stored or returned whole
+    return re.sub(r"\[-?\d+\]", "[]", path)
 
 
 class Recording:
@@ -105,7 +98,7 @@ class Recording:
         self.unsaved: dict[Memory, Error] = {}
         # Nodes that only grad needed. A copy stays if its memory is written to.
         self.scaffolding: dict[int, Memory | None] = {}
-        self.texts: dict[str, Text] = {}
+        self.texts = Texts(choices.has_terse_texts)
         self.postponed: list[tuple[Any, Any, Any]] = []  # calls such as `print`, with arguments
         self.positions: dict[int, Tracer] = {}  # each generator's latest, by its place in `inputs`
         self.suspects: set[str] = set()  # the varying numbers to fix first if this attempt fails
@@ -207,16 +200,6 @@ class Recording:
             return self.builder.emit(op, operands, attrs, name=name)
         except InvalidNode as error:
             raise untraceable(f"{op.name}: {error.cause}") from None
-
-    def text(self, item: Any, render: Callable[[Any], str], label: str, may_be_lost: bool) -> str:
-        """A marker for `render(item)`."""
-        lost = untraceable(
-            "the text of a traced value is only known once the function has run. Print, store or"
-            " return the text as it is, or format the value outside the function."
-        )
-        marker = f"⟦{label} #{len(self.texts)}⟧"
-        self.texts[marker] = Text(item, render, None if may_be_lost else lost)
-        return marker
 
 
 UNSEEN_ARRAY = (

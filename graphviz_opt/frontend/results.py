@@ -1,7 +1,6 @@
 """Writes the lines that build, on each call, what the function returned or stored."""
 
 import copyreg
-import re
 import sys
 import types
 from collections.abc import Callable, Iterable, Iterator
@@ -20,9 +19,9 @@ from .randomness import Stream
 from .recording import Memory, Recording
 from .script import PLAIN, Script
 from .standins import LocalArray, Number, is_traceable_array
+from .texts import Text
 from .tracer import Tracer, lift
 
-_MARKER = re.compile("(⟦[^⟦⟧]*⟧)")
 _UNCHANGING = (
     *PLAIN, type, types.ModuleType, types.BuiltinFunctionType, np.generic, np.dtype, np.ufunc,
 )  # fmt: skip
@@ -37,7 +36,6 @@ class Results:
         self.shared = shared
         self.recording, self.script, self.origin = recording, script, origin
         self.outputs: list[tuple[str, Tracer]] = []
-        self.shown: set[str] = set()  # the markers that reach the outside whole
         self.repeats = False  # whether an array is an output each time that it appears
         self._built: dict[int, tuple[Any, str]] = {}
 
@@ -63,11 +61,6 @@ class Results:
         for function, args, kwargs in self.recording.postponed:
             given = [f"*{self.spell(args, 'printed')}", f"**{self.spell(kwargs, 'printed')}"]
             yield script.call(function, given)
-
-    def check_texts(self) -> None:
-        for marker, text in self.recording.texts.items():
-            if text.if_lost and marker not in self.shown:
-                raise text.if_lost
 
     def _spell(self, value: Any, path: str) -> str:
         script, state = self.script, self.recording.state
@@ -97,6 +90,7 @@ class Results:
         if isinstance(value, str):
             return self._text(value)
         if isinstance(value, _UNCHANGING):
+            self.recording.texts.literals += [value] if type(value) in (bool, int) else []
             return script.constant(value)
         return self._structure(value, path)
 
@@ -114,17 +108,15 @@ class Results:
         return output
 
     def _text(self, text: str) -> str:
-        parts = []
-        for piece in _MARKER.split(text):
-            if found := self.recording.texts.get(piece):
-                self.shown.add(piece)
-                parts.append(self.script.call(found.render, [self.spell(found.item, "text")]))
-            elif piece:
-                parts.append(self.script.constant(piece))
-        return (
-            self.script.constant(text)
-            if self.shown.isdisjoint(_MARKER.findall(text))
-            else " + ".join(parts)
+        pieces = list(self.recording.texts.pieces(text))
+        self.recording.texts.literals += [piece for piece in pieces if type(piece) is str]
+        if not any(isinstance(piece, Text) for piece in pieces):
+            return self.script.constant(text)
+        return " + ".join(
+            self.script.call(piece.render, [self.spell(piece.item, "text")])
+            if isinstance(piece, Text)
+            else self.script.constant(piece)
+            for piece in pieces
         )
 
     def _listed(self, items: Iterable[tuple[Any, Any]], path: str) -> str:
@@ -158,7 +150,7 @@ class Results:
 
     def _with_items(self, name: str, items: Iterable[tuple[Any, Any]], path: str) -> str:
         for key, item in items:
-            if isinstance(key, str) and _MARKER.search(key):
+            if type(key) is str and Text in map(type, self.recording.texts.pieces(key)):
                 raise untraceable("the text of a traced value cannot be a key", self.origin)
             line = f"{name}[{self.spell(key, path)}] = {self.spell(item, f'{path}.{key}')}"
             self.script.after.append(line)

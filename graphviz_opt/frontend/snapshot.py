@@ -87,7 +87,6 @@ class _Snapshot:
         ending, count = script.ending(), len(results.outputs)
         assignments = _assignments(recording, results)
         list(results.stores())  # whatever else is stored or printed becomes a further output
-        results.check_texts()
         outputs = _assign(recording, assignments, results.outputs)
         signature = Signature(self.parameters, self.trees, ending, count, updates)
         graph = graph_of(recording, outputs, signature=signature)

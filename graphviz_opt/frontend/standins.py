@@ -13,7 +13,7 @@ from graphviz_opt.ir import Error, Spec
 from graphviz_opt.ir.spec import DTYPES, is_on_gpu
 
 from .dispatch import HANDLERS
-from .proxy import OPERATIONS, Args, Kwargs, Proxy, as_ndarray, leaves, mapped
+from .proxy import OPERATIONS, Args, Kwargs, Proxy, as_ndarray, detached, leaves, mapped
 from .recording import Recording, current_recording, has_own_semantics
 from .tracer import Tracer, lift
 from .values import Source, on_host
@@ -181,11 +181,14 @@ class Number(StandIn):
         if current_recording.get() is recording and function in (str, repr, format):
             recording.suspects |= self._roots
             render = repr if function is repr else lambda value: function(value, *args[1:])
-            return recording.text(self, render, "number", may_be_lost=False)
+            return recording.texts.marker(self, render, "number", may_be_lost=False)
+        is_cast = current_recording.get() is recording and function in (int, float, operator.index)
+        if is_cast and (decoy := recording.texts.decoy(self)):
+            recording.suspects |= self._roots
+            return decoy if function is float else int(decoy)
         if recording.is_open and function in _TO_PYTHON:
-            return function(
-                self._outside() if function is not bool else answer(bool, self), *args[1:], **kwargs
-            )
+            value = answer(bool, self) if function is bool else self._outside()
+            return function(value, *args[1:], **kwargs)
         if function in OPERATIONS and not all(map(self._computes_with, args)):
             return NotImplemented
         return super()._apply(function, args, kwargs)
@@ -206,7 +209,7 @@ def repeated(recording: Recording, function: Any, args: Args, kwargs: Kwargs) ->
             return script.call(type(item), [f"[{', '.join(map(expression, item))}]"])
         if type(item) is slice:
             return script.call(slice, map(expression, (item.start, item.stop, item.step)))
-        return script.constant(copy.copy(item) if type(item) is list else item)
+        return script.constant(detached(item))
 
     args, kwargs = mapped(_lower_unless_number, (args, kwargs))
     value = function(*mapped(_real, args), **mapped(_real, kwargs))

@@ -41,7 +41,7 @@ _RECORDS = (
     types.SimpleNamespace, argparse.Namespace, threading.local,
     collections.UserDict, collections.UserList, collections.ChainMap,
 )  # fmt: skip
-_SAFE_TO_SHARE = ("threading", "_thread", "concurrent", "graphviz_opt")  # modules, for their types
+_SAFE_TO_SHARE = ("_abc", "threading", "_thread", "concurrent", "graphviz_opt")  # types' modules
 
 
 class _Seen(NamedTuple):

@@ -151,8 +151,8 @@ class Tracer(ArrayMethods):
     def _as_text(self, render: Callable[[Any], str], may_be_lost: bool = False) -> str:
         if current_recording.get() is not self.recording:
             return f"Traced({self.value.name}: {self.value.spec})"
-        now = self if self.scalar else self.copy("K")
-        return self.recording.text(now, render, f"traced {self.value.spec}", may_be_lost)
+        label = f"traced {self.value.spec}"
+        return self.recording.texts.marker(self._as_it_is_now(), render, label, may_be_lost)
 
     def __repr__(self) -> str:
         return self._as_text(repr, may_be_lost=True)  # a debugger asks for it too

@@ -1,15 +1,16 @@
 """Runs a function on stand-ins, and turns what was recorded into a graph and a script."""
 
 import inspect
+import re
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
-from graphviz_opt.ir import Editor, Error, Graph, Origin, Output, Patch
+from graphviz_opt.ir import Editor, Error, Graph, Origin, Output, Patch, constants
 
-from .location import TracingError, origin_at, refusals, untraceable
+from .location import TracingError, as_refusal, origin_at, refusals, untraceable
 from .proxy import Args, Kwargs
 from .randomness import GlobalStreams
 from .recording import Choices, Memory, Reach, Recording, TooLong, recording_as
@@ -66,7 +67,6 @@ def _with_script(recording: Recording, returned: Any, origin: Origin) -> Capture
         results = _written(
             recording, returned, origin, {m for m in memories if memories.count(m) > 1}
         )
-    results.check_texts()
     recording.state.guard_structure(bool(script.stores))
     positions = [("position", tracer) for tracer in recording.positions.values()]
     graph = graph_of(recording, [*results.outputs, *positions])
@@ -88,6 +88,32 @@ def traced(
     choices: Choices,
     finish: Callable[[Recording, Any, Origin], Product],
 ) -> Product:
+    recording, product = _until_settled(fn, arguments, choices, finish)
+    if recording.texts.by_marker:
+        # Code that pads or measures a marker does something else when the markers are shorter.
+        terse = replace(recording.choices, has_terse_texts=True)
+        if _outline(_until_settled(fn, arguments, terse, finish)[0]) != _outline(recording):
+            raise untraceable(
+                "the function pads or measures the text of a traced value, which is not known yet."
+                " Give the width in the format, as in f'{loss:8.3f}', or format outside it.",
+                _definition(fn),
+            )
+    return product
+
+
+def _outline(recording: Recording) -> list[Any]:
+    nodes = recording.builder.nodes.values()
+    numbers = [constants.fill_of(node.attrs["value"]) for node in nodes if node.op == "Const"]
+    texts = [re.sub("0x[0-9a-f]+", "", str(item)) for item in recording.texts.literals]
+    return [len(nodes), str(numbers), texts]
+
+
+def _until_settled(
+    fn: Callable[..., Any],
+    arguments: Arguments,
+    choices: Choices,
+    finish: Callable[[Recording, Any, Origin], Product],
+) -> tuple[Recording, Product]:
     """Trace until the choices hold. An attempt leaves no mark, so it can simply be made again."""
     failure: Exception | None = None
     while True:
@@ -97,13 +123,16 @@ def traced(
             with _exclusively(), _refusals_kept(), recording_as(recording):
                 returned = _attempt(fn, arguments, recording)
                 if not _learn(recording):
-                    return finish(recording, returned, _definition(fn))
+                    product = finish(recording, returned, _definition(fn))
+                    for lost in recording.texts.unshown.values():
+                        raise lost
+                    return recording, product
         except TooLong:
             raise
         except Exception as error:
             failure = error if choices.reach is not Reach.WEIGHTS else failure
             if (fewer := _retreat(recording)) is None:
-                raise failure or error from None
+                raise as_refusal(failure or error) from None
             choices = fewer
         finally:
             recording.is_open = False

@@ -1,5 +1,6 @@
 """What tracing cannot keep is an error that names the user's line and the remedy."""
 
+import json
 import time
 
 import numpy as np
@@ -38,6 +39,9 @@ def integer_result_into_float(x):
         (lambda x: np.fft.fft(x), "gives complex"),
         (lambda x: [1, 2, 3][x.argmax()], "np.array"),
         (lambda x: x * len(f"{x.sum():.2f}"), "text of a traced value"),
+        (lambda x: print(str(x.argmax()).zfill(3)), "pads or measures"),
+        (lambda x: json.dumps(float(x.sum())), "outside the function"),
+        (lambda x: np.errstate(all="raise"), "np.isfinite"),
         (lambda x: {0.5: x}[x.sum()], "key"),
         (lambda x: x * time.time(), "only run once"),
         (lambda x: np.piecewise(x, [x < 0], [lambda y: -y]), "call your function"),

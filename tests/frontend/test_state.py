@@ -1,9 +1,13 @@
 """Every call of `jit(f)` reads and writes the state that a call of `f` would."""
 
+import abc
 import collections
+import contextlib
 import dataclasses
 import functools
+import io
 import logging
+import sys
 import threading
 import types
 
@@ -372,3 +376,47 @@ def test_a_model_that_keeps_caches_is_saved_as_the_function_it_computes(tmp_path
     assert_close(result, X)
     with pytest.raises(gvo.Error, match=r"'self\.w'.*only reads it"):
         gvo.save(gvo.trace(model.rebind, X), tmp_path / "step.onnx")
+
+
+def test_text_is_made_from_each_calls_values():
+    def report(model, x):
+        model.t += 1
+        model.history.append(x.sum())
+        change = model.history[-1] - model.history[-2]
+        print("step %3d: %8.3f (%.1e) of %d" % (model.t, x.sum(), change, x.argmax()))  # noqa: UP031
+        with np.printoptions(precision=2):
+            print(x / 3)
+        sys.stdout.write("{:>7.2f}|\n".format(x[0]))  # noqa: UP032
+
+    def story(wrap):
+        model, call = Model(), wrap(report)
+        model.history.append(np.float64(0))
+        for seed in range(5):
+            with contextlib.redirect_stdout(io.StringIO()) as printed:
+                call(model, normal(3, dtype="float64", seed=seed))
+            yield printed.getvalue(), model
+
+    assert check_twins(story)[0] <= 2
+
+
+def test_a_list_that_changes_after_a_call_has_used_it():
+    def draw(x):
+        shape = [2, 3]
+        noise = np.random.uniform(size=shape)
+        shape.pop()
+        return x + noise
+
+    check_calls(draw, (X,), (X,))
+
+
+def test_an_abstract_base_class_and_clipping_that_is_switched_off():
+    class Layer(abc.ABC):  # noqa: B024
+        limit = np.inf
+
+    layer, name = type("Dense", (Layer,), {})(), "limit"
+
+    def clip(x):
+        is_large = isinstance(layer, Layer) and np.linalg.norm(x) > getattr(layer, name)
+        return x / 2 if is_large else x * 1
+
+    check_calls(clip, (X,), (X * 9,))
