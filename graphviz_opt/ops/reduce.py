@@ -1,16 +1,19 @@
 """Reductions. Each keeps its operand's dtype, and float16 is accumulated in float32."""
 
 import math
+import sys
 from collections.abc import Sequence
 from typing import Any
 
 from graphviz_opt.ir import Error, Op, Spec, Value, dims
-from graphviz_opt.ir.spec import BOOL, DTYPES, FLOAT16, FLOATS, INT64, Array
+from graphviz_opt.ir.spec import BOOL, DTYPES, FLOAT16, FLOAT64, FLOATS, INT64, Array
 
+from .arithmetic import Sign
 from .define import NUMBERS, common_dtype, same_type, wide
 from .indexing import AFTER_LAST, BEFORE_FIRST, Gather, Slice
-from .logic import Equal, Where
+from .logic import Equal, IsFinite, Where
 from .shape import BroadcastTo, ExpandDims, Shape, Sizes, shape_of
+from .transcendental import Exp, Log
 
 # The scalar primitive that joins two partial results.
 COMBINERS = {
@@ -116,18 +119,38 @@ def _extremum_gradient(
     return [chosen * (_keep(g, axes, keepdims) / Sum(chosen, axes=axes, keepdims=True))]
 
 
-def _prod_gradient(g: Value, out: Value, x: Value, axes: Any, keepdims: bool = False) -> Any:
-    """The product of the other elements, which `out / x` is not where x is 0.
+def _products_of_the_others(x: Value, over: dict[str, Any]) -> Value:
+    """For finite elements other than 0, in float64.
 
-    The product is that of the non-zero elements times that of the zeros. The zeros' factor is
-    written in terms of x, so that it also has the right derivative.
+    Where the whole product is out of range, each of these may be in range, so logarithms find it.
     """
-    is_zero = Equal(x, 0)
-    nonzero, zeros = Where(is_zero, 1, x), Where(is_zero, x, 0)
-    other_count = Sum(is_zero.cast(INT64), axes=axes, keepdims=True) - is_zero.cast(INT64)
-    other_zero = Sum(zeros, axes=axes, keepdims=True) - zeros
-    factor = Where(Equal(other_count, 0), 1, Where(Equal(other_count, 1), other_zero, 0))
-    return [_keep(g, axes, keepdims) * (Prod(nonzero, axes=axes, keepdims=True) / nonzero * factor)]
+    whole = Prod(x, **over)
+    fits = IsFinite(whole) & (abs(whole) >= sys.float_info.min)
+    logs = Log(abs(x))
+    sizes = Exp(Where(fits, 0, Sum(logs, **over) - logs))
+    return Where(fits, Where(fits, whole, 1) / x, sizes * Prod(Sign(x), **over) * Sign(x))
+
+
+def _prod_gradient(g: Value, out: Value, x: Value, axes: Any, keepdims: bool = False) -> Any:
+    """The product of the other elements, which `out / x` is not where either is 0 or infinite.
+
+    It has a factor for the ordinary elements, one for those that are not finite and one for the
+    zeros. The last is written in terms of x, so that it also has the right derivative.
+    """
+    over, x = {"axes": axes, "keepdims": True}, x.cast(FLOAT64)
+
+    def other_count(chosen: Value) -> Value:
+        return Sum(chosen.cast(INT64), **over) - chosen.cast(INT64)
+
+    is_zero, is_finite = Equal(x, 0), IsFinite(x)
+    ordinary = _products_of_the_others(Where(is_finite & ~is_zero, x, 1), over)
+    unbounded = Prod(Where(is_finite, 1, x), **over) * Where(is_finite, 1, Sign(x))
+    unbounded = Where(Equal(other_count(~is_finite), 0), 1, unbounded)
+    zeros, count = Where(is_zero, x, 0), other_count(is_zero)
+    vanishing = Where(Equal(count, 0), 1, Where(Equal(count, 1), Sum(zeros, **over) - zeros, 0))
+    ordinary = Where((count > 0) & ~IsFinite(ordinary), 1, ordinary)  # 0 outweighs an overflow
+    others = ordinary * unbounded * vanishing
+    return [(_keep(g, axes, keepdims).cast(FLOAT64) * others).cast(g.dtype)]
 
 
 # NumPy's sum over no axes turns -0.0 into 0.0. With `passthrough`, as in gradients, it does not.
