@@ -21,15 +21,17 @@ from .spatial import Conv
 from .state import Snapshot
 
 # Where the result's element `i` lies in an axis that goes from `old` to `new` elements.
+# Runtimes compute this in float32, whose rounding decides which neighbour is the nearest.
 RESIZE_GRIDS: dict[str, Any] = {
     "half_pixel": lambda i, scale, old, new: (i + 0.5) / scale - 0.5,
     "pytorch_half_pixel": lambda i, scale, old, new: (i + 0.5) / scale - 0.5 if new > 1 else i * 0,
     "asymmetric": lambda i, scale, old, new: i / scale,
     "align_corners": lambda i, scale, old, new: i * (old - 1) / max(new - 1, 1),
 }
+_TIE = 1e-6  # a place that is this close to halfway counts as halfway, as in ONNX Runtime
 RESIZE_ROUNDINGS: dict[str, Any] = {
-    "round_prefer_floor": lambda place: np.ceil(place - 0.5),
-    "round_prefer_ceil": lambda place: np.floor(place + 0.5),
+    "round_prefer_floor": lambda place: np.ceil(place - 0.5 - _TIE),
+    "round_prefer_ceil": lambda place: np.floor(place + 0.5 + _TIE),
     "floor": np.floor,
     "ceil": np.ceil,
 }
@@ -84,15 +86,16 @@ def _resize(
     rounding: str = "round_prefer_floor",
     cubic: float = -0.75,
 ) -> Value:
-    result = start = x if mode == "nearest" else x.cast(wide(x.dtype))
-    shapes = zip(x.spec.sizes, _infer_resize(x.spec, mode, sizes, scales).sizes, strict=True)
-    for axis, (old, new) in enumerate(shapes):
-        scale = scales[axis] if sizes is None else max(new, 1) / max(old, 1)
-        if old != new or scale != 1:
-            places = RESIZE_GRIDS[grid](np.arange(new, dtype=float), scale, old, new)
-            # A place that is whole or halfway must not be tipped by the rounding of the scale.
-            result = _resample(result, axis, places.round(9), mode, rounding, cubic)
-    return Snapshot(x) if result == start else result.cast(x.dtype)
+    result = x if mode == "nearest" else x.cast(wide(x.dtype))
+    target = _infer_resize(x.spec, mode, sizes, scales).sizes
+    if target == x.shape:  # even if a scale is a little over 1
+        return Snapshot(x)
+    for axis, (old, new) in enumerate(zip(x.spec.sizes, target, strict=True)):
+        scale = np.float32(scales[axis] if sizes is None else max(new, 1) / max(old, 1))
+        if scale != 1:
+            places = RESIZE_GRIDS[grid](np.arange(new, dtype=np.float32), scale, old, new)
+            result = _resample(result, axis, places.astype(float), mode, rounding, cubic)
+    return result.cast(x.dtype)
 
 
 # Takes `sizes` or `scales`, with a number for each axis. `mode` is nearest, linear or cubic.
