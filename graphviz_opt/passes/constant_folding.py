@@ -1,13 +1,13 @@
 """Computes once, now, whatever does not depend on the inputs."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from graphviz_opt import ops
-from graphviz_opt.ir import Builder, Dim, Error, Graph, Node, Spec, constants, dims
+from graphviz_opt.ir import Builder, Dim, Error, Graph, Node, Spec, Value, constants, dims
 from graphviz_opt.ir.errors import byte_size, listing
 from graphviz_opt.ir.inference import infer
 from graphviz_opt.ir.interpret import evaluate
@@ -16,7 +16,7 @@ from graphviz_opt.ops.define import is_elementwise
 from graphviz_opt.rewrite import Match, Outcome, rule
 from graphviz_opt.rewrite.rule import Rewrite
 
-from .matching import retyped
+from .matching import LARGEST_COPY, retyped
 
 # A result may be this large, or as large as its operands: folding should not bloat a model.
 LARGEST_RESULT = 1_000_000
@@ -36,6 +36,8 @@ def fold_constants(node: Match) -> Outcome:
         return node.refuse(f"{node.name} is random, so it is never folded")
     if not op.pure:
         return None
+    if op is ops.Identity and _is_weight(node.inputs[0]) and node.other_use(node.inputs[0]):
+        return None  # it will be bypassed, and a copy would hide that the weights are shared
     arrays = [value.constant for value in node.inputs]
     try:
         specs = _inferred_afresh(node)
@@ -56,6 +58,10 @@ def fold_constants(node: Match) -> Outcome:
     return rewrite if node.spec.is_static else _with_its_own_types(node, rewrite)
 
 
+def _is_weight(value: Value) -> bool:
+    return _stored_bytes(value.constant) > LARGEST_COPY
+
+
 def _with_its_own_types(node: Match, rewrite: Rewrite) -> Rewrite:
     """A node that is rewritten in place keeps its recorded types. One that is absorbed does not."""
     return replace(rewrite, absorbed=(node.tensor.node,))
@@ -70,16 +76,55 @@ def _inferred_afresh(node: Match) -> tuple[Spec, ...]:
 
 
 def _too_large(node: Match, arrays: Sequence[Array], specs: Sequence[Spec]) -> str | None:
-    size, stored = sum(spec.nbytes or 0 for spec in specs), sum(map(_stored_bytes, arrays))
+    size, stored = _bytes_of(specs), sum(map(_stored_bytes, arrays))
     if size > max(LARGEST_RESULT, stored):
         return (
             f"{node.name} would become a constant of {byte_size(size)}, and the limit for one that"
             f" outgrows its operands is {byte_size(LARGEST_RESULT)}"
         )
+    if objection := _enlarges_weights(node, size):
+        return objection
     repeats = sum(array.nbytes for array in arrays) - stored
     if repeats > _MOST_REPEATS_READ and not node.op.shape_only:
         return f"Computing {node.name} now would mean going through {byte_size(repeats)} of fills"
     return None
+
+
+def _enlarges_weights(node: Match, size: int) -> str | None:
+    """Weights are stored once: a result must fit in the room that its operands leave."""
+    weights = list(filter(_is_weight, dict.fromkeys(node.inputs)))
+    if not weights or size <= LARGEST_COPY:
+        return None
+    room, needed, keeper = LARGEST_COPY, {_work_of(node.node): size}, None
+    for weight in weights:
+        others = [item for item in node.readers(weight) if item.id != node.tensor.node]
+        others = [node.builder.node(item.id) for item in others if not item.definition.shape_only]
+        if node.is_output(weight) or not all(_will_fold(node, item) for item in others):
+            keeper = node.other_use(weight)
+            continue
+        room += _stored_bytes(weight.constant)
+        needed |= {_work_of(item): _bytes_of(t.spec for t in item.outputs) for item in others}
+        keeper = keeper or node.other_use(weight)
+    if sum(needed.values()) <= room:
+        return None
+    cause = keeper or f"{node.name} is larger than {weights[0].name}"
+    return f"{cause}, so computing {node.name} now would add {byte_size(size)} to the weights"
+
+
+def _will_fold(match: Match, node: Node) -> bool:
+    """An Identity does not count, because it only hands its operand on to further readers."""
+    op = node.definition
+    is_constant = all(match.builder.op_of(tensor.node) is ops.Const for tensor in node.inputs)
+    return is_constant and op.pure and op is not ops.Identity
+
+
+def _work_of(node: Node) -> Hashable:
+    """Equal for nodes whose results will be merged."""
+    return node.op, node.inputs, repr(node.attrs)
+
+
+def _bytes_of(specs: Iterable[Spec]) -> int:
+    return sum(spec.nbytes or 0 for spec in specs)
 
 
 def _stored_bytes(array: Array) -> int:

@@ -12,6 +12,7 @@ from graphviz_opt.ir.spec import FLOATS, Array
 from graphviz_opt.rewrite import Match, Outcome
 
 RECIPROCAL_ROUNDS = "in float32, 5/3 is 1.6666666 but 5*(1/3) is 1.6666667"
+LARGEST_COPY = 1024  # bytes by which one rewrite may enlarge a model's weights
 
 
 def holds(value: Value, number: float) -> bool:

@@ -12,13 +12,12 @@ from graphviz_opt.rewrite import Match, Outcome, rule
 
 from .affine import REGROUPING_ROUNDS, Folding, as_affine, channel_axis, compact, per_channel
 from .epilogue import activation_of
-from .matching import needed_elsewhere, rebuilt
+from .matching import LARGEST_COPY, needed_elsewhere, rebuilt
 
 _PRODUCTS = (ops.MatMul, ops.FusedMatMul)
 _LAYERS = (*_PRODUCTS, ops.Conv)
 _REARRANGEMENTS = (ops.Reshape, ops.Transpose, ops.ExpandDims, ops.Squeeze, ops.Identity)
 _LONGEST_ROUTE = 8
-_MOST_COPIED_BYTES = 16_000_000  # if every reader of shared weights came to need its own copy
 
 _ROWS = Spec((3, 4))
 _WEIGHTS = np.linspace(-1, 1, 8, dtype="float32").reshape(4, 2)
@@ -72,9 +71,9 @@ def _times(folding: Folding, constant: Value, scale: Array) -> Value:
 def _scaled_weights(folding: Folding, weights: Value, scale: Array, axis: int) -> Value:
     """A new constant, so that any other layer that shares the weights is untouched."""
     node = folding.node
-    others = len(node.builder.editor.readers(weights.tensor)) - 1
+    is_shared = len(node.readers(weights)) > 1 or node.is_output(weights)
     size = compact(weights.constant).nbytes
-    if others * size > _MOST_COPIED_BYTES:
+    if is_shared and size > LARGEST_COPY:
         reason = f"{weights.name} is shared, and a scaled copy would take {byte_size(size)}"
         folding.object_with(node.refuse(reason))
         return weights
