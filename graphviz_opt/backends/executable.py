@@ -147,7 +147,14 @@ def _check_runnable(graph: Graph) -> None:
         kinds = [
             f"{label} ({listing((n.name for n in nodes), 2)})" for label, nodes in unknown.items()
         ]
+        # Only an ONNX node can be written back without being understood.
+        is_savable = all(
+            any(key.startswith("_onnx") for key in node.attrs)
+            for nodes in unknown.values()
+            for node in nodes
+        )
+        uses = ", optimized and saved, but not run" if is_savable else " and optimized, but not run"
         raise Error(
-            "The graph can be viewed, optimized and saved, but not run, because there is no"
-            f" implementation of {listing(kinds, len(kinds))}"
+            f"The graph can be viewed{uses}, because there is no implementation of"
+            f" {listing(kinds, len(kinds))}"
         )
