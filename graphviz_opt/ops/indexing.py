@@ -17,21 +17,43 @@ from .state import writes_first_input
 # Slice bounds mean what they mean in Python, with these in place of an omitted one.
 AFTER_LAST, BEFORE_FIRST = 2**63 - 1, -(2**63)
 _NO_SIZE_REACHES = 2**31 - 1
+OPEN_STOPS = (_NO_SIZE_REACHES, AFTER_LAST)  # ONNX Runtime takes these as omitted, either way
 _MOST_FETCHED_INDICES = 2**16
 
 
-def _sliced_size(size: Dim, start: Any, stop: Any, step: Any) -> Dim | None:
+def _python_bounds(size: int, start: int, stop: int, step: int, dialect: str) -> slice:
+    if dialect == "onnx" and step < 0:
+        return slice(max(start, -size), None if stop in OPEN_STOPS else stop, step)
+    if dialect == "strict" and not 0 <= start <= (size if stop == AFTER_LAST else stop) <= size:
+        end = "" if stop == AFTER_LAST else stop
+        raise Error(f"the slice {start}:{end} does not fit an axis of size {size}")
+    return slice(start, stop, step)
+
+
+def dialects_may_differ(starts: Any, stops: Any, steps: Any) -> bool:
+    """Whether Python and ONNX could read these bounds differently. Only tuples are known."""
+    if isinstance(steps, tuple) and min(steps, default=1) > 0:
+        return False
+    return not all(isinstance(part, tuple) for part in (starts, stops, steps)) or any(
+        step < 0 and (start < -1 or stop in OPEN_STOPS)
+        for start, stop, step in zip(starts, stops, steps, strict=False)
+    )
+
+
+def _sliced_size(size: Dim, start: Any, stop: Any, step: Any, dialect: str) -> Dim | None:
     if step == 0:
         raise Error("a slice's step is 0")
     if isinstance(size, int) and dims.all_ints((start, stop, step)):
-        return len(range(size)[start:stop:step])
+        return len(range(size)[_python_bounds(size, start, stop, step, dialect)])
     reaches_the_end = stop == size or (isinstance(stop, int) and stop >= _NO_SIZE_REACHES)
     if (start, step) == (0, 1) and reaches_the_end:
         return size
     return size if (start, stop, step) == (AFTER_LAST, BEFORE_FIRST, -1) else None
 
 
-def _infer_slice(x: Spec, starts: Any, stops: Any, steps: Any, axes: Any, drop: Any = ()) -> Spec:
+def _infer_slice(
+    x: Spec, starts: Any, stops: Any, steps: Any, axes: Any, drop: Any = (), dialect: str = "python"
+) -> Spec:
     if x.shape is None:
         return Spec(None, x.dtype)
     if not dims.all_ints(axes):
@@ -41,25 +63,29 @@ def _infer_slice(x: Spec, starts: Any, stops: Any, steps: Any, axes: Any, drop: 
         raise Error("starts, stops, steps and axes differ in length")
     shape: list[Dim | None] = list(x.shape)
     for axis, start, stop, step in zip(dims.axes_in(len(shape), axes), *bounds, strict=True):
-        shape[axis] = _sliced_size(x.shape[axis], start, stop, step)
+        shape[axis] = _sliced_size(x.shape[axis], start, stop, step, dialect)
         if axis in drop and shape[axis] == 0:
             raise Error(f"index {start} is out of range for axis {axis}, of size {x.shape[axis]}")
     return Spec(squeezed(Spec(shape).shape, drop), x.dtype)
 
 
-def _index(rank: int, starts: Any, stops: Any, steps: Any, axes: Any) -> tuple[Any, ...]:
-    index = [slice(None)] * rank
+def _index(
+    shape: Sequence[int], starts: Any, stops: Any, steps: Any, axes: Any, dialect: str = "python"
+) -> tuple[Any, ...]:
+    index = [slice(None)] * len(shape)
     for axis, start, stop, step in zip(axes, starts, stops, steps, strict=True):
-        index[axis] = slice(start, stop, step)
+        index[axis] = _python_bounds(shape[axis], start, stop, step, dialect)
     return (*index, ...)
 
 
 def _slice(xp: Any, x: Array, drop: Any = (), **bounds: Any) -> Array:
-    part = x[_index(x.ndim, **bounds)]
+    part = x[_index(x.shape, **bounds)]
     return part.reshape(squeezed(part.shape, drop)) if drop else part
 
 
-# `drop` lists the sliced axes that an integer index removes.
+# `drop` lists the sliced axes that an integer index removes. `dialect` says what becomes of bounds
+# beyond an axis: "python" clips them; "onnx" does too, but going backwards from before the first
+# element starts at it; "strict" refuses them.
 Slice: Op = view(
     "Slice",
     _infer_slice,
@@ -109,7 +135,7 @@ def _infer_split(x: Spec, axis: int | None, count: int, sizes: Any = "equal") ->
 def _split(xp: Any, x: Array, axis: int, count: int, sizes: Any = "equal") -> list[Array]:
     lengths: Any = _split_sizes(x.shape[axis], count, sizes)
     edges = itertools.pairwise([0, *itertools.accumulate(lengths)])
-    return [x[_index(x.ndim, [start], [stop], [1], [axis])] for start, stop in edges]
+    return [x[_index(x.shape, [start], [stop], [1], [axis])] for start, stop in edges]
 
 
 Split: Op = view(
@@ -237,6 +263,18 @@ def _put(xp: Any, target: Array, value: Array, *indices: Array, axis: int) -> Ar
 
 # `target[:, i, j] = value`, in place, for index arrays on neighbouring axes from `axis` on.
 Put = Op("Put", "state", same_type, _put, writes=writes_first_input, aliases=True, pure=False)
+
+INTEGER_TESTS = {"0 or more": lambda x: x >= 0, "other than 0": lambda x: x != 0}
+
+
+def _check_integers(xp: Any, x: Array, role: str, must_be: str) -> Array:
+    if not (valid := INTEGER_TESTS[must_be](x)).all():
+        raise Error(f"{role} must be {must_be}, and one is {x[~valid].ravel()[0]}")
+    return x.copy()
+
+
+# Passes on indices or divisors that NumPy would accept, once their own format is seen to.
+CheckIntegers = Op("CheckIntegers", "check", same_type, _check_integers)
 
 # Indices checked against `size` and counted from 0, so that several can be joined into one.
 WrapIndex = Op(

@@ -73,6 +73,17 @@ def _layer_norm(x: Value, *parameters: Value, axis: int, epsilon: float) -> Valu
 LayerNorm = Op("LayerNorm", "layer", _infer_layer, expand=_layer_norm)
 
 
+def _rms_norm(x: Value, *scale: Value, axis: int, epsilon: float) -> Value:
+    axes = tuple(range(axis, 0 if axis < 0 else x.spec.rank or 0))
+    z = x.cast(wide(x.dtype))
+    result = (z * Rsqrt(Mean(z * z, axes=axes, keepdims=True) + epsilon)).cast(x.dtype)
+    return result * scale[0] if scale else result
+
+
+# LayerNorm without the centring and the bias.
+RMSNorm = Op("RMSNorm", "layer", _infer_layer, expand=_rms_norm)
+
+
 def check_keep_probability(xp: Any, keep_prob: Array) -> Array:
     if not 0 < keep_prob <= 1:
         raise Error(f"keep_prob must be above 0 and at most 1, not {keep_prob}")

@@ -117,6 +117,23 @@ Reshape: Op = view(
 )
 
 
+def _flattened(shape: dims.Shape | None, axis: int) -> Sizes:
+    if shape is None:
+        return None, None
+    if not -len(shape) <= axis <= len(shape):
+        raise Error(f"axis {axis} is out of range for {len(shape)} dimensions")
+    return dims.product(shape[:axis]), dims.product(shape[axis:])
+
+
+# A matrix, whose rows are the axes before `axis`. Unlike a -1, this is clear where a size is 0.
+Flatten = view(
+    "Flatten",
+    lambda x, axis: Spec(_flattened(x.shape, axis), x.dtype),
+    lambda xp, x, axis: x.reshape(_flattened(x.shape, axis)),
+    _reshape_gradient,
+)
+
+
 def _expanded(shape: dims.Shape | None, axes: Any) -> Sizes:
     if shape is None or axes is None:
         return None

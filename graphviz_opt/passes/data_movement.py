@@ -13,7 +13,7 @@ from graphviz_opt.rewrite import Match, Outcome, rule
 from .matching import keeps_shape, rebuilt
 from .shape_folding import fixed_target
 
-_RESHAPES = (ops.Reshape, ops.ExpandDims, ops.Squeeze)
+_RESHAPES = (ops.Reshape, ops.Flatten, ops.ExpandDims, ops.Squeeze)
 _DEEPEST_SINK = 6
 
 

@@ -19,7 +19,7 @@ def reduction_of(node: Node) -> Reduction | None:
     elif "axis" in node.attrs and node.definition.family == "layer":
         rank = len(shape_of(node.inputs[0]))
         first = dims.axis_in(rank, node.attrs["axis"])
-        axes = range(first, rank) if node.definition is ops.LayerNorm else [first]
+        axes = range(first, rank) if node.definition in (ops.LayerNorm, ops.RMSNorm) else [first]
     else:
         return None
     shape = shape_of(node.inputs[0])

@@ -1,5 +1,6 @@
 """Small ONNX models, and ONNX Runtime as the judge of what they mean."""
 
+import numpy as np
 import onnx
 import onnxruntime
 from onnx import helper, numpy_helper, parser
@@ -17,14 +18,14 @@ def parse(text, opset=17, ir_version=8, **weights):
     return model
 
 
-def one_node(op, x, *weights, opset=19, **attrs):
+def one_node(op, x, *weights, opset=19, shape=None, **attrs):
     """A model that applies an op to the input "x" and then to weights, any of which may be None."""
     names = ["" if weight is None else f"w{index}" for index, weight in enumerate(weights)]
     kind = helper.np_dtype_to_tensor_dtype(x.dtype)
     graph = helper.make_graph(
         [helper.make_node(op, ["x", *names], ["y"], **attrs)],
         op,
-        [helper.make_tensor_value_info("x", kind, x.shape)],
+        [helper.make_tensor_value_info("x", kind, shape or x.shape)],
         [helper.make_tensor_value_info("y", kind, None)],
         [numpy_helper.from_array(w, name) for w, name in zip(weights, names, strict=True) if name],
     )
@@ -39,6 +40,10 @@ def run_in_runtime(model, feeds):
     return onnxruntime.InferenceSession(source, options).run(None, feeds)
 
 
+def ints(*numbers):
+    return np.array(numbers, "int64")
+
+
 def saved(graph, opset=None):
     model = formats.to_onnx(graph, opset)
     onnx.checker.check_model(model, full_check=True)
@@ -50,14 +55,16 @@ def ops_in(model):
 
 
 def check_against_runtime(model, feeds, modes=MODES, opsets=(None,)):
-    """The optimized graph gives the model's results, both when run and when saved again."""
+    """As loaded and optimized, the graph gives the model's results when run and when saved."""
     expected = run_in_runtime(model, feeds)
     original = gvo.load(model)
     graph = gvo.optimize(original).graph
     verify(original)
     verify(graph)
     runs = [gvo.compile(graph, mode).run(feeds).values() for mode in modes]
-    for results in runs + [run_in_runtime(saved(graph, opset), feeds) for opset in opsets]:
+    runs += [gvo.compile(original, mode).run(feeds).values() for mode in modes[:1]]
+    runs += [run_in_runtime(saved(g, n), feeds) for g in (original, graph) for n in opsets]
+    for results in runs:
         for got, wanted in zip(results, expected, strict=True):
             assert_close(got, wanted)
     return graph

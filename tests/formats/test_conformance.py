@@ -4,7 +4,7 @@ from collections import Counter
 
 import graphviz_opt as gvo
 from tests.formats import conformance
-from tests.formats.onnx_models import saved
+from tests.formats.onnx_models import ops_in, saved
 
 
 def test_node_tests():
@@ -20,9 +20,11 @@ def test_node_tests():
 
 
 def test_every_single_node_can_be_saved_again():
-    """And a node that we cannot run comes back as it was."""
+    """A node that we cannot run comes back as it was, and no node comes back as several."""
     for case in (case for case in conformance.cases() if len(case.model.graph.node) == 1):
         graph = gvo.load(case.model)
         model = saved(graph)
         if graph.nodes[-1].op == "Opaque" and case.model.opset_import[0].version >= 7:
             assert model.graph.node == case.model.graph.node, case.name
+        optimized = saved(gvo.optimize(graph).graph)
+        assert len(ops_in(optimized)) <= len(model.graph.output), case.name

@@ -9,6 +9,7 @@ from graphviz_opt.formats.onnx.readers import READERS
 from graphviz_opt.ir.verify import verify
 from tests.formats.onnx_models import (
     check_against_runtime,
+    ints,
     one_node,
     ops_in,
     parse,
@@ -18,10 +19,6 @@ from tests.formats.onnx_models import (
 from tests.support import ROOT, assert_close, normal, ops_of
 
 X = normal(2, 3, 4)
-
-
-def ints(*numbers):
-    return np.array(numbers, "int64")
 
 
 @pytest.mark.parametrize(

@@ -9,15 +9,16 @@ from graphviz_opt import ops
 from graphviz_opt.analysis.aliasing import buffers
 from graphviz_opt.analysis.liveness import needed
 from graphviz_opt.formats.names import Names
-from graphviz_opt.ir import Error, Graph, Spec, dims
+from graphviz_opt.ir import Error, Graph, Origin, Spec, dims
 from graphviz_opt.ir.spec import Array
 
 from . import restoring
 from .draft import Draft, Step, Wire
-from .header import recorded_header
+from .header import copy_notes, recorded_header
 from .schemas import NEWEST_OPSET, OLDEST_OPSET
-from .structure import opsets_of
-from .tensors import is_complete, is_foreign, spec_of, type_of
+from .sources import Source, restore_sources, source_of, sources_of
+from .structure import domain_of, nested, opsets_of
+from .tensors import CODES, is_complete, is_foreign, spec_of, type_of
 from .translating import Translator, check_expressible
 
 DEFAULT_OPSET = 20  # the first with Gelu
@@ -25,10 +26,14 @@ DEFAULT_OPSET = 20  # the first with Gelu
 
 @dataclass(frozen=True)
 class Assembly:
-    """`model` lacks the initializers in `weights`."""
+    """`model` lacks the initializers in `weights`, each a description and its data.
+
+    `inherited` names the results of nodes that are as an ONNX file had them, if there was a file.
+    """
 
     model: ModelProto
-    weights: Mapping[str, Array]
+    weights: Sequence[tuple[TensorProto, Array]]
+    inherited: set[str] | None
 
 
 def assemble(graph: Graph, opset: int | None) -> Assembly:
@@ -37,7 +42,8 @@ def assemble(graph: Graph, opset: int | None) -> Assembly:
         raise Error(f"Only a graph can be saved, not a {type(graph).__name__}{hint}")
     graph = _without_stores(graph)
     header = recorded_header(graph)
-    draft = Draft(_checked_opset(opset, header))
+    is_from_onnx, sources = "onnx" in graph.metadata, sources_of(graph)
+    draft = Draft(_checked_opset(opset, header), is_from_onnx)
     running = needed(graph, graph.outputs, graph.effects)
     check_expressible(running)
     _check_variables(graph, running)
@@ -46,22 +52,55 @@ def assemble(graph: Graph, opset: int | None) -> Assembly:
     if not results:
         raise Error("The graph cannot be saved as ONNX: it has no outputs")
 
+    restore_sources(draft, sources, opsets_of(header).get("", draft.opset))
     names = {wire: node.name for node, wire in zip(graph.inputs, inputs.values(), strict=True)}
     outputs = _name_outputs(graph, draft, results, names)
-    assembler = _Assembler(header, draft.opset, names)
-    assembler.add_steps(_live(draft.steps, outputs))
+    steps = _live(draft.steps, outputs)
+    assembler = _Assembler(header, draft, names, sources)
+    assembler.add_steps(steps)
     model = assembler.model
     old_inputs = {item.name: item for item in header.graph.input}
     old_outputs = {item.name: item for item in header.graph.output}
-    for node in graph.inputs:
-        model.graph.input.append(assembler.declared(node.name, node.outputs[0].spec, old_inputs))
+    is_whole = old_outputs.keys() == {output.name for output in graph.outputs}
+    read = {*outputs, *(wire for step in steps for wire in step.inputs)}
+    for node, wire in zip(graph.inputs, inputs.values(), strict=True):
+        spec = node.outputs[0].spec
+        kind = assembler.types.get(node.name, type_of(spec))
+        if not (is_whole or wire in read or is_complete(kind)):
+            continue  # nothing needs it, and ONNX could not declare it
+        model.graph.input.append(assembler.declared(node.name, spec, old_inputs))
         if "default" in node.attrs:
             assembler.weights[node.name] = node.attrs["default"]
     for output, wire in zip(graph.outputs, outputs, strict=True):
         spec = output.tensor.spec
         model.graph.output.append(assembler.declared(names[wire], spec, old_outputs))
     model.graph.name = model.graph.name or graph.name or "graph"
-    return Assembly(model, assembler.weights)
+    model.ir_version = _ir_version(model, header, keeps_own=opset is None)
+    weights = _described(assembler.weights, header)
+    return Assembly(model, weights, assembler.inherited if is_from_onnx else None)
+
+
+def _ir_version(model: ModelProto, header: ModelProto, keeps_own: bool) -> int:
+    """Whoever asks for an opset has a runtime of that age, which refuses any later version."""
+    graph = model.graph
+    domains = {"", *(domain_of(node.domain) for node in nested(graph.node))}
+    used = [entry for entry in model.opset_import if domain_of(entry.domain) in domains]
+    kinds = (item.type for item in (*graph.input, *graph.output, *graph.value_info))
+    # Local functions and the types that we lack came with versions that no opset implies.
+    is_recent = model.functions or graph.initializer or any(map(is_foreign, kinds))
+    oldest: int = helper.find_min_ir_version_for(used, ignore_unknown=True)
+    # Version 4 is the first in which a weight need not be an input.
+    return max(oldest, 4, header.ir_version if keeps_own or is_recent else 0)
+
+
+def _described(weights: Mapping[str, Array], header: ModelProto) -> list[tuple[TensorProto, Array]]:
+    notes = {tensor.name: tensor for tensor in header.graph.initializer}
+    described = []
+    for name, array in weights.items():
+        tensor = TensorProto(name=name, data_type=CODES[array.dtype], dims=array.shape)
+        copy_notes(notes.get(name, TensorProto()), tensor)
+        described.append((tensor, array))
+    return described
 
 
 def _without_stores(graph: Graph) -> Graph:
@@ -138,23 +177,30 @@ def _agrees(said: Spec, spec: Spec) -> bool:
 
 
 class _Assembler:
-    def __init__(self, header: ModelProto, opset: int, names: dict[Wire, str]) -> None:
-        self.header, self.opset, self.names = header, opset, names
+    def __init__(
+        self,
+        header: ModelProto,
+        draft: Draft,
+        names: dict[Wire, str],
+        sources: Mapping[Origin, Source],
+    ) -> None:
+        self.header, self.opset, self.names, self.sources = header, draft.opset, names, sources
+        self.is_from_onnx = draft.is_from_onnx
+        self.inherited: set[str] = set()
         self.tensor_names, self.node_names = Names(names.values()), Names()
         self.ends = set(names.values())
         self.weights: dict[str, Array] = {}
         self.types = {item.name: item.type for item in header.graph.input}
         self.model = ModelProto()
         self.model.CopyFrom(header)
-        for field in ("opset_import", "functions"):
-            self.model.ClearField(field)
-        for field in ("input", "output"):
+        self.model.ClearField("functions")
+        for field in ("input", "output", "initializer"):
             self.model.graph.ClearField(field)
-        opsets = opsets_of(header) | {"": opset}
-        self.model.opset_import.extend(map(helper.make_opsetid, opsets, opsets.values()))
-        # Version 4 is the first in which a weight need not be an input.
-        oldest = helper.find_min_ir_version_for(list(self.model.opset_import), ignore_unknown=True)
-        self.model.ir_version = max(header.ir_version, oldest, 4)
+        if "" not in opsets_of(header):
+            self.model.opset_import.add(domain="")
+        for entry in self.model.opset_import:
+            if not domain_of(entry.domain):
+                entry.version = self.opset
         if not header.ir_version:
             self.model.producer_name = "graphviz_opt"
 
@@ -165,8 +211,9 @@ class _Assembler:
         original = originals.get(name)
         if original and (is_foreign(original.type) or _agrees(spec_of(original.type), spec)):
             return original
-        kind = self.types.get(name, TypeProto()) if spec.dtype is None else type_of(spec)
-        if not is_complete(kind) and original is None:
+        kind = type_of(spec)
+        kind = kind if is_complete(kind) else self.types.get(name, kind)
+        if not is_complete(kind) and not self.is_from_onnx:
             raise Error(
                 "ONNX needs the dtype and the number of axes of each input and output, and"
                 f" {name!r} is only known to be {spec}"
@@ -186,8 +233,7 @@ class _Assembler:
                 list(map(self._name, wires)) for wires in (step.inputs, step.outputs)
             )
             if step.original is None:
-                name = self.node_names.fresh(step.hint)
-                graph.node.append(helper.make_node(step.op, inputs, outputs, name, **step.attrs))
+                graph.node.append(self._node(step, inputs, outputs))
             elif step in originals:
                 self._restore(step, originals[step], inputs, outputs)
             else:
@@ -198,6 +244,16 @@ class _Assembler:
                     tensor.data_type, tensor.dims
                 )
         self.model.functions.extend(restoring.called_functions(graph.node, self.header, self.opset))
+
+    def _node(self, step: Step, inputs: list[str], outputs: list[str]) -> NodeProto:
+        attrs, name = {} if step.is_verbatim else step.attrs, self.node_names.fresh(step.hint)
+        node = helper.make_node(step.op, inputs, outputs, name, **attrs)
+        if step.is_verbatim:
+            node.attribute.extend(step.attrs.values())
+            self.inherited.update(outputs)
+        if source := source_of(step, self.sources):
+            copy_notes(source.node, node)
+        return node
 
     def _name(self, wire: Wire | None) -> str:
         if wire is None:
@@ -224,6 +280,9 @@ class _Assembler:
         def type_named(name: str) -> TypeProto:
             return self.types.get(name) or type_of(specs.get(name, Spec(None, None)))
 
-        self.model.graph.node.extend(
-            restoring.in_opset(node, self.header, self.opset, type_named, self.tensor_names.fresh)
+        nodes = restoring.in_opset(
+            node, self.header, self.opset, type_named, self.tensor_names.fresh
         )
+        self.model.graph.node.extend(nodes)
+        if nodes[0] is node:
+            self.inherited.update(filter(None, node.output))

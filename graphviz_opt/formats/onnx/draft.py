@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from onnx import defs, numpy_helper
@@ -20,7 +20,16 @@ from .tensors import CODES
 # For each of our ops, a function from the draft, operand wires and attributes to result wires.
 WRITERS: dict[str, Callable[..., Any]] = {}
 _LARGEST_STORED_FILL = 1_000_000  # bytes
+_LARGEST_COMPUTED_FILL = 1024  # for one that its source did not store either
 _LARGEST_SHARED = 64  # elements
+
+
+class Result(NamedTuple):
+    """One output of one of our nodes."""
+
+    node: Node
+    slot: int
+    inputs: Sequence[Wire]
 
 
 @dataclass(eq=False)
@@ -33,6 +42,7 @@ class Wire(Arithmetic):
     array: Array | None = None
     hint: str = ""  # the name that it gets if that is free
     readers: int = 1  # in the graph that is being saved
+    results_of: list[Result] = field(default_factory=list)  # several, where nodes write no step
 
     @property
     def dtype(self) -> Any:
@@ -57,14 +67,16 @@ class Wire(Arithmetic):
 
 @dataclass(eq=False)
 class Step:
-    """An ONNX node. `original` is the opaque node that it writes back, if it is one."""
+    """An ONNX node, made for our `node`. `original` is that node if it is an opaque one."""
 
     op: str
     inputs: Sequence[Wire | None]
     attrs: dict[str, Any]
     hint: str
+    node: Node
     outputs: list[Wire] = field(default_factory=list)
     original: Node | None = None
+    is_verbatim: bool = False  # its attributes are those of a node of the source file
 
 
 class Draft:
@@ -72,15 +84,16 @@ class Draft:
 
     node: Node
 
-    def __init__(self, opset: int) -> None:
-        self.opset = opset
+    def __init__(self, opset: int, is_from_onnx: bool) -> None:
+        self.opset, self.is_from_onnx = opset, is_from_onnx
         self.steps: list[Step] = []
+        self.transposes: dict[tuple[Wire, tuple[int, ...]], Wire] = {}
         self._small: dict[Hashable, Wire] = {}
 
     def step(
         self, op: str, inputs: Sequence[Wire | None], attrs: dict[str, Any], specs: Sequence[Spec]
     ) -> list[Wire]:
-        made = Step(op, inputs, attrs, f"{self.node.name}/{op}")
+        made = Step(op, inputs, attrs, f"{self.node.name}/{op}", self.node)
         made.outputs = [Wire(self, spec, made) for spec in specs]
         self.steps.append(made)
         return made.outputs
@@ -124,6 +137,10 @@ class Draft:
         if self.opset < opset:
             raise Error(f"it needs opset {opset} or later, not {self.opset}")
 
+    def came_from(self, *ops: str) -> bool:
+        """Whether the node that is being written was made from one of these ops."""
+        return any(origin.op in ops for origin in self.node.origin)
+
     def apply(self, op: str, *operands: Any, **attrs: Any) -> Wire:
         """Add what stands for one of our ops."""
         result: Wire = WRITERS[op](self, *self._lifted(operands), **attrs)
@@ -146,10 +163,12 @@ class Draft:
     def constant(self, array: Array) -> Wire:
         array = constants.freeze(array)
         fill = constants.fill_of(array)
-        if fill is not None and array.nbytes > _LARGEST_STORED_FILL and self.opset >= 9:
-            value = {"value": numpy_helper.from_array(np.array([fill]))}
-            shape = self.ints(array.shape)
-            return self.step("ConstantOfShape", [shape], value, [Spec.of(array)])[0]
+        if fill is not None and array.nbytes > _LARGEST_COMPUTED_FILL and self.opset >= 9:
+            is_computed = self.came_from("ConstantOfShape", "Expand", "Tile", "Fill", "BroadcastTo")
+            if is_computed or array.nbytes > _LARGEST_STORED_FILL:
+                value = {"value": numpy_helper.from_array(np.array([fill]))}
+                shape = self.ints(array.shape)
+                return self.step("ConstantOfShape", [shape], value, [Spec.of(array)])[0]
         wire = Wire(self, Spec.of(array), array=array)
         if array.size > _LARGEST_SHARED:
             return wire

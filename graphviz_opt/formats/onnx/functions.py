@@ -9,7 +9,7 @@ from onnx import AttributeProto, FunctionProto, ModelProto, NodeProto, helper
 
 from graphviz_opt.formats.names import Names
 
-from .header import header_of
+from .header import copy_notes, header_of
 from .schemas import is_revised
 from .structure import bodies, defined_in, domain_of, name_of, nested, opsets_of
 
@@ -76,6 +76,8 @@ def _instance(function: FunctionProto, call: NodeProto, names: Names) -> list[No
             named = (*body.input, *body.output, *body.value_info, *body.initializer)
             for item in (*named, *(sparse.values for sparse in body.sparse_initializer)):
                 (item.name,) = rename([item.name])
+    for node in nodes:
+        copy_notes(call, node)
     given = {item.name: item for item in (*function.attribute_proto, *call.attribute)}
     for node in every:
         _bind_attributes(node, given)

@@ -1,4 +1,8 @@
-"""Reads the nodes that we cannot run, keeping all that is needed to write them back."""
+"""Reads the nodes that we cannot run, keeping all that is needed to write them back.
+
+Their shapes are inferred. Those that the file declares may be left from other inputs or from an
+earlier model, and runtimes do not hold it to them, so nothing here relies on one.
+"""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -8,13 +12,15 @@ from onnx.shape_inference import infer_node_outputs
 
 from graphviz_opt import ops
 from graphviz_opt.formats.limits import check_tensor_size
-from graphviz_opt.ir import Builder, Spec, Tensor, Value
+from graphviz_opt.ir import Builder, Tensor, Value
 
 from .schemas import ONNX_ERRORS, schema_of
-from .structure import captures, domain_of, opsets_of, tensors_in
-from .tensors import embed, is_foreign, spec_of, type_of
+from .structure import captures, domain_of, nested, opsets_of, scopes, tensors_in
+from .tensors import embed, is_foreign, spec_of, type_of, without_sizes
 
 _LARGEST_CONSULTED = 64  # inference reads constants such as shapes and scales, never weights
+# ONNX's inference and ONNX Runtime give some forms of these different sizes.
+_MISCOUNTED = ("MaxPool", "AveragePool", "LpPool", "ConvTranspose", "Resize", "Upsample")
 
 
 class OpaqueReader:
@@ -54,16 +60,19 @@ class OpaqueReader:
         names = [*filter(None, node.input), *captures(node)]
         inferred = self._infer(node, dict(zip(names, operands, strict=True)))
         symbols = {str(dim): dim for value in operands for dim in value.shape or ()}
-        kinds, specs = [], []
+        kinds, specs, written = [], [], []
         for name in node.output:
             found, declared = (types.get(name, TypeProto()) for types in (inferred, self.declared))
-            specs.append(_merged(spec_of(found, symbols.get), spec_of(declared)))
-            kinds.append(next(filter(is_foreign, (declared, found)), type_of(specs[-1])))
+            kind = found if _has_dtype(found) else without_sizes(declared)
+            specs.append(spec_of(kind, symbols.get))
+            kinds.append(kind if is_foreign(kind) else type_of(specs[-1]))
+            has_hint = specs[-1].shape is None and not is_foreign(kind) and _has_dtype(declared)
+            written.append(without_sizes(declared, keeps_rank=True) if has_hint else kinds[-1])
         attrs = {
             "label": node.op_type,
             "specs": tuple(specs),
             "_onnx_node": node.SerializeToString(),
-            "_onnx_types": tuple(kind.SerializeToString() for kind in kinds),
+            "_onnx_types": tuple(kind.SerializeToString() for kind in written),
         }
         seen = [self.foreign[value.tensor] for value in operands if value.tensor in self.foreign]
         if odd := [*seen, *filter(is_foreign, kinds)]:
@@ -92,20 +101,30 @@ class OpaqueReader:
             if value.constant is not None and value.constant.size <= _LARGEST_CONSULTED
         }
         try:
-            return infer_node_outputs(
-                schema, node, types, data, opset_imports=list(self.model.opset_import)
+            found = infer_node_outputs(
+                schema, _unannotated(node), types, data, opset_imports=list(self.model.opset_import)
             )
         except ONNX_ERRORS:
             return {}
+        is_squeeze = node.op_type == "Squeeze"  # with no axes listed, even the rank is in dispute
+        if is_squeeze or any(item.op_type in _MISCOUNTED for item in nested([node])):
+            return {name: without_sizes(kind, not is_squeeze) for name, kind in found.items()}
+        return found
 
 
-def _merged(inferred: Spec, declared: Spec) -> Spec:
-    """What inference found, with its gaps filled from what the file declares."""
-    dtype = declared.dtype if inferred.dtype is None else inferred.dtype
-    if inferred.shape is None or declared.shape is None or inferred.rank != declared.rank:
-        return Spec(declared.shape if inferred.shape is None else inferred.shape, dtype)
-    pairs = zip(inferred.shape, declared.shape, strict=True)
-    return Spec([said if str(found).startswith("?") else found for found, said in pairs], dtype)
+def _has_dtype(kind: TypeProto) -> bool:
+    return is_foreign(kind) or bool(kind.tensor_type.elem_type)
+
+
+def _unannotated(original: NodeProto) -> NodeProto:
+    """The node without the shapes that its bodies declare."""
+    node = NodeProto()
+    node.CopyFrom(original)
+    for body, _ in scopes(node):
+        for item in (*body.input, *body.output, *body.value_info):
+            if item.HasField("type"):
+                item.type.CopyFrom(without_sizes(item.type))
+    return node
 
 
 def _type_name(kind: TypeProto) -> str:

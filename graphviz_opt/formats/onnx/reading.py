@@ -22,6 +22,7 @@ from .functions import inlined
 from .header import as_metadata
 from .opaque import OpaqueReader
 from .schemas import OLDEST_OPSET, ONNX_ERRORS, first_line
+from .sources import Source
 from .structure import bodies, captures, check_size, in_order, name_of, nested, opsets_of
 from .tensors import DTYPE_OF, array_of, dense_array_of, is_foreign, spec_of
 
@@ -68,7 +69,8 @@ def read_model(model: ModelProto, path: Path | None, outputs: Sequence[str] | No
     results = {name: reader.find(name) for name in outputs or declared}
     reader.drop_absorbed(results)
     name = path.stem if path else model.graph.name or "model"
-    return reader.builder.finish(results, name=name, metadata=as_metadata(program, path))
+    metadata = {**as_metadata(program, path), "onnx_sources": reader.sources}
+    return reader.builder.finish(results, name=name, metadata=metadata)
 
 
 def _check_names(model: ModelProto) -> None:
@@ -101,7 +103,8 @@ class _Reader:
         self.values: dict[str, Value] = {}
         self.opaque = OpaqueReader(self.builder, model, path)
         self.read = set(outputs)
-        self.names = Names()
+        self.names, self.origin_names = Names(), Names()
+        self.sources: dict[Origin, Source] = {}
         for node in model.graph.node:
             self.read.update(node.input, captures(node))
             self.names.taken.update(node.output, [node.name])
@@ -140,16 +143,18 @@ class _Reader:
 
     def read_node(self, node: NodeProto) -> None:
         builder, name, first = self.builder, name_of(node), self.builder.next_id
-        builder.origin = Origin(name, node.op_type, scope=_scope(node))
+        builder.origin = Origin(self.origin_names.fresh(name), node.op_type, scope=_scope(node))
         inputs = [self.values[item] if item else None for item in node.input]
         wanted = [item in self.read and item != "" for item in node.output]
         call = readers.Call(node, builder, self.opsets, wanted, self.path, self.opaque)
         try:
             results = readers.convert(call, inputs)
-            if results is None:
+            if is_opaque := results is None:
                 self._discard(first)
                 results = self.opaque.node(node, inputs, [self.values[n] for n in captures(node)])
-            self._name(node, results, first)
+            self._name(node, results or (), first)
+            if not is_opaque and node.op_type != "Constant":
+                self.sources[builder.origin] = Source.of(node, self.values, builder, first)
         except Error as error:
             cause = error.cause if isinstance(error, InvalidNode) else error
             raise Error(f"{node.op_type} {name!r}: {cause}") from None

@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import numpy as np
@@ -112,6 +112,28 @@ def is_complete(kind: TypeProto) -> bool:
     if kind.HasField("tensor_type"):
         return bool(kind.tensor_type.elem_type and kind.tensor_type.HasField("shape"))
     return kind.WhichOneof("value") is not None
+
+
+def tensor_types_in(kind: TypeProto) -> Iterator[TypeProto.Tensor]:
+    """The tensor types inside a type, which may be a sequence, an optional or a map of them."""
+    field = kind.WhichOneof("value")
+    if field in ("tensor_type", "sparse_tensor_type"):
+        yield getattr(kind, field)
+    elif field in ("sequence_type", "optional_type"):
+        yield from tensor_types_in(getattr(kind, field).elem_type)
+    elif field == "map_type":
+        yield from tensor_types_in(kind.map_type.value_type)
+
+
+def without_sizes(kind: TypeProto, keeps_rank: bool = False) -> TypeProto:
+    vague = TypeProto()
+    vague.CopyFrom(kind)
+    for tensor in tensor_types_in(vague):
+        for dim in tensor.shape.dim:
+            dim.ClearField("value")
+        if not keeps_rank:
+            tensor.ClearField("shape")
+    return vague
 
 
 def _named(name: str) -> Dim | None:

@@ -16,7 +16,7 @@ from graphviz_opt.ir import Error, Graph, Node, Spec, Tensor, dims
 from graphviz_opt.ir.errors import listing
 from graphviz_opt.ir.interpret import expansion
 
-from .draft import WRITERS, Draft, Wire
+from .draft import WRITERS, Draft, Result, Wire
 from .writers import indexing
 from .writers.shapes import reshape
 from .writers.table import Expand, shape_of
@@ -40,24 +40,27 @@ class Translator:
                 self.draft.node = node
             first = len(self.draft.steps)
             try:
-                results = self._write(node)
+                inputs = list(map(self._read, node.inputs))
+                results = self._write(node, inputs)
             except Error as error:
                 if not keeps_names or node.definition is ops.Fused:
                     raise
                 name = node.origin[0].name or node.name
                 raise Error(f"{node.op} {name!r} cannot be saved as ONNX: {error}") from None
-            self._bind(node, results)
+            self._bind(node, inputs, results)
             if keeps_names:
                 self._name(node, results, first)
         return [self._read(output.tensor) for output in self.graph.outputs]
 
-    def _bind(self, node: Node, results: Sequence[Wire]) -> None:
+    def _bind(self, node: Node, inputs: Sequence[Wire], results: Sequence[Wire]) -> None:
         for tensor, wire in zip(node.outputs, results, strict=True):
             self.wires[tensor] = wire
             self.made_from[tensor] = self.wires[self.memory[tensor]]
             if wire.array is None and (tensor.spec.shape is not None or wire.spec.shape is None):
                 wire.spec = tensor.spec
             wire.readers += self.readers[tensor] - 1
+            if wire.array is None or inputs:
+                wire.results_of.append(Result(node, tensor.slot, inputs))
 
     def _name(self, node: Node, results: Sequence[Wire], first: int) -> None:
         for tensor, wire in zip(node.outputs, results, strict=True):
@@ -66,8 +69,8 @@ class Translator:
         if last and results and last is results[0].step and node.definition is not ops.Fused:
             last.hint = node.name
 
-    def _write(self, node: Node) -> Sequence[Wire]:
-        op, inputs = node.definition, [self._read(tensor) for tensor in node.inputs]
+    def _write(self, node: Node, inputs: Sequence[Wire]) -> Sequence[Wire]:
+        op = node.definition
         if op is ops.Opaque:
             specs = [tensor.spec for tensor in node.outputs]
             results = self.draft.step(node.attrs["label"], inputs, {}, specs)

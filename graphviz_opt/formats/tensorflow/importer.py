@@ -83,6 +83,8 @@ class Importer:
     def _opaque(self, record: Record, inputs: Sequence[Value]) -> Sequence[Value]:
         recorded = record.attrs.get("_output_shapes")
         shapes = [] if recorded is None else list(map(tensors.shape_of, recorded.list.shape))
+        # The recorded sizes may be those of one run, so only the number of axes is relied on.
+        shapes = [None if shape is None else [None] * len(shape) for shape in shapes]
         shapes += [None] * (self.outputs_read[record.name] - len(shapes))
         specs = tuple(
             Spec(shape, self.read_as.get(Edge(record.name, slot)))

@@ -45,7 +45,7 @@ def _erf(call: Call, x: Value) -> Value:
 
 @reads("Mean")
 def _mean(call: Call, *operands: Value) -> Value:
-    return _typed(functools.reduce(ops.Add, operands)) / len(operands)
+    return _typed(functools.reduce(ops.Add, operands)) * (1 / len(operands))
 
 
 @reads("Div")
@@ -137,7 +137,7 @@ def _selu(
 @reads("Celu")
 def _celu(call: Call, x: Value, alpha: float = 1.0) -> Value:
     require(alpha > 0)
-    return ops.Elu(_typed(x) / alpha, alpha=1.0) * alpha
+    return ops.Elu(_typed(x) * (1 / alpha), alpha=1.0) * alpha
 
 
 @reads("Gelu")

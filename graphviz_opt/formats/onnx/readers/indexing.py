@@ -40,16 +40,13 @@ def _slice(
     starts, stops = integers(starts), integers(ends)
     axes = tuple(range(length_of(starts))) if axes is None else integers(axes)
     steps = (1,) * length_of(axes) if steps is None else integers(steps)
-    is_fixed = all(isinstance(part, tuple) for part in (starts, steps, axes))
-    if x.shape and is_fixed and len(starts) == len(steps) == len(axes):
-        sizes = [x.shape[axis] for axis in dims.axes_in(len(x.shape), axes)]
-        starts = tuple(map(_clamped_start, starts, steps, sizes))
-    return ops.Slice(x, starts=starts, stops=stops, steps=steps, axes=axes)
-
-
-def _clamped_start(start: int, step: int, size: dims.Dim) -> int:
-    """Going backwards from before the first element starts at it, where Python takes nothing."""
-    return 0 if step < 0 and isinstance(size, int) and start < -size else start
+    if isinstance(stops, tuple) and isinstance(steps, tuple) and len(stops) == len(steps):
+        stops = tuple(  # or ONNX's inference would find the slice empty
+            ops.BEFORE_FIRST if step < 0 and stop in ops.OPEN_STOPS else stop
+            for stop, step in zip(stops, steps, strict=True)
+        )
+    dialect = {"dialect": "onnx"} if ops.dialects_may_differ(starts, stops, steps) else {}
+    return ops.Slice(x, starts=starts, stops=stops, steps=steps, axes=axes, **dialect)
 
 
 @reads("Split")
@@ -71,7 +68,8 @@ def _split(
     else:
         whole = ops.Gather(ops.Shape(x), np.array([axis], INT64), axis=0)
         most = ops.TruncDiv(whole + (count - 1), count)
-        sizes = ops.Concat(*[most] * (count - 1), whole - most * (count - 1), axis=0)
+        others = most if count == 2 else most * (count - 1)
+        sizes = ops.Concat(*[most] * (count - 1), whole - others, axis=0)
     return ops.Split.many(x, axis=axis, count=count, sizes=sizes)
 
 

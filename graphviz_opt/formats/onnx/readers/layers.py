@@ -57,6 +57,21 @@ def _motion(
     return attrs | {key: numbers for key, numbers in steps.items() if set(numbers) - {1}}
 
 
+def _most_skipped(x: Value, window: Any, attrs: dict[str, Any]) -> int:
+    """How many elements may follow the last window under automatic padding.
+
+    ONNX's tests start the first window at the first element even so. ONNX Runtime moves it along.
+    """
+    if not isinstance(attrs.get("pads"), str):
+        return 0
+    skipped = [0]
+    for axis, stride in enumerate(attrs.get("strides", ())):
+        size, span = (x.shape or ())[2 + axis : 3 + axis], window[axis : axis + 1]
+        last = (int(size[0]) - 1) % stride + 1 if size and dims.all_ints(size) else stride
+        skipped.append(last - (span[0] if span and dims.all_ints(span) else 1))
+    return max(skipped)
+
+
 @reads("Conv")
 def _conv(
     call: Call,
@@ -70,6 +85,7 @@ def _conv(
     if any(map(dims.differ, kernel_shape, (filters.shape or ())[2:])):
         raise Error(f"kernel_shape is {kernel_shape}, but the filters are {filters.spec}")
     attrs = _motion(**motion) | ({} if group == 1 else {"groups": group})
+    require(_most_skipped(x, kernel_shape or (filters.shape or ())[2:], attrs) < 3)
     return ops.Conv(x, filters, *filter(None, [bias]), **attrs)
 
 
@@ -137,6 +153,8 @@ def _pool(
     # ONNX's own tests and ONNX Runtime disagree about the last window in these two cases.
     require(not (ceil_mode and motion.get("auto_pad") == "VALID" and "strides" in attrs))
     require(not (ceil_mode and count_include_pad and "dilations" in attrs))
+    require(_most_skipped(x, kernel_shape, attrs) < 2)
+    require(not (isinstance(attrs.get("pads"), str) and "dilations" in attrs))
     op = ops.MaxPool if call.node.op_type == "MaxPool" else ops.AvgPool
     return op(x, window=kernel_shape, **attrs)
 
@@ -182,9 +200,10 @@ def _trailing_axes(x: Value, axis: int) -> tuple[int, ...]:
 def _rms_norm(
     call: Call, x: Value, scale: Value, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
 ) -> Value:
-    z = x.cast(wide(dtype_of(x)))
-    power = ops.Mean(ops.Square(z), axes=_trailing_axes(x, axis), keepdims=True)
-    return (z / ops.Sqrt(power + epsilon)).cast(dtype_of(scale)) * scale
+    attrs = {"axis": _trailing_axes(x, axis)[0], "epsilon": epsilon}
+    if dtype_of(x) == dtype_of(scale):
+        return ops.RMSNorm(x, scale, **attrs)
+    return ops.RMSNorm(x.cast(wide(x.dtype)), **attrs).cast(scale.dtype) * scale
 
 
 @reads("BatchNormalization")

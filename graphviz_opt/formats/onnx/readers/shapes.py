@@ -6,7 +6,7 @@ import numpy as np
 from onnx import SparseTensorProto, TensorProto
 
 from graphviz_opt import ops
-from graphviz_opt.ir import Error, Value, dims
+from graphviz_opt.ir import Error, Value
 from graphviz_opt.ir.spec import FLOAT32, INT64
 
 from ..tensors import DTYPE_OF, array_of, dense_array_of
@@ -47,13 +47,11 @@ def _range(call: Call, start: Value, stop: Value, step: Value, stash_type: int =
     return ops.Range(start=scalar(start), stop=scalar(stop), step=scalar(step), dtype=dtype)
 
 
-def _part(sizes: Value, start: int, stop: int) -> Value:
-    return ops.Slice(sizes, starts=(start,), stops=(stop,), steps=(1,), axes=(0,))
-
-
 @reads("Shape")
 def _shape(call: Call, x: Value, start: int = 0, end: int = ops.AFTER_LAST) -> Value:
-    return ops.Shape(x) if (start, end) == (0, ops.AFTER_LAST) else _part(ops.Shape(x), start, end)
+    if (start, end) == (0, ops.AFTER_LAST):
+        return ops.Shape(x)
+    return ops.Slice(ops.Shape(x), starts=(start,), stops=(end,), steps=(1,), axes=(0,))
 
 
 reads("Size")(lambda call, x: ops.Prod(ops.Shape(x), axes=(0,)))
@@ -72,19 +70,11 @@ def _reshape(call: Call, x: Value, shape: Value, allowzero: int = 0) -> Value:
 
 @reads("Flatten")
 def flatten(call: Call, x: Value, axis: int = 1) -> Value:
-    if x.shape is not None:
-        if not -len(x.shape) <= axis <= len(x.shape):
-            raise Error(f"axis {axis} is out of range for {len(x.shape)} dimensions")
-        halves = [dims.product(x.shape[:axis]), dims.product(x.shape[axis:])]
-        shape = tuple(size if isinstance(size, int) else -1 for size in halves)
-        if shape not in ((-1, -1), (-1, 0), (0, -1)):
-            return ops.Reshape(x, shape=shape)
-    if axis == 1:
-        return ops.Reshape(x, shape=(0, -1), copy_zeros=True)
-    sizes = ops.Shape(x)
-    parts = (_part(sizes, 0, axis), _part(sizes, axis, ops.AFTER_LAST))
-    counts = (ops.Prod(part, axes=(0,), keepdims=True) for part in parts)
-    return ops.Reshape(x, shape=ops.Concat(*counts, axis=0))
+    halves = ops.Flatten.infer(x.spec, axis).shape  # type: ignore[union-attr]
+    shape = tuple(size if isinstance(size, int) else -1 for size in halves or ())
+    if shape in ((-1, -1), (-1, 0), (0, -1)):
+        return ops.Flatten(x, axis=axis)
+    return ops.Reshape(x, shape=shape)
 
 
 @reads("Squeeze")

@@ -11,6 +11,7 @@ from graphviz_opt.ir.spec import FLOAT32, FLOATS, INT64, INTEGERS, DType
 from ..draft import Draft, Wire
 from ..equivalents import ELEMENTWISE, LOGICAL
 from ..tensors import CODES
+from . import integers
 from .table import equal, where, writes
 
 
@@ -31,9 +32,9 @@ for _name, _op in ELEMENTWISE.items():
 for _name in LOGICAL:
     _write_logical(_name)
 
-writes("Div", "TruncDiv")(lambda out, x, y: out.add("Div", x, y))
+writes("Div")(lambda out, x, y: out.add("Div", x, y))
+writes("TruncDiv")(lambda out, x, y: integers.quotient(x, y))
 writes("Square")(lambda out, x: out.add("Mul", x, x))
-writes("Rsqrt")(lambda out, x: out.add("Reciprocal", out.add("Sqrt", x)))
 writes("NotEqual")(lambda out, x, y: ~equal(x, y))
 writes("IsInf")(lambda out, x: out.add("IsInf", x))
 writes("IsFinite")(lambda out, x: abs(x) < math.inf)
@@ -41,8 +42,17 @@ writes("Trunc")(lambda out, x: where(x < 0, out.add("Ceil", x), out.add("Floor",
 writes("Relu6")(lambda out, x: clip(out, x, *(out.constant(np.array(n, x.dtype)) for n in (0, 6))))
 
 
+@writes("Rsqrt")
+def _rsqrt(out: Draft, x: Wire) -> Wire:
+    if out.is_from_onnx and out.came_from("Pow") and not out.came_from("Sqrt"):
+        return out.add("Pow", x, -0.5)
+    return out.add("Reciprocal", out.add("Sqrt", x))
+
+
 @writes("Pow")
 def _pow(out: Draft, x: Wire, y: Wire) -> Wire:
+    if integers.needs_care(x) and y.array is not None and y.array.ndim == 0 and y.array > 0:
+        return integers.power(x.cast(INT64), int(y.array)).cast(x.dtype)
     if x.dtype in INTEGERS and x.dtype.name not in ("int32", "int64"):
         return out.add("Pow", x.cast(INT64), y.cast(INT64)).cast(x.dtype)
     return out.add("Pow", x, y)
@@ -59,17 +69,25 @@ def _mul(out: Draft, x: Wire, y: Wire) -> Wire:
         is_swish = gate and gate.inputs[0] is value and gate.attrs == {"alpha": 1 / 6, "beta": 0.5}
         if is_swish and out.opset >= 14:
             return out.add("HardSwish", value)
+    # What a pass made cheaper to run here would be a node more than the source file had.
+    if out.is_from_onnx and out.node.op == "Mul":
+        if (inverse := y.made_by("Reciprocal")) and out.came_from("Div"):
+            return out.add("Div", x, *inverse.inputs)
+        if (square := x.made_by("Mul")) and list(square.inputs) == [y, y] and out.came_from("Pow"):
+            return out.add("Pow", y, 3)
     return out.add("Mul", x, y)
 
 
 @writes("LessEqual")
 def _less_equal(out: Draft, x: Wire, y: Wire) -> Wire:
-    return out.add("LessOrEqual", x, y) if out.opset >= 12 else (x < y) | equal(x, y)
+    if out.opset >= 12:
+        return out.add("LessOrEqual", x, y)
+    return ~(x > y) if x.dtype in INTEGERS else (x < y) | equal(x, y)
 
 
 @writes("GreaterEqual")
 def _greater_equal(out: Draft, x: Wire, y: Wire) -> Wire:
-    return out.add("GreaterOrEqual", x, y) if out.opset >= 12 else (x > y) | equal(x, y)
+    return out.add("GreaterOrEqual", x, y) if out.opset >= 12 else _less_equal(out, y, x)
 
 
 @writes("Relu")
@@ -121,6 +139,7 @@ def _copy_sign(out: Draft, x: Wire, y: Wire) -> Wire:
 
 @writes("FMod")
 def _fmod(out: Draft, x: Wire, y: Wire) -> Wire:
+    y = integers.safe_divisor(y)
     if x.dtype in INTEGERS and x.dtype.itemsize == 8:  # ONNX Runtime would go through float64
         return x - x / y * y
     return out.add("Mod", x, y, fmod=1)
@@ -134,7 +153,7 @@ def _crosses_zero(rest: Wire, y: Wire) -> Wire:
 @writes("Mod")
 def _mod(out: Draft, x: Wire, y: Wire) -> Wire:
     if x.dtype not in FLOATS:
-        return out.add("Mod", x, y)
+        return out.add("Mod", x, integers.safe_divisor(y))
     rest = _fmod(out, x, y)
     return where(_crosses_zero(rest, y), rest + y, rest)
 
@@ -143,10 +162,11 @@ def _mod(out: Draft, x: Wire, y: Wire) -> Wire:
 def _floor_div(out: Draft, x: Wire, y: Wire) -> Wire:
     """Floor(x / y) would not do for floats: 1 // 0.1 is 9, although 1 / 0.1 rounds to 10."""
     if x.dtype in INTEGERS:
-        quotient = x / y
+        quotient = integers.quotient(x, y)
         if x.dtype.kind == "u":
             return quotient
-        return quotient - _crosses_zero(x - quotient * y, y).cast(x.dtype)
+        rest = x - quotient * y if quotient.made_by("Div") else _fmod(out, x, y)
+        return quotient - _crosses_zero(rest, y).cast(x.dtype)
     rest = _fmod(out, x, y)
     whole = out.add("Round", (x - rest) / y) - _crosses_zero(rest, y).cast(x.dtype)
     return where(equal(y, 0), x / y, whole)

@@ -51,8 +51,7 @@ def _is_recent(out: Draft, x: Wire) -> bool:
 
 def _was_written_with(x: Wire, op: str) -> bool:
     """Whether a pass made this node from a plainer form, which is then accurate enough."""
-    node = x.draft.node
-    return node.op in ("Log1p", "Expm1") and any(origin.op == op for origin in node.origin)
+    return x.draft.node.op in ("Log1p", "Expm1") and x.draft.came_from(op)
 
 
 @_spelled("Log1p", _is_recent)

@@ -65,15 +65,21 @@ def wrap_index(out: Draft, indices: Wire, size: Any) -> Wire:
 
 @writes("Slice")
 def _slice(
-    out: Draft, x: Wire, starts: Any, stops: Any, steps: Any, axes: Any, drop: Any = ()
+    out: Draft,
+    x: Wire,
+    starts: Any,
+    stops: Any,
+    steps: Any,
+    axes: Any,
+    drop: Any = (),
+    dialect: str = "python",
 ) -> Wire:
-    bounds = (starts, stops, axes, steps)
-    is_fixed = not any(isinstance(part, Wire) for part in bounds)
     if not axes:
         return x
-    if is_fixed and x.spec.shape is not None:
-        sizes = [x.spec.shape[axis] for axis in axes]
-        starts, stops, steps = zip(*map(_portable, sizes, starts, stops, steps), strict=True)
+    if dialect != "onnx" and ops.dialects_may_differ(starts, stops, steps):
+        stops = _portable_stops(x, starts, stops, steps, axes)
+    starts, stops = map(_in_int64, (starts, stops))
+    is_fixed = not any(isinstance(part, Wire) for part in (starts, stops, axes, steps))
     is_plain = is_fixed and set(steps) == {1}
     asked = x.made_by("Shape")
     if asked and not asked.attrs and is_plain and not drop and out.opset >= 15:
@@ -88,12 +94,28 @@ def _slice(
     return squeeze(out, part, drop)
 
 
-def _portable(size: dims.Dim, start: int, stop: int, step: int) -> tuple[int, int, int]:
-    """Going backwards, ONNX finds an element in some slices that are empty in Python."""
-    if step < 0 and isinstance(size, int) and not range(size)[start:stop:step]:
-        return 0, 0, 1
-    first, last = ops.BEFORE_FIRST, ops.AFTER_LAST
-    return min(max(start, first), last), min(max(stop, first), last), step
+def _in_int64(bounds: Any) -> Any:
+    if isinstance(bounds, Wire):
+        return bounds
+    return tuple(min(max(bound, ops.BEFORE_FIRST), ops.AFTER_LAST) for bound in bounds)
+
+
+def _portable_stops(x: Wire, starts: Any, stops: Any, steps: Any, axes: Any) -> Any:
+    """Going backwards, ONNX finds elements in some slices that are empty in Python.
+
+    Those that start before the first element stop at it instead, and none stops beyond the last.
+    """
+    out, shape = x.draft, x.spec.shape
+    if shape is not None and not any(isinstance(p, Wire) for p in (starts, stops, steps, axes)):
+        sizes: Any = [shape[axis] for axis in axes]
+        if dims.all_ints(sizes):
+            return tuple(
+                0 if step < 0 and start < -size else min(stop, size)
+                for size, start, stop, step in zip(sizes, starts, stops, steps, strict=True)
+            )
+    starts, stops, steps = (out.ints(_in_int64(part)) for part in (starts, stops, steps))
+    sizes = out.add("Gather", shape_of(x), out.ints(axes))
+    return where((steps < 0) & (starts < -sizes), 0, out.apply("Minimum", stops, sizes))
 
 
 @writes("Split")

@@ -1,4 +1,4 @@
-"""Products, convolution, pooling and normalization."""
+"""Products, resizing and normalization."""
 
 from typing import Any
 
@@ -24,7 +24,7 @@ _RESIZE_NAMES = {
 writes("Einsum")(lambda out, *operands, equation: out.add("Einsum", *operands, equation=equation))
 
 
-def _activated(out: Draft, x: Wire, activation: str, alpha: float) -> Wire:
+def activated(out: Draft, x: Wire, activation: str, alpha: float) -> Wire:
     op, attrs = ops.ACTIVATIONS[activation]
     if op is ops.LeakyRelu:
         attrs = {"alpha": alpha}
@@ -52,52 +52,16 @@ def _matmul(
     alpha: float = ops.DEFAULT_LEAK,
 ) -> Wire:
     flags = {name: 1 for name, on in (("transA", transpose_a), ("transB", transpose_b)) if on}
-    are_matrices = a.spec.rank == b.spec.rank == 2 and a.dtype in FLOATS
-    if are_matrices and (bias or flags):
+    ranks = {a.spec.rank, b.spec.rank}
+    are_matrices = ranks == {2} or (None in ranks and out.came_from("Gemm"))
+    is_float = not {a.dtype, b.dtype}.isdisjoint(FLOATS)
+    if are_matrices and (bias or flags) and (is_float or None in ranks):
         result = out.add("Gemm", a, b, *(bias or ([0] if out.opset < 11 else [])), **flags)
     else:
         a, b = _swapped(out, a) if transpose_a else a, _swapped(out, b) if transpose_b else b
         result = out.add("MatMul", a, b)
         result = result + bias[0] if bias else result
-    return _activated(out, result, activation, alpha)
-
-
-def _motion(x: Wire, window: Any, pads: Any = (), **steps: Any) -> dict[str, Any]:
-    """Padding is spelled out where it can be, since runtimes differ on the automatic kind."""
-    attrs = {key: numbers for key, numbers in steps.items() if set(numbers) - {1}}
-    space: Any = None if x.spec.shape is None else x.spec.shape[2:]
-    if dims.all_ints(window):
-        attrs["kernel_shape"] = window
-        if isinstance(pads, str) and dims.all_ints(space):
-            pads = ops.explicit_pads(space, window, pads=pads, **steps)
-    if isinstance(pads, str):
-        return attrs | {"auto_pad": pads.upper()}
-    return attrs | ({"pads": pads} if any(pads) else {})
-
-
-@writes("Conv")
-def _conv(
-    out: Draft,
-    x: Wire,
-    filters: Wire,
-    *bias: Wire,
-    groups: int = 1,
-    activation: str = "linear",
-    alpha: float = ops.DEFAULT_LEAK,
-    **motion: Any,
-) -> Wire:
-    attrs = _motion(x, None if filters.spec.shape is None else filters.spec.shape[2:], **motion)
-    return _activated(
-        out, out.add("Conv", x, filters, *bias, group=groups, **attrs), activation, alpha
-    )
-
-
-@writes("ConvTranspose")
-def _conv_transpose(
-    out: Draft, *operands: Wire, groups: int = 1, extra: Any = (), **motion: Any
-) -> Wire:
-    attrs = motion | ({"output_padding": extra} if extra else {})
-    return out.add("ConvTranspose", *operands, group=groups, **attrs)
+    return activated(out, result, activation, alpha)
 
 
 @writes("Resize")
@@ -109,22 +73,6 @@ def _resize(out: Draft, x: Wire, sizes: Any = None, scales: Any = None, **method
         return out.add("Resize", x, unused, unused, out.ints(sizes), **attrs)
     factors = scales if isinstance(scales, Wire) else np.array(scales, FLOAT32)
     return out.add("Resize", x, unused, factors, **attrs)
-
-
-def _write_pool(ours: str, theirs: str) -> None:
-    @writes(ours)
-    def write(
-        out: Draft, x: Wire, ceil_mode: bool = False, count_pads: bool = False, **motion: Any
-    ) -> Wire:
-        rounds_up = ceil_mode and not isinstance(motion.get("pads"), str)
-        if rounds_up and x.spec.is_static:  # older opsets count a window that is all padding
-            rounds_up = getattr(ops, ours).infer(x.spec, **motion) != out.node.outputs[0].spec
-        flags = {"ceil_mode": rounds_up, "count_include_pad": count_pads}
-        return out.add(theirs, x, **_motion(x, **motion), **{k: 1 for k, on in flags.items() if on})
-
-
-_write_pool("MaxPool", "MaxPool")
-_write_pool("AvgPool", "AveragePool")
 
 
 def _write_softmax(name: str) -> None:
@@ -156,20 +104,29 @@ def _layer_norm(out: Draft, x: Wire, *parameters: Wire, axis: int, epsilon: floa
         ones = np.ones(sizes, x.dtype)
         result = out.add("LayerNormalization", x, ones, axis=axis, epsilon=float(epsilon))
     else:
-        axes = tuple(range(axis, 0 if axis < 0 else rank_of(x)))
-        result = _normalized(out, x, axes, epsilon)
+        result = _normalized(out, x, axis, epsilon, is_centred=True)
     result = result * parameters[0] if parameters else result
     return result + parameters[1] if len(parameters) > 1 else result
 
 
-def _normalized(out: Draft, x: Wire, axes: tuple[int, ...], epsilon: float) -> Wire:
+@writes("RMSNorm")
+def _rms_norm(out: Draft, x: Wire, *scale: Wire, axis: int, epsilon: float) -> Wire:
+    if scale and out.opset >= 23 and x.dtype not in {FLOAT64}:
+        attrs = {"axis": axis, "epsilon": float(epsilon)}
+        return out.step("RMSNormalization", [x, *scale], attrs, [Spec(None, x.dtype)])[0]
+    result = _normalized(out, x, axis, epsilon, is_centred=False)
+    return result * scale[0] if scale else result
+
+
+def _normalized(out: Draft, x: Wire, axis: int, epsilon: float, is_centred: bool) -> Wire:
     """Spelled as PyTorch exports it, which is the form that runtimes recognise."""
+    axes = tuple(range(axis, 0 if axis < 0 else rank_of(x)))
     if x.spec.rank is not None and out.opset < 11:
         axes = dims.axes_in(x.spec.rank, axes)
     z = x.cast(wide(x.dtype))
-    centred = z - reduction(out, "ReduceMean", z, axes, True)
-    variance = reduction(out, "ReduceMean", out.add("Pow", centred, 2), axes, True)
-    return (centred / out.add("Sqrt", variance + epsilon)).cast(x.dtype)
+    z = z - reduction(out, "ReduceMean", z, axes, True) if is_centred else z
+    variance = reduction(out, "ReduceMean", out.add("Pow", z, 2), axes, True)
+    return (z / out.add("Sqrt", variance + epsilon)).cast(x.dtype)
 
 
 @writes("BatchNorm")

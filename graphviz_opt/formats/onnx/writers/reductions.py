@@ -10,7 +10,8 @@ from graphviz_opt.ops.define import wide
 
 from ..draft import Draft, Wire
 from ..equivalents import REDUCTIONS
-from .table import axis_for, shape_of, where, with_axes, writes
+from . import integers
+from .table import axis_for, fixed, shape_of, where, with_axes, writes
 
 
 def reduction(out: Draft, op: str, x: Wire, axes: Any, keepdims: bool = False, **_: Any) -> Wire:
@@ -29,12 +30,35 @@ def reduction(out: Draft, op: str, x: Wire, axes: Any, keepdims: bool = False, *
     return with_axes(out, op, x, axes, 13 if op == "ReduceSum" else 18, rank, **attrs)
 
 
+@writes("Sum")
+def _sum(out: Draft, x: Wire, **attrs: Any) -> Wire:
+    def add_up(terms: Wire) -> Wire:
+        terms.spec = Spec(x.spec.shape, terms.dtype) if terms is not x else x.spec
+        return reduction(out, "ReduceSum", terms, **attrs)
+
+    return integers.total(x, add_up) if _may_overflow(x, attrs["axes"]) else add_up(x)
+
+
+@writes("Prod")
+def _prod(out: Draft, x: Wire, axes: Any, keepdims: bool = False) -> Wire:
+    if _may_overflow(x, axes):
+        return integers.product(x, fixed(axes, "list of axes"), keepdims)
+    return reduction(out, "ReduceProd", x, axes, keepdims)
+
+
+def _may_overflow(x: Wire, axes: Any) -> bool:
+    """The sizes of a tensor are too small to."""
+    are_sizes = x.spec.elements is not None and None not in x.spec.elements
+    return bool(axes) and integers.needs_care(x) and not are_sizes
+
+
 def _write_reduction(ours: str, theirs: str) -> None:
     writes(ours)(lambda out, x, **attrs: reduction(out, theirs, x, **attrs))
 
 
 for _name, _op in REDUCTIONS.items():
-    _write_reduction(_op.name, _name)
+    if _op.name not in ("Sum", "Prod"):
+        _write_reduction(_op.name, _name)
 _write_reduction("All", "ReduceMin")
 _write_reduction("Any", "ReduceMax")
 

@@ -9,10 +9,10 @@ from graphviz_opt.ir import Error, dims
 from graphviz_opt.ir.spec import INT64, DType
 
 from ..draft import Draft, Wire
-from .table import Expand, equal, fixed, rank_of, shape_of, with_axes, writes
+from .table import Expand, axis_for, equal, fixed, rank_of, shape_of, with_axes, writes
 
 # ONNX's tensors are values, so none of these has anything left to do.
-writes("Identity", "Snapshot", "CheckProbability")(lambda out, x: x)
+writes("Identity", "Snapshot", "CheckProbability", "CheckIntegers")(lambda out, x, **_: x)
 writes("NoOp")(lambda out: out.constant(np.array(True)))
 writes("Const")(lambda out, value: out.constant(value))
 writes("Shape")(lambda out, x: out.add("Shape", x))
@@ -60,6 +60,9 @@ def reshape(out: Draft, x: Wire, shape: Any, copy_zeros: bool = False) -> Wire:
     return out.add("Reshape", x, sizes, allowzero=1)
 
 
+writes("Flatten")(lambda out, x, axis: out.add("Flatten", x, axis=axis_for(out, axis, x)))
+
+
 @writes("ExpandDims")
 def _expand_dims(out: Draft, x: Wire, axes: Any) -> Wire:
     rank = None if x.spec.rank is None or isinstance(axes, Wire) else x.spec.rank + len(axes)
@@ -79,7 +82,11 @@ def transpose(out: Draft, x: Wire, perm: Any) -> Wire:
     order = dims.axes_in(len(fixed(perm, "order of axes")), perm)
     if (earlier := x.made_by("Transpose")) and earlier.inputs[0] is not None:
         x, order = earlier.inputs[0], tuple(earlier.attrs["perm"][axis] for axis in order)
-    return x if list(order) == sorted(order) else out.add("Transpose", x, perm=order)
+    if list(order) == sorted(order):
+        return x
+    if (x, order) not in out.transposes:  # several products may have taken it as their flag
+        out.transposes[x, order] = out.add("Transpose", x, perm=order)
+    return out.transposes[x, order]
 
 
 @writes("Pad")

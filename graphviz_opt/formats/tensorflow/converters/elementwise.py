@@ -24,9 +24,6 @@ _UNARY = {name: Op.registry[name] for name in _SAME_NAME_UNARY.split()} | {
 }
 _BINARY = {name: Op.registry[name] for name in _SAME_NAME_BINARY.split()} | {
     "AddV2": ops.Add,
-    "FloorMod": ops.Mod,
-    "Mod": ops.FMod,
-    "TruncateMod": ops.FMod,
     "LogicalAnd": ops.And,
     "LogicalOr": ops.Or,
     "BitwiseAnd": ops.And,
@@ -48,21 +45,29 @@ def _rounding(op: Op) -> Converter:
     return lambda call, x: x if is_integer(x) else op(x)
 
 
+def _divisor(y: Value) -> Value:
+    return sizes.checked(y, "integer divisors", must_be="other than 0")
+
+
+def _remainder(op: Op) -> Converter:
+    return lambda call, x, y: op(x, _divisor(y))
+
+
 def _divide(call: Call, x: Value, y: Value) -> Value:
-    return ops.TruncDiv(x, y) if is_integer(x) else x / y
+    return ops.TruncDiv(x, _divisor(y)) if is_integer(x) else x / y
 
 
 def _floor_divide(call: Call, x: Value, y: Value) -> Value:
     """For floats this rounds the quotient first: 1 // 0.1 is 10 in TensorFlow and 9 in NumPy."""
-    return ops.FloorDiv(x, y) if is_integer(x) else ops.Floor(x / y)
+    return ops.FloorDiv(x, _divisor(y)) if is_integer(x) else ops.Floor(x / y)
 
 
 def _truncate_divide(call: Call, x: Value, y: Value) -> Value:
-    return ops.TruncDiv(x, y) if is_integer(x) else ops.Trunc(x / y)
+    return ops.TruncDiv(x, _divisor(y)) if is_integer(x) else ops.Trunc(x / y)
 
 
 def _reciprocal(call: Call, x: Value) -> Value:
-    return ops.TruncDiv(1, x) if is_integer(x) else ops.Reciprocal(x)
+    return ops.TruncDiv(1, _divisor(x)) if is_integer(x) else ops.Reciprocal(x)
 
 
 def _equality(op: Op) -> Converter:
@@ -110,6 +115,9 @@ TABLE: dict[str, Converter] = {
     "RealDiv": _divide,
     "FloorDiv": _floor_divide,
     "TruncateDiv": _truncate_divide,
+    "FloorMod": _remainder(ops.Mod),
+    "Mod": _remainder(ops.FMod),
+    "TruncateMod": _remainder(ops.FMod),
     "Reciprocal": _reciprocal,
     "Inv": _reciprocal,
     "DivNoNan": lambda call, x, y: _zero_where_zero(y, x / y),

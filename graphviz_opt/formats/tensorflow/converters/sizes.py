@@ -11,7 +11,8 @@ import numpy as np
 
 from graphviz_opt import ops
 from graphviz_opt.ir import Error, Value, dims
-from graphviz_opt.ir.spec import INT64, Array
+from graphviz_opt.ir.spec import INT64, INTEGERS, Array
+from graphviz_opt.ops.indexing import INTEGER_TESTS
 
 from ..assembler import Assembler
 from ..records import MOST_OUTPUTS
@@ -30,6 +31,14 @@ def _check_integers(x: Value) -> None:
         raise Error(f"{x.name} must hold integers, not {x.dtype}")
     if (x.spec.size or 0) > MOST_OUTPUTS:
         raise Error(f"{x.name} is too long for a list of sizes or axes: it is {x.spec}")
+
+
+def checked(x: Value, role: str, must_be: str) -> Value:
+    """Integers that are an error in TensorFlow where they have a meaning in NumPy."""
+    array = known(x)
+    if x.dtype not in INTEGERS or (array is not None and INTEGER_TESTS[must_be](array).all()):
+        return x
+    return ops.CheckIntegers(x, role=role, must_be=must_be)
 
 
 def scalar(x: Value) -> Size:

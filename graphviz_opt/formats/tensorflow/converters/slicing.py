@@ -25,13 +25,13 @@ class _Cut(NamedTuple):
     step: Size = 1
 
 
-def _sliced(x: Value, cuts: Sequence[_Cut], drop: Sequence[int] = ()) -> Value:
+def _sliced(x: Value, cuts: Sequence[_Cut], drop: Sequence[int] = (), **attrs: str) -> Value:
     cuts = [cut for cut in cuts if cut[1:] != (0, AFTER_LAST, 1)]
     if not cuts:
         return x
     axes, starts, stops, steps = map(packed, zip(*cuts, strict=True))
     dropped = {"drop": tuple(drop)} if drop else {}
-    return ops.Slice(x, starts=starts, stops=stops, steps=steps, axes=axes, **dropped)
+    return ops.Slice(x, starts=starts, stops=stops, steps=steps, axes=axes, **dropped, **attrs)
 
 
 def _slice(call: Call, x: Value, begin: Value, size: Value) -> Value:
@@ -40,11 +40,8 @@ def _slice(call: Call, x: Value, begin: Value, size: Value) -> Value:
         raise Error(f"{x.spec} needs a start and a size for each axis")
     cuts = []
     for axis, (start, length) in enumerate(zip(starts, lengths, strict=True)):
-        room = sizes.size_along(x, axis)
-        if dims.all_ints([start, length, room]) and not 0 <= start <= room - max(length, 0):
-            raise Error(f"{length} elements from {start} on do not fit axis {axis} of {x.spec}")
         cuts.append(_Cut(axis, start, choose(length < 0, AFTER_LAST, start + length)))
-    return _sliced(x, cuts)
+    return _sliced(x, cuts, dialect="strict")
 
 
 def _equally_long(vectors: Sequence[Value], count: int | None = None) -> list[list[Size]]:
@@ -140,6 +137,7 @@ def _concat_with_axis_last(call: Call, first: Value, second: Value, *rest: Value
 
 
 def _gather(call: Call, x: Value, indices: Value, index: Value | None = None) -> Value:
+    indices = sizes.checked(indices, "indices", must_be="0 or more")
     batch_rank = call.attr("batch_dims", 0)
     if batch_rank < 0:
         batch_rank += sizes.static_rank(indices)
