@@ -29,14 +29,15 @@ class Fate(Enum):
 _CLIFFS = {
     *COMPARISONS, "Floor", "Ceil", "Round", "Trunc", "FloorDiv", "TruncDiv", "Mod", "FMod", "Range",
     "ArgMax", "ArgMin", "ArgSort", "TopK", "Asin", "Acos", "Acosh", "Atanh", "Log1p", "Dropout",
-    "CheckProbability", "Library", "Draw",
+    "CheckProbability", "Library", "Draw", "Opaque",
 }  # fmt: skip
 _CLIFFS_AT_ZERO = {
     "Sign", "Sqrt", "Rsqrt", "Reciprocal", "Log", "Log2", "Log10", "Atan2", "Pow", "All", "Any",
+    "Cbrt",
 }  # fmt: skip
 _SUMS = {
     "Sum", "Mean", "MatMul", "FusedMatMul", "Einsum", "Conv", "ConvTranspose", "AvgPool",
-    "LayerNorm", "InstanceNorm", "LocalResponseNorm",
+    "LayerNorm", "RMSNorm", "InstanceNorm", "LocalResponseNorm",
 }  # fmt: skip
 _IGNORE_THE_LAST_BIT = {"IsNaN", "IsInf", "IsFinite"}
 _NEVER_ZERO = {"Exp", "Exp2", "Sigmoid", "Softmax", "Softplus", "Cosh"}
@@ -98,7 +99,7 @@ class Cliffs:
 
     def _fate(self, node: Node, at: int, kind: Fate) -> Fate:
         op, definition = node.op, node.definition
-        if op in _SUMS or op in _IGNORE_THE_LAST_BIT or (definition.shape_only and at == 0):
+        if _is_unordered(node) or op in _IGNORE_THE_LAST_BIT or (definition.shape_only and at == 0):
             return Fate.LOST
         if at >= len(node.operands):  # a size or a scale that is given at run time
             return Fate.CLIFF
@@ -125,7 +126,7 @@ class Cliffs:
         if op == "Pow":
             exponent = self._constant(node.inputs[1])
             if at == 1:  # of a negative base, only whole powers exist
-                return None if self._sign(node.inputs[0]) else Fate.RELATIVE
+                return None if self._sign(node.inputs[0]) is Sign.POSITIVE else Fate.RELATIVE
             if exponent is not None and exponent >= 0 and exponent % 1 == 0:
                 return None
         if (op == "Log1p" and self._sign(operand)) or (op == "Dropout" and at == 0):
@@ -145,6 +146,14 @@ class Cliffs:
     def _constant(self, tensor: Tensor) -> float | None:
         source = self._editor.peek(tensor.node)
         return constants.fill_of(source.attrs["value"]) if source.op == "Const" else None
+
+
+def _is_unordered(node: Node) -> bool:
+    """Whether it adds up terms in no promised order. Two terms have only one."""
+    if node.op not in ("Sum", "Mean"):
+        return node.op in _SUMS
+    terms, totals = node.inputs[0].spec.size, node.outputs[0].spec.size
+    return not (terms and totals and terms <= 2 * totals)
 
 
 def _positions(reader: Node, tensor: Tensor) -> list[int]:

@@ -6,6 +6,7 @@ from enum import IntEnum
 from graphviz_opt.ir import Node, Tensor, constants
 
 _MOST_ELEMENTS_READ = 2**14
+_CLEAR_OF_ZERO = 1e-3  # a mere epsilon is no larger than the errors that it meets
 
 
 class Sign(IntEnum):
@@ -40,7 +41,7 @@ def _sign(node: Node, operands: Sequence[Sign]) -> Sign:
         least = constants.fill_of(value)
         if least is None:
             least = value.min() if 0 < value.size <= _MOST_ELEMENTS_READ else -1
-        return Sign(int(least >= 0) + int(least > 0))
+        return Sign(int(least >= 0) + int(least >= _CLEAR_OF_ZERO))
     if op in ("Mul", "Div", "Minimum", "Concat"):
         is_square = op == "Mul" and node.inputs[0] == node.inputs[1]
         return max(min(operands), Sign(is_square))

@@ -32,7 +32,9 @@ def visit_callable(state: State, value: Any, variable: str, path: str) -> Any:
     script = state.script
 
     def part(name: str, path: str = path) -> Any:
-        return state.visit(getattr(value, name), script.read(f"{variable}.{name}"), path)
+        item, is_fixed = getattr(value, name), variable in script.names  # no part can be assigned
+        held = script.constant(item) if is_fixed else script.read(f"{variable}.{name}")
+        return state.visit(item, held, path)
 
     if is_bound(value):
         owner = part("__self__", path.rpartition(".")[0] or "self")

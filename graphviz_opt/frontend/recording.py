@@ -69,7 +69,7 @@ class Choices:
     reach: Reach = Reach.EVERYTHING
     is_snapshot: bool = False  # the graph is the product, and no script will run before it
     is_one_off: bool = False  # it runs once, so the arguments' values may be looked at
-    has_terse_texts: bool = False
+    disguise: str = ""  # for the markers that stand for text
 
     def vary(self, path: str) -> None:
         self.varying.add(_family(path))
@@ -98,7 +98,7 @@ class Recording:
         self.unsaved: dict[Memory, Error] = {}
         # Nodes that only grad needed. A copy stays if its memory is written to.
         self.scaffolding: dict[int, Memory | None] = {}
-        self.texts = Texts(choices.has_terse_texts)
+        self.texts = Texts(choices.disguise)
         self.postponed: list[tuple[Any, Any, Any]] = []  # calls such as `print`, with arguments
         self.positions: dict[int, Tracer] = {}  # each generator's latest, by its place in `inputs`
         self.suspects: set[str] = set()  # the varying numbers to fix first if this attempt fails

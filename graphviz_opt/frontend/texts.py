@@ -14,7 +14,10 @@ from graphviz_opt.ir import Error
 
 from .location import PACKAGE, untraceable
 
-_MARKER = "⟦[^⟦⟧]*⟧|[\U000f0000-\U000ffffd]"
+_MARKER, _LETTER = "⟦[^⟦⟧]*⟧", "[\U000f0000-\U000ffffd]"
+# Code that measures or inspects a marker does something else when the markers look like these.
+_DISGUISES = ("{}", "-{}.0", " [{} nan, inf e] ")
+_INSPECTING = {name for name in dir(str) if name[0] != "_"} - {"format", "join", "index", "count"}
 # With the text before it, which tells `%3d` from a `%d` in the same format.
 _CONVERSION = re.compile(r"((?:[^%]|%%)*%)(?:\([^)]*\))?([-+ #0]*\d*(?:\.\d*)?[a-zA-Z])")
 _MOST_DECOYS = 2000
@@ -28,21 +31,24 @@ class Text:
 
 
 class Texts:
-    """`is_terse` gives markers of one character, to find out whether their length matters."""
-
-    def __init__(self, is_terse: bool) -> None:
-        self.is_terse = is_terse
+    def __init__(self, disguise: str) -> None:
+        self.disguise = disguise
         self.by_marker: dict[str, Text] = {}
         self.unshown: dict[int, Error] = {}  # for those not yet printed, stored or returned whole
         self.literals: list[Any] = []  # the plain values that reach the outside beside them
-        self._pattern, self._count, self._options = _MARKER, 0, np.get_printoptions()
+        self._pattern = _LETTER.join(map(re.escape, disguise.split("{}"))) or _MARKER
+        self._count, self._options = 0, np.get_printoptions()
+
+    def disguises(self, attributes: set[str]) -> tuple[str, ...]:
+        """Those that are worth another trace, of code that names these attributes."""
+        return _DISGUISES[: 3 if attributes & _INSPECTING else 1] if self.by_marker else ()
 
     def marker(self, item: Any, render: Callable[[Any], str], label: str, may_be_lost: bool) -> str:
         """What stands for `render(item)`."""
         serial = self._next(may_be_lost)
         if (options := np.get_printoptions()) != self._options:
             render = partial(_with_options, options, render)
-        marker = chr(0xF0000 + serial) if self.is_terse else f"⟦{label} #{serial}⟧"
+        marker = self.disguise.format(chr(0xF0000 + serial)) or f"⟦{label} #{serial}⟧"
         self.by_marker[marker] = Text(item, render, serial)
         return marker
 

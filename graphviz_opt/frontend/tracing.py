@@ -89,12 +89,13 @@ def traced(
     finish: Callable[[Recording, Any, Origin], Product],
 ) -> Product:
     recording, product = _until_settled(fn, arguments, choices, finish)
-    if recording.texts.by_marker:
-        # Code that pads or measures a marker does something else when the markers are shorter.
-        terse = replace(recording.choices, has_terse_texts=True)
-        if _outline(_until_settled(fn, arguments, terse, finish)[0]) != _outline(recording):
+    for disguise in recording.texts.disguises(recording.state.swaps.mentions.attributes):
+        again, _ = _until_settled(
+            fn, arguments, replace(recording.choices, disguise=disguise), finish
+        )
+        if _outline(again) != _outline(recording):
             raise untraceable(
-                "the function pads or measures the text of a traced value, which is not known yet."
+                "the function pads or inspects the text of a traced value, which is not known yet."
                 " Give the width in the format, as in f'{loss:8.3f}', or format outside it.",
                 _definition(fn),
             )
@@ -105,7 +106,7 @@ def _outline(recording: Recording) -> list[Any]:
     nodes = recording.builder.nodes.values()
     numbers = [constants.fill_of(node.attrs["value"]) for node in nodes if node.op == "Const"]
     texts = [re.sub("0x[0-9a-f]+", "", str(item)) for item in recording.texts.literals]
-    return [len(nodes), str(numbers), texts]
+    return [[node.op for node in nodes], str(numbers), texts]
 
 
 def _until_settled(

@@ -8,7 +8,7 @@ from itertools import chain
 from textwrap import indent
 from typing import Any
 
-from graphviz_opt.ir import Error
+from graphviz_opt.ir import Error, Graph
 from graphviz_opt.ir.errors import counted, listing
 from graphviz_opt.rewrite import Result, Step
 
@@ -137,6 +137,13 @@ class Check:
         return display.check_bundle(self)
 
 
+class Retold(Result):
+    """A history that was worked out afterwards. The verdict is on its real last graph."""
+
+    def graph_at(self, step: Step | int) -> Graph:
+        return self.graph if self.steps and step == len(self.steps) else super().graph_at(step)
+
+
 def _named(step: Step) -> str:
     return f"step {step.index + 1} ({step.rule} on {step.node})"
 
@@ -218,7 +225,7 @@ class _Checker:
         failed = next((stage.steps for stage in stages if not stage.ok), None)
         count = len(self.result.steps) if failed is None else failed
         trial = self.failing_trial(count) if failed is None else self.ordinary
-        culprit = None
+        culprit, evidence = None, (trial, count)
         while trial is not None:
             count = self.bisect(trial, count)
             culprit, count = (trial, count), count - 1
@@ -226,7 +233,9 @@ class _Checker:
         if culprit is None:
             return None
         trial, count = culprit
-        self.report(trial, self.runner_at(count), f"after step {count}")
+        # In a diff the graphs in between are mixtures, whose faults are neither model's.
+        shown, at = evidence if isinstance(self.result, Retold) else culprit
+        self.report(shown or trial, self.runner_at(at), f"after step {at}")
         return self.result.steps[count - 1]
 
     def bisect(self, trial: Trial, bad: int) -> int:

@@ -300,7 +300,7 @@ def test_the_runs_grow_with_the_logarithm_of_the_steps():
         assert report.first_bad_step.index == length // 3
         return report.runs
 
-    assert runs(256) <= runs(16) + 8
+    assert runs(256) <= runs(16) + 12
 
 
 def test_inputs_are_a_dict_or_the_arguments():

@@ -8,6 +8,7 @@ from tests.support import normal
 
 f32 = np.float32
 W = np.eye(4, dtype="float32")
+MASK = np.where(np.arange(9) < 2, 0, -1e9).astype("float32")
 
 
 def diff(a, b, x, given=True):
@@ -29,6 +30,13 @@ def diff(a, b, x, given=True):
         (lambda x: np.floor(x / 41).sum(), lambda x: np.floor(x * (1 / 41)).sum(), f32([41, 3])),
         (lambda x: np.round(abs(x)), lambda x: np.floor(abs(x) + 0.5), f32([0.5, 3.2])),
         (lambda x: x * 2, lambda x: (x.astype("int32") * 2).astype("int64"), np.array([2**40])),
+        (lambda x: x + MASK, lambda x: x + 3 + MASK, normal(9)),
+        (lambda x: (x.sum() == 0.3) * 5, lambda x: (x.sum() == 0.3) * 7, f32([0.3])),
+        (
+            lambda x: np.log(np.stack([x - 5e7, x * x])),
+            lambda x: np.log(np.stack([x - 4e7, x * x])),
+            f32([6e7]),
+        ),
         (lambda x: np.log(x - 50), lambda x: np.log(x - 50) * 1.001, f32([70, 80])),
         (lambda x: np.maximum(x - 50, 0), lambda x: np.maximum(x - 50, 0) * 2, f32([70, 1])),
     ],
@@ -98,3 +106,12 @@ def test_a_harmless_change_names_its_step(x):
     )
     assert report.ok and report.first_changed_step.node == "div_1"
     assert f"step {report.first_changed_step.index + 1}" in report.summary
+
+
+def test_each_output_has_its_own_precision():
+    a, b = (lambda x, s=s: (x.astype("float16"), x * s) for s in (1.0, 1.005))
+    assert diff(a, b, normal(9)).ok is False
+
+
+def test_one_bit_of_a_large_intermediate_is_rounding():
+    assert gvo.check(gvo.optimize(gvo.trace(lambda x: (x + 1e4) / 3 - 3333, normal(99)))).ok

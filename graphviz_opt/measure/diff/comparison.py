@@ -9,7 +9,7 @@ from typing import Any
 
 from graphviz_opt.ir import Error, Graph, Node, Spec, dims
 from graphviz_opt.ir.errors import counted, listing
-from graphviz_opt.measure.check import Check, check
+from graphviz_opt.measure.check import Check, Retold, check
 from graphviz_opt.measure.inputs import Inputs, by_name, complete_inputs
 from graphviz_opt.measure.numerics.given import checked_sizes
 from graphviz_opt.measure.numerics.plain import document
@@ -17,7 +17,7 @@ from graphviz_opt.measure.numerics.running import Arrays, Runner, variables_as_i
 from graphviz_opt.measure.timing import Job, Ratio, Time, race
 from graphviz_opt.measure.timing.devices import CPU
 from graphviz_opt.measure.timing.runs import Run
-from graphviz_opt.rewrite import Pass, PassRun, Result, Step
+from graphviz_opt.rewrite import Pass, PassRun, Result
 
 from .history import PASS_NAME, Change, Retelling
 from .interface import Aligned, align, is_stand_in
@@ -91,13 +91,6 @@ class Diff:
         return display.diff_bundle(self)
 
 
-class _ToTheRealGraph(Result):
-    """The verdict is on the second graph itself, and never on its retelling."""
-
-    def graph_at(self, step: Step | int) -> Graph:
-        return self.graph if self.steps and step == len(self.steps) else super().graph_at(step)
-
-
 def diff(
     a: Graph,
     b: Graph,
@@ -138,7 +131,7 @@ def diff(
 
     checked, times = None, None
     if runs:
-        real = _ToTheRealGraph(pair.a, pair.b, story.steps, passes, "default", frozenset())
+        real = Retold(pair.a, pair.b, story.steps, passes, "default", frozenset())
         checked = check(real, given, sizes)
         problems = (*checked.problems, *pair.unpaired_outputs)
         checked = replace(checked, result=result, problems=problems)

@@ -32,18 +32,26 @@ def ordinary_trial(
     ]
     floats = [name for name in made if inputs[name].dtype in FLOATS]
     # A negative variance or probability turns everything into NaN, which would hide any fault.
-    for wording, move in _domains(baseline.graph) if floats and blank(trial.expected) else ():
+    for wording, move in _domains(baseline.graph) if floats and _spoilt(trial) else ():
         with np.errstate(all="ignore"):
             moved = {name: np.array(move(inputs[name]), inputs[name].dtype) for name in floats}
         retry = baseline.trial(Probe(description, "ordinary", {**inputs, **moved}))
-        if retry and len(blank(retry.expected)) < len(blank(trial.expected)):
-            notes.append(f"The generated inputs are {wording}, since others gave no finite result.")
+        if retry and _spoilt(retry) < _spoilt(trial):
+            notes.append(
+                f"The generated inputs are {wording}, since others gave few finite results."
+            )
             return retry, notes
     return trial, notes
 
 
+def _spoilt(trial: Trial) -> int:
+    """How many outputs have no finite element, or are NaN to a good part."""
+    arrays = trial.expected
+    return len({*blank(arrays), *(k for k, a in arrays.items() if np.isnan(a).sum() > a.size / 8)})
+
+
 def _domains(graph: Graph) -> Iterator[tuple[str, Callable[[Array], Array]]]:
-    beyond = 2 * max([1, *map(abs, landmarks([graph]))])
+    beyond = 2 * max([1, *map(abs, landmarks([graph], largest=1e15))])
     yield "positive", abs
     yield "between 0 and 1", lambda x: 1 / (1 + np.exp(-x))
     yield f"above {beyond:g}", lambda x: beyond + abs(x)

@@ -9,14 +9,14 @@ from functools import cached_property
 import numpy as np
 
 from graphviz_opt.analysis.liveness import needed
-from graphviz_opt.ir import Error
-from graphviz_opt.ir.spec import FLOAT64, FLOATS, Array
+from graphviz_opt.ir import Error, Tensor
+from graphviz_opt.ir.spec import FLOAT64, FLOATS, Array, DType
 
 from . import shaking
 from .compare import changed_positions, distance, type_change
 from .probes import Probe
 from .running import Arrays, Runner, in_float64, result_named, weights_as_inputs, widened
-from .tolerance import Tolerance, is_negligible, nudge_size, nudges
+from .tolerance import Tolerance, is_negligible, nudges
 
 # What a run raises on values that the program is not meant for, such as a size of infinity.
 CANNOT_RUN = (Error, ArithmeticError, ValueError, MemoryError)
@@ -76,11 +76,16 @@ class Baseline:
         return any(node.definition.family in ("linalg", "spatial") for node in nodes)
 
     @cached_property
-    def coarsest(self) -> float:
-        """The epsilon of the narrowest float that is computed."""
-        made = (node.outputs for node in self.graph.nodes if node.inputs)
-        dtypes = {tensor.spec.dtype for outputs in made for tensor in outputs}
-        return max(float(np.finfo(dtype).eps) for dtype in {FLOAT64, *dtypes} & {*FLOATS})
+    def epsilons(self) -> dict[str, float]:
+        """For each output, the epsilon of the narrowest float that leads to it. "" is for any."""
+        coarsest: dict[Tensor, float] = {}
+        for node in self.graph.nodes:
+            before = [coarsest[tensor] for tensor in node.inputs]
+            inner = node.attrs["body"].nodes if node.op == "Fused" else ()
+            made = [_epsilon(t.spec.dtype) for item in (node, *inner) for t in item.outputs]
+            coarsest |= dict.fromkeys(node.outputs, max([*before, *made], default=0))
+        outputs = () if self.graph.effects else self.graph.outputs
+        return {"": max(coarsest.values())} | {out.name: coarsest[out.tensor] for out in outputs}
 
     @cached_property
     def wide(self) -> Runner:
@@ -93,8 +98,7 @@ class Trial:
     def __init__(self, baseline: Baseline, probe: Probe) -> None:
         self.baseline, self.probe, self.inputs = baseline, probe, probe.inputs
         self.expected = baseline.run(baseline.runner, self.inputs)
-        floats = (array.dtype for array in self.expected.values() if array.dtype in FLOATS)
-        self.coarsest = max([baseline.coarsest, *(float(np.finfo(dtype).eps) for dtype in floats)])
+        self._shaken: dict[frozenset[bytes], list[Arrays]] = {}
 
     @cached_property
     def reference(self) -> Arrays:
@@ -108,18 +112,32 @@ class Trial:
         if not any(array.dtype in FLOATS for array in inputs.values()):
             graph, weights = weights_as_inputs(self.baseline.graph)
             runner, inputs = Runner(graph), {**inputs, **weights}
-        moved = nudges(inputs, nudge_size(self.coarsest))
+        moved = nudges(inputs, self._nudge_size)
         return [self._like_expected(runner, item) for item in moved]
 
-    @cached_property
-    def shaken(self) -> list[Arrays]:
-        """Results with noise both ways: twice a little, and then twice more."""
+    @property
+    def _nudge_size(self) -> float:
+        return float(self.baseline.epsilons[""] ** 0.25)
+
+    def shaken(self, other: Runner | None) -> list[Arrays]:
+        """Results with noise both ways: twice a little, and then twice more.
+
+        A sum that the other graph also gives, bit for bit, explains nothing, so it gets none.
+        """
         runner, noisy = self.baseline.runner, self.baseline.standard.noisy
-        return [
-            self._like_expected(shaking.Shaken(runner, noisy, seed, sign * reach), self.inputs)
-            for seed, reach in enumerate([shaking.NEAR] * 2 + [shaking.FAR] * 2)
-            for sign in (1, -1)
-        ]
+        spared: frozenset[bytes] = frozenset()
+        if other is not None and noisy is shaking.sums:
+            self.baseline.run(watched := shaking.Shaken(other, noisy), self.inputs)
+            spared = frozenset(watched.seen)
+        if spared not in self._shaken:
+            reaches = enumerate([shaking.NEAR] * 2 + [shaking.FAR] * 2)
+            runs = (
+                shaking.Shaken(runner, noisy, seed, sign * reach, spared)
+                for seed, reach in reaches
+                for sign in (1, -1)
+            )
+            self._shaken[spared] = [self._like_expected(run, self.inputs) for run in runs]
+        return self._shaken[spared]
 
     def _like_expected(self, runner: Callable[[Arrays], Arrays], inputs: Arrays) -> Arrays:
         """A variant's results. Where it fails or changes a shape, it has nothing to tell."""
@@ -138,13 +156,13 @@ class Trial:
             actual = self.baseline.run(runner, self.inputs)
         except CANNOT_RUN as error:
             return {}, [Finding(f"the graph fails ({error})", excuse=self._extreme_excuse())]
-        return actual, self.findings(actual, nudge)
+        return actual, self.findings(actual, runner, nudge)
 
-    def findings(self, actual: Arrays, nudge: bool = True) -> list[Finding]:
+    def findings(self, actual: Arrays, other: Runner | None, nudge: bool = True) -> list[Finding]:
         """Without `nudge`, the twelve runs that might excuse a difference are skipped."""
         names = {**self.expected, **actual}
         with np.errstate(all="ignore"):
-            found = [item for name in names for item in self._on(name, actual, nudge)]
+            found = [item for name in names for item in self._on(name, actual, other, nudge)]
         return sorted(found, key=lambda finding: finding.excuse is not None)
 
     def fault(self, runner: Runner, nudge: bool = True) -> Finding | None:
@@ -154,7 +172,9 @@ class Trial:
         lenient = self.probe.kind == "extreme" and not self.baseline.standard.same_bits
         return "only extreme values show it" if lenient else None
 
-    def _on(self, name: str, actual: Arrays, nudge: bool) -> Iterator[Finding]:
+    def _on(
+        self, name: str, actual: Arrays, other: Runner | None, nudge: bool
+    ) -> Iterator[Finding]:
         def flat(results: Arrays) -> Array:
             return result_named(name, results, self.inputs).ravel()
 
@@ -181,7 +201,9 @@ class Trial:
         if standard.same_bits:
             yield finding(suspects, None)
             return
-        tolerance = Tolerance(old, new, flat(self.reference), strict, self.coarsest)
+        epsilons = self.baseline.epsilons
+        coarsest = max(epsilons.get(name, epsilons[""]), _epsilon(old.dtype))
+        tolerance = Tolerance(old, new, flat(self.reference), strict, coarsest)
         suspects = suspects[~tolerance.is_rounding(suspects)]
         zeros = (old[suspects] == 0) & (new[suspects] == 0)
         if zeros.any() and self.baseline.sums_products(name):
@@ -194,13 +216,18 @@ class Trial:
             yield finding(suspects, excuse)
             return
         if suspects.size and tolerance.is_float:
-            suspects = suspects[~tolerance.is_within_slope(suspects, [*map(flat, self.nudged)])]
+            nudged = [*map(flat, self.nudged)]
+            suspects = suspects[~tolerance.is_within_slope(suspects, nudged, self._nudge_size)]
         if suspects.size:
-            noise = tolerance.is_within_noise(suspects, [*map(flat, self.shaken)])
+            noise = tolerance.is_within_noise(suspects, [*map(flat, self.shaken(other))])
             if not noise.all():
                 yield finding(suspects[~noise], None)
             elif (gross := suspects[tolerance.is_gross(suspects)]).size:
                 yield finding(gross, _NOISE[standard.noisy])
+
+
+def _epsilon(dtype: DType | None) -> float:
+    return float(np.finfo(dtype if dtype in FLOATS else FLOAT64).eps)
 
 
 def element(name: str, index: Sequence[int]) -> str:

@@ -19,7 +19,9 @@ _SMALLEST, _LARGEST = 1e-4, 1e6  # other constants are guards, such as 1e-12, an
 _NUMBER = re.compile(r"(?<![\w.])-?\d+(?:\.\d+)?(?:e[-+]?\d+)?")
 
 
-def landmarks(graphs: Iterable[Graph], quoted: Iterable[str] = ()) -> list[float]:
+def landmarks(
+    graphs: Iterable[Graph], quoted: Iterable[str] = (), largest: float = _LARGEST
+) -> list[float]:
     """Thresholds first; then the other small constants, and the numbers in the `quoted` texts."""
     thresholds: list[float] = []
     others: list[float] = []
@@ -28,7 +30,7 @@ def landmarks(graphs: Iterable[Graph], quoted: Iterable[str] = ()) -> list[float
         for node in graph.nodes:
             (thresholds if node.id in compared else others).extend(_numbers_in(node))
     others += (float(number) for text in quoted for number in _NUMBER.findall(text))
-    plausible = (number for number in others if _SMALLEST <= abs(number) <= _LARGEST)
+    plausible = (number for number in others if _SMALLEST <= abs(number) <= largest)
     found = dict.fromkeys(x for x in (*thresholds, *plausible) if x and np.isfinite(float(x)))
     return list(islice(found, _MOST_CONSTANTS))
 

@@ -1,6 +1,8 @@
 """Runs a graph with the noise that another order of summing would bring, to see what moves."""
 
 from collections.abc import Callable, Sequence
+from hashlib import sha256
+from typing import Any
 
 import numpy as np
 
@@ -14,7 +16,8 @@ from .running import WRITTEN, Arrays, Runner
 # Each of these is linear in its operands, so on their magnitudes it gives the sum of its terms'.
 _LINEAR = {"Sum", "Mean", "MatMul", "Einsum", "Conv", "ConvTranspose", "AvgPool", "Resize"}
 _SUMS = {
-    *_LINEAR, "Prod", "Softmax", "LogSoftmax", "LayerNorm", "InstanceNorm", "LocalResponseNorm",
+    *_LINEAR, "Prod", "Softmax", "LogSoftmax", "LayerNorm", "RMSNorm", "InstanceNorm",
+    "LocalResponseNorm",
 }  # fmt: skip
 _EXACT_IN_KERNELS = {
     "Add", "Sub", "Mul", "Div", "Neg", "Abs", "Sqrt", "Square", "Reciprocal", "Cast", "Where",
@@ -39,10 +42,16 @@ def all_arithmetic(node: Node) -> bool:
 
 
 class Shaken:
-    """Called like a `Runner`. `reach` is the size of the noise, and its sign the direction."""
+    """Called like a `Runner`. `reach` is the size of the noise, and its sign the direction.
 
-    def __init__(self, runner: Runner, is_shaken: Choice, seed: int, reach: int) -> None:
-        self.runner, self.is_shaken, self.reach = runner, is_shaken, reach
+    `seen` collects what the chosen nodes give. One that gives something `spared` gets no noise.
+    """
+
+    def __init__(
+        self, runner: Runner, is_shaken: Choice, seed: int = 0, reach: int = 0, spared: Any = ()
+    ) -> None:
+        self.runner, self.is_shaken, self.reach, self.spared = runner, is_shaken, reach, spared
+        self.seen: set[bytes] = set()
         self.generator = np.random.default_rng(seed)
 
     def __call__(self, inputs: Arrays) -> Arrays:
@@ -74,6 +83,9 @@ class Shaken:
         if not self.is_shaken(node) or results[0].dtype not in FLOATS:
             return results
         result = results[0]
+        self.seen.add(digest := sha256(result.tobytes()).digest())
+        if not self.reach or digest in self.spared:
+            return results
         sizes = terms = np.abs(result)
         if node.op in _LINEAR:
             terms = evaluate(node, [np.abs(x) if x.dtype in FLOATS else x for x in operands], np)[0]

@@ -41,7 +41,7 @@ class Tolerance:
         if before.size > _MOST_SAMPLED:
             self.sample = np.random.default_rng(0).integers(before.size, size=_MOST_SAMPLED)
         sizes = np.abs(reference[self.sample].astype(float))
-        sizes = sizes[np.isfinite(sizes) & (sizes > 0)]
+        sizes = _without_masks(np.sort(sizes[np.isfinite(sizes) & (sizes > 0)]))
         self.info = np.finfo(before.dtype if self.is_float else FLOAT64)
         self.typical = max(np.median(sizes) if sizes.size else 0, float(self.info.tiny))
         self.eps = float(self.info.eps)
@@ -68,21 +68,26 @@ class Tolerance:
         allowed = ERROR_MULTIPLE * np.maximum(self._error_before(at), least)
         near = self.scaled(self.after, self.reference, at) <= allowed
         if self.strict:  # where even a step towards the true value is a change
-            near &= self.scaled(self.after, self.before, at) <= self.coarsest**0.5
+            errors = (
+                self.scaled(x, self.reference, self.sample) for x in (self.before, self.after)
+            )
+            is_repaired = _high(next(errors)) > ERROR_MULTIPLE * _high(next(errors))
+            most = self.coarsest ** (1 / 2 if is_repaired else 1 / 4)
+            near &= self.scaled(self.after, self.before, at) <= most
         flipped_zero = (old == 0) & (new == 0) & (self.reference[at] == 0)
         flipped_zero &= np.signbit(true) == np.signbit(old)
         was, now, truly = _category(old), _category(new), _category(true)
         overflowed = (was != truly) & (was != 0)  # on the way, so there is nothing to keep
         return overflowed | (near & ((now == was) | (now == truly)) & ~flipped_zero)
 
-    def is_within_slope(self, at: Array, nudged: Sequence[Array]) -> Array:
+    def is_within_slope(self, at: Array, nudged: Sequence[Array], step: float) -> Array:
         """Whether the last bits of the inputs are worth as much, going by the function's slope.
 
         The slope is taken over a wide step, so that a jump adds next to nothing to it.
         """
         old, new = self.before[at], self.after[at]
         rise = np.max([distance(array[at], old) for array in nudged], axis=0)
-        allowed = ERROR_MULTIPLE * rise * self.coarsest / nudge_size(self.coarsest)
+        allowed = ERROR_MULTIPLE * rise * self.coarsest / step
         return (distance(new, old) <= allowed) & ~_differs_in_kind(old, new)
 
     def is_near_a_pole(self, at: Array) -> Array:
@@ -99,7 +104,8 @@ class Tolerance:
         """Whether noise changes the original as much as the rewrite did."""
         old, new = self.before[at], self.after[at]
         if not self.is_float:
-            return np.any([array[at] != old for array in shaken], axis=0)
+            reached = [old, *(array[at] for array in shaken)]
+            return (np.min(reached, axis=0) <= new) & (new <= np.max(reached, axis=0))
         usual = min(_high(self._movement(self.sample, shaken)), self.coarsest**0.5)
         allowed = NOISE_MULTIPLE * np.maximum(self._movement(at, shaken), usual)
         small = self.scaled(self.after, self.before, at) <= allowed
@@ -112,6 +118,12 @@ class Tolerance:
         for up, down in (shaken[4:6], shaken[6:]):
             moves.append(distance(up[at].astype(float) / 2 + down[at] / 2, self.before[at]))
         return np.max(moves, axis=0) / np.fmax(np.abs(self.reference[at]), self.typical)
+
+
+def _without_masks(sizes: Array) -> Array:
+    """Large values far above all the others, such as a mask's -1e9, say nothing of the scale."""
+    gaps = np.flatnonzero((sizes[1:] >= 1e4) & (sizes[1:] > 500 * sizes[:-1]))
+    return sizes[: gaps[0] + 1] if gaps.size else sizes
 
 
 def _differs_in_kind(a: Array, b: Array) -> Array:
@@ -127,10 +139,6 @@ def _high(errors: Array) -> float:
 def _category(array: Array) -> Array:
     """0 for a finite number, and a code each for NaN and the two infinities."""
     return np.isnan(array) + 2 * np.isposinf(array) + 3 * np.isneginf(array)
-
-
-def nudge_size(eps: float) -> float:
-    return float(eps**0.25)
 
 
 def nudges(inputs: Arrays, share: float) -> Iterator[Arrays]:

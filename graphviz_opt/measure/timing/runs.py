@@ -98,7 +98,8 @@ class Reference:
     def _require_agreement(self, run: Run, who: str) -> None:
         """In the two stages of `check`, so that both give one verdict on these inputs."""
         own = Trial(Baseline(Runner(run.graph), KERNEL_STANDARD), self._trial.probe)
-        for finding in (*self._trial.findings(own.expected), *own.findings(run.results())):
+        of_rewrites = self._trial.findings(own.expected, own.baseline.runner)
+        for finding in (*of_rewrites, *own.findings(run.results(), None)):
             if finding.excuse is None:
                 raise Error(
                     f"No time is shown, because {who} gets a result wrong: {finding.text}."
