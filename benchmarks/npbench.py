@@ -81,7 +81,7 @@ def verdict(kernel):
     for _ in range(CALLS):
         own = copy.deepcopy(arguments)
         try:
-            with np.errstate(all="ignore"):
+            with warnings.catch_warnings(action="ignore"):
                 expected = arrays_in((function(*arguments), arguments))
         except np.linalg.LinAlgError:  # a factor, factored again
             break
@@ -109,6 +109,8 @@ def from_the_start(function, arguments, written):
 def time_at_size_s(session, kernel):
     """A kernel suits this size unless `jit` warns that its loops unroll to a long graph."""
     function, arguments = kernel.function(), kernel.arguments(tiny=False)
+    if not arrays_in(arguments):  # it would be computed once, while it is traced
+        return
     fast, own, started = gvo.jit(function), copy.deepcopy(arguments), time.perf_counter()
     try:
         with warnings.catch_warnings():
