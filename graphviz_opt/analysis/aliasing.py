@@ -3,23 +3,14 @@
 import heapq
 from bisect import bisect_left, bisect_right, insort
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 from graphviz_opt.ir import Editor, Node, Tensor
 from graphviz_opt.ir.node import Order
 
 
-def buffers(nodes: Iterable[Node]) -> dict[Tensor, Tensor]:
-    """For each tensor, the one that owns its memory."""
-    owners: dict[Tensor, Tensor] = {}
-    for node in nodes:
-        for tensor in node.outputs:
-            owners[tensor] = owners[node.inputs[0]] if node.definition.aliases else tensor
-    return owners
-
-
 class Aliases:
-    """The same facts for a graph that is being edited. They catch up when they are asked for."""
+    """The owners and writers in a graph that is being edited. They catch up on demand."""
 
     def __init__(self, editor: Editor) -> None:
         self._editor = editor
@@ -56,7 +47,7 @@ class Aliases:
         """Note what a node shares and writes. Returns the readers of what changed its owner."""
         editor = self._editor
         node = editor.peek(node_id)
-        if node.definition.aliases or node_id in editor.writers:
+        if node.op.aliases or node_id in editor.writers:
             node = editor.node(node_id)
         if node_id in editor.writers:
             owners = {self._owners.get(target, target) for target in node.written}
@@ -65,7 +56,7 @@ class Aliases:
                 insort(self._writers[owner], node, key=lambda node: node.order)
         affected: list[int] = []
         for tensor in node.outputs:
-            source = node.inputs[0] if node.definition.aliases else None
+            source = node.inputs[0] if node.op.aliases else None
             owner = tensor if source is None else self._owners.get(source, source)
             if owner != self._owners.get(tensor, tensor):
                 self._owners[tensor] = owner
@@ -100,7 +91,7 @@ class Aliases:
         found = [tensor]
         for view in found:
             for reader in self._editor.readers(view):
-                if reader != without and self._editor.peek(reader).definition.aliases:
+                if reader != without and self._editor.peek(reader).op.aliases:
                     node = self._editor.node(reader)
                     found += node.outputs if node.inputs[0] == view else ()
         return found

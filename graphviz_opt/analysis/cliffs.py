@@ -26,15 +26,6 @@ class Fate(Enum):
     LOST = "lost"
 
 
-_CLIFFS = {
-    *COMPARISONS, "Floor", "Ceil", "Round", "Trunc", "FloorDiv", "TruncDiv", "Mod", "FMod", "Range",
-    "ArgMax", "ArgMin", "ArgSort", "TopK", "Asin", "Acos", "Acosh", "Atanh", "Log1p", "Dropout",
-    "CheckProbability", "Library", "Draw", "Opaque",
-}  # fmt: skip
-_CLIFFS_AT_ZERO = {
-    "Sign", "Sqrt", "Rsqrt", "Reciprocal", "Log", "Log2", "Log10", "Atan2", "Pow", "All", "Any",
-    "Cbrt",
-}  # fmt: skip
 _SUMS = {
     "Sum", "Mean", "MatMul", "FusedMatMul", "Einsum", "Conv", "ConvTranspose", "AvgPool",
     "LayerNorm", "RMSNorm", "InstanceNorm", "LocalResponseNorm",
@@ -98,8 +89,8 @@ class Cliffs:
                 yield from ((tensor, kind) for kind in _KINDS if self._fate(node, at, kind) is fate)
 
     def _fate(self, node: Node, at: int, kind: Fate) -> Fate:
-        op, definition = node.op, node.definition
-        if _is_unordered(node) or op in _IGNORE_THE_LAST_BIT or (definition.shape_only and at == 0):
+        op = node.op
+        if _is_unordered(node) or op in _IGNORE_THE_LAST_BIT or (op.shape_only and at == 0):
             return Fate.LOST
         if at >= len(node.operands):  # a size or a scale that is given at run time
             return Fate.CLIFF
@@ -116,7 +107,7 @@ class Cliffs:
                 return Fate.RELATIVE  # it stays clear of zero
             if own and other:
                 return kind
-        return kind if op in _KEEP_RELATIVE or definition.moves_data else Fate.ABSOLUTE
+        return kind if op in _KEEP_RELATIVE or op.moves_data else Fate.ABSOLUTE
 
     def _edge(self, node: Node, at: int) -> Fate | None:
         """The mildest kind of change to an operand that this node could magnify."""
@@ -131,14 +122,13 @@ class Cliffs:
                 return None
         if (op == "Log1p" and self._sign(operand)) or (op == "Dropout" and at == 0):
             return None
-        if op in _CLIFFS_AT_ZERO or (op in ("Div", "CopySign") and at == 1):
+        if op.jumps == "at zero" or (op in ("Div", "CopySign") and at == 1):
             return Fate.ABSOLUTE
         if op == "Cast" and node.attrs["dtype"] == BOOL:
             return Fate.ABSOLUTE
-        inner = node.attrs["body"].nodes if op == "Fused" else ()
-        has_edge = any(item.op in _CLIFFS | _CLIFFS_AT_ZERO | {"Div", "Cast"} for item in inner)
+        has_edge = any(item.op.jumps or item.op in ("Div", "Cast") for item in node.nested())
         gives_whole_numbers = not all(map(_is_float, node.outputs))
-        return Fate.RELATIVE if op in _CLIFFS or has_edge or gives_whole_numbers else None
+        return Fate.RELATIVE if op.jumps or has_edge or gives_whole_numbers else None
 
     def _sign(self, tensor: Tensor) -> Sign:
         return self._signs.get(tensor, Sign.UNKNOWN)

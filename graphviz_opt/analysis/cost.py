@@ -29,7 +29,7 @@ def graph_cost(graph: Graph) -> Cost:
 
 
 def node_cost(node: Node, graph: Graph) -> Cost:
-    op = node.definition
+    op = node.op
     if not node.inputs or op.is_view:
         return Cost()
     results = sum(tensor.spec.nbytes or 0 for tensor in node.outputs)
@@ -49,7 +49,7 @@ def _stored_bytes(producer: Node, spec: Spec) -> int:
 
 
 def _flops(node: Node) -> int:
-    op = node.definition
+    op = node.op
     if op.moves_data or not all(item.spec.is_static for item in (*node.inputs, *node.outputs)):
         return 0
     output = node.outputs[0].spec.sizes
@@ -57,4 +57,4 @@ def _flops(node: Node) -> int:
         return op.flops([tensor.spec.sizes for tensor in node.operands], output, **node.attrs)
     if op.expand is not None and not node.dynamic:
         return graph_cost(expansion(node)).flops
-    return 0 if op.family == "state" else math.prod(output)
+    return 0 if op.aliases else math.prod(output)

@@ -1,6 +1,6 @@
 """Which nodes a set of results needs, and when each tensor is last read."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import replace
 
 from graphviz_opt.ir import Graph, Node, Output, Tensor
@@ -17,7 +17,7 @@ def needed(graph: Graph, outputs: Iterable[Output], effects: Iterable[int] = ())
     awaited: set[int] = set()
     kept = []
     for node in reversed(graph.nodes):
-        if node.id in awaited and node.definition.writes(node):
+        if node.id in awaited and node.written:
             writes.add(node.id)
         runs = node.id in writes or any(tensor in read for tensor in node.outputs)
         if runs or node.id in awaited:
@@ -25,31 +25,22 @@ def needed(graph: Graph, outputs: Iterable[Output], effects: Iterable[int] = ())
         if node.id in awaited:
             awaited.update(tensor.node for tensor in node.inputs)
         if runs:
-            if node.op == "Fused" and not read.issuperset(node.outputs):
+            if node.op.inlines and not read.issuperset(node.outputs):
                 node = _trimmed(node, read)
             read.update(node.inputs)
             kept.append(replace(node, control=()) if node.control else node)
-    running = tuple(node.id for node in reversed(kept) if node.definition.writes(node))
+    running = tuple(node.id for node in reversed(kept) if node.written)
     return replace(graph, nodes=tuple(reversed(kept)), outputs=outputs, effects=running)
 
 
 def _trimmed(node: Node, read: set[Tensor]) -> Node:
-    body: Graph = node.attrs["body"]
+    (body,) = node.regions
     pairs = [pair for pair in zip(node.outputs, body.outputs, strict=True) if pair[0] in read]
-    smaller = needed(body, [inner for _, inner in pairs])
+    smaller = needed(body, [inner for _, inner in pairs], body.effects)
     operands = zip(node.inputs, body.inputs, strict=True)
     return replace(
         node,
         inputs=tuple(outer for outer, inner in operands if inner.id in smaller.by_id),
         outputs=tuple(outer for outer, _ in pairs),
-        attrs={"body": smaller},
+        attrs={node.op.regions[0]: smaller},
     )
-
-
-def last_readers(nodes: Sequence[Node]) -> dict[Tensor, int]:
-    """The position of the last node that reads each tensor, or that makes it if none reads it."""
-    return {
-        tensor: position
-        for position, node in enumerate(nodes)
-        for tensor in (*node.inputs, *node.outputs)
-    }

@@ -51,6 +51,6 @@ def _sign(node: Node, operands: Sequence[Sign]) -> Sign:
         return max(operands)
     if op == "Where":
         return min(operands[1:])
-    is_copy = node.definition.moves_data and len(operands) == 1
+    is_copy = node.op.moves_data and len(operands) == 1
     first = operands[0] if is_copy or op in _LIKE_THE_FIRST else Sign.UNKNOWN
     return max(first, _ALWAYS.get(op, Sign.UNKNOWN))

@@ -13,9 +13,8 @@ from typing import Any
 import numpy as np
 
 from graphviz_opt import ops
-from graphviz_opt.analysis.aliasing import buffers
-from graphviz_opt.analysis.liveness import last_readers
 from graphviz_opt.ir import Error, Graph, Node, Tensor, constants
+from graphviz_opt.ir.graph import buffers, last_readers
 from graphviz_opt.ir.spec import FLOAT16, Array
 
 from .backend import Runner
@@ -61,7 +60,7 @@ def on_device(array: Array, xp: Any) -> Array:
 class _Writer:
     def __init__(self, graph: Graph, xp: Any) -> None:
         self.graph, self.xp = graph, xp
-        self.steps = [node for node in graph.nodes if node.definition.family != "source"]
+        self.steps = [node for node in graph.nodes if not node.op.is_source]
         self.returned = {output.tensor for output in graph.outputs}
         self.last_read = last_readers(self.steps)
         self.memory = buffers(graph.nodes)
@@ -69,7 +68,7 @@ class _Writer:
         self.lines: list[tuple[str, Node]] = []
         self.names: dict[str, Any] = {"asarray": xp.asarray, "Error": Error, "fail": self.fail}
         for node in graph.nodes:
-            if node.definition is ops.Const:
+            if node.op is ops.Const:
                 self.names[_variable(node.outputs[0])] = on_device(node.attrs["value"], xp)
 
     def source(self) -> str:
@@ -97,11 +96,11 @@ class _Writer:
         return failure(self.lines[error.__traceback__.tb_lineno - 3][1], error)
 
     def dies(self, tensor: Tensor, position: int) -> bool:
-        is_source = self.graph.by_id[tensor.node].definition.family == "source"
+        is_source = self.graph.by_id[tensor.node].op.is_source
         return self.last_read[tensor] == position and tensor not in self.returned and not is_source
 
     def statement(self, position: int, node: Node) -> str:
-        op, result = node.definition, node.outputs[0]
+        op, result = node.op, node.outputs[0]
         arguments = list(map(_variable, node.inputs))
         if op is ops.Identity or (position and self.assigned_next(position - 1)):
             return f"{_variable(result)} = {arguments[0]}"
@@ -127,13 +126,13 @@ class _Writer:
         if self.xp is np and node.op in _REDUCERS and is_plain:
             options = {"axis": attrs["axes"], "keepdims": attrs.get("keepdims", False)}
             return partial(_REDUCERS[node.op].reduce, dtype=node.outputs[0].spec.dtype, **options)
-        assert node.definition.evaluate is not None
-        return partial(node.definition.evaluate, self.xp, **attrs)
+        assert node.op.evaluate is not None
+        return partial(node.op.evaluate, self.xp, **attrs)
 
     def assigned_next(self, position: int) -> Tensor | None:
         """The target of an Assign that takes this ufunc's result at once and is its only reader."""
         node, following = self.steps[position], self.steps[position + 1 : position + 2]
-        if node.definition.ufunc is None or not following or following[0].op != "Assign":
+        if node.op.ufunc is None or not following or following[0].op != "Assign":
             return None
         target, value = following[0].inputs
         fits = value == node.outputs[0] != target and value.spec == target.spec

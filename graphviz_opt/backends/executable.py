@@ -4,10 +4,10 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from graphviz_opt import ops
-from graphviz_opt.analysis.aliasing import buffers
 from graphviz_opt.analysis.liveness import needed
 from graphviz_opt.ir import Error, Graph, Node, Output, Spec, Tensor
 from graphviz_opt.ir.errors import listing
+from graphviz_opt.ir.graph import buffers
 from graphviz_opt.ir.spec import Array, is_on_gpu
 
 from . import arguments, backend, segments
@@ -38,7 +38,7 @@ class Executable:
         self.mode, self.device = mode, device
         self.graph = needed(graph, outputs, effects)
         _check_runnable(self.graph)
-        variables = [node for node in self.graph.nodes if node.definition is ops.Variable]
+        variables = [node for node in self.graph.nodes if node.op is ops.Variable]
         self.sources = [*(graph if unread_inputs else self.graph).inputs, *variables]
         self.tensors = [node.outputs[0] for node in self.sources]
         memory = buffers(self.graph.nodes)
@@ -46,7 +46,7 @@ class Executable:
         self.writers = {at: targets[t] for at, t in enumerate(self.tensors) if t in targets}
         self.written = list(self.writers)
         for tensor in targets:
-            if self.graph.by_id[tensor.node].definition is ops.Const:
+            if self.graph.by_id[tensor.node].op is ops.Const:
                 raise Error(f"The graph writes to the constant {tensor}")
         self.initializes = _overwritten_unread(self.graph, memory)
         self.segments = segments.split(self.graph, self.tensors)
@@ -128,20 +128,20 @@ def _overwritten_unread(graph: Graph, memory: dict[Tensor, Tensor]) -> set[int]:
     touched: set[Tensor] = set()
     found = set()
     for node in graph.nodes:
-        if node.definition is ops.Assign:
+        if node.op is ops.Assign:
             target, value = node.inputs
             touched.add(memory[value])
             if memory[target] not in touched and target.spec == memory[target].spec:
                 found.add(memory[target].node)
-        if node.definition is not ops.Identity:
-            touched.update(memory[item] for item in node.inputs[node.definition.shape_only :])
+        if node.op is not ops.Identity:
+            touched.update(memory[item] for item in node.inputs[node.op.shape_only :])
     return found
 
 
 def _check_runnable(graph: Graph) -> None:
     unknown: dict[str, list[Node]] = {}
     for node in graph.nodes:
-        if node.definition is ops.Opaque:
+        if node.op is ops.Opaque:
             unknown.setdefault(node.attrs["label"], []).append(node)
     if unknown:
         kinds = [

@@ -5,12 +5,10 @@ import time
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
-from graphviz_opt.analysis.liveness import last_readers
-from graphviz_opt.ir import Builder, Error, Graph, Node, Tensor, Value
+from graphviz_opt.ir import Builder, Error, Graph, Node, Value
 from graphviz_opt.ir.errors import unknown_name
 from graphviz_opt.ir.interpret import evaluate
 from graphviz_opt.ir.spec import Array
@@ -80,7 +78,7 @@ def specialized(graph: Graph, inputs: Mapping[str, Array] | None = None) -> Grap
 
 def _original(graph: Graph, node: Node) -> Node:
     """A copy that an output needs has no node of its own, and is credited to that output's."""
-    if node.name in graph and graph[node.name].definition is node.definition:
+    if node.name in graph and graph[node.name].op is node.op:
         return graph[node.name]
     names = [tensor.name for tensor in node.inputs if tensor.name in graph]
     return graph[names[0]] if names else graph.by_id[graph.outputs[0].tensor.node]
@@ -123,20 +121,15 @@ def node_times(
 
 @np.errstate(all="ignore")
 def _eager_times(graph: Graph, arrays: Sequence[Array], repeats: int) -> list[tuple[Node, float]]:
-    nodes = [node for node in graph.nodes if node.op != "Input"]
-    last_read = last_readers(nodes)
-    seconds: Any = np.empty((repeats + 1, len(nodes)))
-    for repeat in range(repeats + 1):
-        pairs = zip(graph.inputs, arrays, strict=True)
-        values: dict[Tensor, Array] = {
-            node.outputs[0]: array.copy(order="K") for node, array in pairs
-        }
-        for index, node in enumerate(nodes):
-            operands = [values[tensor] for tensor in node.inputs]
-            start = time.perf_counter()
-            results = evaluate(node, operands, np)
-            seconds[repeat, index] = time.perf_counter() - start
-            values.update(zip(node.outputs, results, strict=True))
-            values = {t: array for t, array in values.items() if last_read.get(t, 0) > index}
-    medians = zip(nodes, np.median(seconds[1:], 0), strict=True)
-    return [(node, float(t)) for node, t in medians if node.inputs and not node.definition.is_view]
+    seconds: defaultdict[Node, list[float]] = defaultdict(list)
+
+    def timed(node: Node, operands: list[Array]) -> list[Array]:
+        start = time.perf_counter()
+        results = evaluate(node, operands, np)
+        seconds[node].append(time.perf_counter() - start)
+        return results
+
+    for _ in range(repeats + 1):
+        graph.walk([array.copy(order="K") for array in arrays], timed)
+    medians = ((node, np.median(times[1:])) for node, times in seconds.items())
+    return [(node, float(t)) for node, t in medians if node.inputs and not node.op.is_view]

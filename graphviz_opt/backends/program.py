@@ -81,7 +81,7 @@ class Program:
             raise Error(f"No value was given for the input {listing(map(repr, missing), 10)}")
         arrays = [
             self._variable(node, part)
-            if node.definition is ops.Variable
+            if node.op is ops.Variable
             else _fed(node, given, is_written=index in part.writers)
             for index, node in enumerate(part.sources)
         ]

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from graphviz_opt import ops
-from graphviz_opt.analysis.aliasing import buffers
 from graphviz_opt.ir import Graph, Node, Output, Tensor
+from graphviz_opt.ir.graph import buffers
 
 
 @dataclass(frozen=True)
@@ -45,15 +45,15 @@ def _runs(graph: Graph) -> list[list[Node]]:
     pending: set[Tensor] = set()  # those of them that the current run computes
     runs: list[list[Node]] = [[]]
     for node in graph.nodes:
-        if node.definition in (ops.Input, ops.Variable):
+        if node.op in (ops.Input, ops.Variable):
             varying.update(node.outputs)
-        elif node.definition is not ops.Const:
+        elif node.op is not ops.Const:
             if not pending.isdisjoint(node.dynamic_inputs.values()):
                 runs.append([])
                 pending = set()
             runs[-1].append(node)
             overwritten = any(owners[tensor] in written for tensor in node.outputs)
-            if overwritten or not varying.isdisjoint(node.inputs[node.definition.shape_only :]):
+            if overwritten or not varying.isdisjoint(node.inputs[node.op.shape_only :]):
                 varying.update(node.outputs)
                 pending.update(node.outputs)
     return runs
@@ -66,8 +66,8 @@ def _segment(
     for node in reversed(nodes):
         deciding.update(node.dynamic_inputs.values())
         if not deciding.isdisjoint(node.outputs):
-            deciding.update(node.outputs, node.inputs[node.definition.shape_only :])
+            deciding.update(node.outputs, node.inputs[node.op.shape_only :])
     read = [*(t for node in nodes for t in node.inputs), *(output.tensor for output in outputs)]
     sources = [graph.by_id[tensor.node] for tensor in dict.fromkeys(read)]
-    constants = [node for node in sources if node.definition is ops.Const]
+    constants = [node for node in sources if node.op is ops.Const]
     return Segment((*constants, *nodes), tuple(inputs), outputs, frozenset(deciding))

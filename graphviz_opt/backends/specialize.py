@@ -6,10 +6,10 @@ from dataclasses import replace
 import numpy as np
 
 from graphviz_opt import ops
-from graphviz_opt.analysis.aliasing import buffers
 from graphviz_opt.analysis.liveness import needed
 from graphviz_opt.ir import Builder, Error, Graph, Node, Output, Spec, Tensor, Value
 from graphviz_opt.ir.errors import listing
+from graphviz_opt.ir.graph import buffers, walk
 from graphviz_opt.ir.interpret import evaluate, expansion
 from graphviz_opt.ir.spec import Array
 
@@ -30,48 +30,48 @@ def specialize(
         for tensor, spec in zip(segment.inputs, specs, strict=True)
     }
     known = {tensor: builder.constant(np.array(array)) for tensor, array in deciding.items()}
-    for node in segment.nodes:
+
+    def copy(node: Node, given: list[Value]) -> Sequence[Value]:
         count = len(node.operands)
-        inputs = [values[tensor] for tensor in node.operands]
-        inputs += [known[tensor] for tensor in node.inputs[count:]]
+        inputs = [*given[:count], *(known[tensor] for tensor in node.inputs[count:])]
         try:
             results = _copy(builder, node, inputs, expand)
         except Error as error:
             places = dict.fromkeys(origin.place for origin in node.origin if origin.place)
             raise Error(f"{error} (at {listing(places)})" if places else str(error)) from None
-        if node.definition is ops.Shape or not segment.deciding.isdisjoint(node.outputs):
+        if node.op is ops.Shape or not segment.deciding.isdisjoint(node.outputs):
             results = _computed_now(builder, node, [known.get(t, values[t]) for t in node.inputs])
             known.update(zip(node.outputs, results, strict=True))
-        values.update(zip(node.outputs, results, strict=True))
+        return results
+
+    walk(segment.nodes, values, copy)
     outputs = _separated(
         builder, [replace(o, tensor=values[o.tensor].tensor) for o in segment.outputs]
     )
     whole = Graph.of(builder.nodes.values(), outputs)
     running = needed(whole, outputs, [node.id for node in whole.nodes if node.written])
-    rest = [node for node in running.nodes if node.definition is not ops.Input]
+    rest = [node for node in running.nodes if node.op is not ops.Input]
     return replace(running, nodes=(*whole.inputs, *rest))
 
 
 def _copy(builder: Builder, node: Node, inputs: Sequence[Value], expand: bool) -> Sequence[Value]:
     results = builder.copy(node, inputs)
-    if not expand or node.definition.evaluate is not None:
+    if not expand or node.op.evaluate is not None:
         return results
     return _inline(builder, results[0].node, inputs[: len(node.operands)])
 
 
 def _inline(builder: Builder, node: Node, operands: Sequence[Value]) -> Sequence[Value]:
     body = expansion(node, [operand.spec for operand in operands])
-    values = {item.outputs[0]: value for item, value in zip(body.inputs, operands, strict=True)}
-    for inner in body.nodes[len(body.inputs) :]:
-        inputs = [values[tensor] for tensor in inner.inputs]
-        copies = _copy(builder, replace(inner, lineage=node.lineage), inputs, expand=True)
-        values.update(zip(inner.outputs, copies, strict=True))
-    return [values[output.tensor] for output in body.outputs]
+    return body.walk(
+        operands,
+        lambda inner, inputs: _copy(builder, replace(inner, lineage=node.lineage), inputs, True),
+    )
 
 
 def _computed_now(builder: Builder, node: Node, inputs: Sequence[Value]) -> list[Value]:
     arrays = [value.constant for value in inputs]
-    if node.definition.shape_only:
+    if node.op.shape_only:
         arrays[0] = np.broadcast_to(np.zeros((), inputs[0].dtype), inputs[0].spec.sizes)
     with np.errstate(all="ignore"):
         return [builder.constant(result) for result in evaluate(node, arrays, np)]
@@ -87,7 +87,7 @@ def _separated(builder: Builder, outputs: Sequence[Output]) -> list[Output]:
     for output in outputs:
         value, buffer = Value(builder, output.tensor), memory[output.tensor]
         shared = holders.setdefault(buffer, output.owner) != output.owner
-        lasting = builder.op_of(buffer.node).family == "source"
+        lasting = builder.op_of(buffer.node).is_source
         if output.owner is not None and (shared or lasting or _repeats_elements(value)):
             value = ops.Snapshot(value)
         separate.append(replace(output, tensor=value.tensor))

@@ -8,7 +8,6 @@ import numpy as np
 from graphviz_opt import ops
 from graphviz_opt.ir import Builder, Error, Node, Tensor, Value
 from graphviz_opt.ir.spec import FLOATS
-from graphviz_opt.ops.define import is_elementwise
 
 from .location import untraceable
 
@@ -31,7 +30,7 @@ def _sweep(
 ) -> dict[Tensor, Value]:
     """Forwards to find what depends on the `varying` tensors, then backwards for the gradients."""
     for node in nodes:
-        if not varying.isdisjoint(node.inputs[node.definition.shape_only :]):
+        if not varying.isdisjoint(node.inputs[node.op.shape_only :]):
             varying.update(tensor for tensor in node.outputs if tensor.spec.dtype in FLOATS)
     for node in reversed(nodes):
         if varying.isdisjoint(node.inputs) or not any(item in gradients for item in node.outputs):
@@ -47,7 +46,7 @@ def _sweep(
 def _of_node(
     builder: Builder, node: Node, gradients: dict[Tensor, Value], varying: set[Tensor]
 ) -> Sequence[Value | None]:
-    op = node.definition
+    op = node.op
     inputs = [Value(builder, tensor) for tensor in node.inputs]
     operands = inputs[: len(node.operands)]
     outputs = [Value(builder, tensor) for tensor in node.outputs]
@@ -64,7 +63,7 @@ def _of_node(
     if op is ops.Split:
         return op.gradient(upstream, outputs, *operands, **attrs)
     terms = op.gradient(upstream[0], outputs[0], *operands, **attrs)
-    if is_elementwise(op) and len(operands) > 1:
+    if op.elementwise and len(operands) > 1:
         return _undo_broadcast(terms, operands, outputs[0])
     if op in (ops.BroadcastTo, ops.MatMul):
         pairs = zip(terms, operands, strict=True)
@@ -103,12 +102,12 @@ def _through_expansion(
     builder: Builder, node: Node, operands: Sequence[Value], upstream: Value, varying: set[Tensor]
 ) -> list[Value | None]:
     """Differentiate a composite op's decomposition. What the gradient reads of it is recomputed."""
-    assert node.definition.expand is not None
+    assert node.op.expand is not None
     own = [ops.Identity(operand) for operand in operands]
     start = builder.next_id
-    result = node.definition.expand(*own, **node.attrs)
+    result = node.op.expand(*own, **node.attrs)
     assert isinstance(result, Value)
-    inner = [builder.nodes[key] for key in range(start, builder.next_id)]
+    inner = list(filter(None, map(builder.nodes.get, range(start, builder.next_id))))
     sources = {
         copy.tensor for copy, item in zip(own, operands, strict=True) if item.tensor in varying
     }
@@ -123,4 +122,4 @@ def _discard_unread(builder: Builder, start: int, results: Sequence[Value]) -> N
         if key in read:
             read.update(tensor.node for tensor in builder.nodes[key].inputs)
         else:
-            del builder.nodes[key]
+            builder.nodes.pop(key, None)

@@ -159,5 +159,5 @@ class ArrayMethods:
 
 def _is_beyond_infinity(test: Value) -> bool:
     """`norm > np.inf` is how code switches clipping off."""
-    bound = {"Greater": np.inf, "Less": -np.inf}.get(test.op.name)
+    bound = {"Greater": np.inf, "Less": -np.inf}.get(test.op)
     return bound is not None and (test.inputs[1].fill == bound or test.inputs[0].fill == -bound)

@@ -9,7 +9,7 @@ import numpy as np
 
 from graphviz_opt import ops
 from graphviz_opt.ir import dims
-from graphviz_opt.ir.spec import BOOL, FLOAT16, FLOAT32
+from graphviz_opt.ir.spec import BOOL, accumulator_dtype
 
 from .dispatch import handles
 from .location import untraceable
@@ -47,7 +47,7 @@ def einsum(subscripts: str, *operands: Any, optimize: Any = False) -> Any:
     """Operands are contracted from left to right, each pair as one batched matrix product."""
     # One by one, since a Python number does not adapt to the other operands here.
     recording, dtype = recording_of(*operands), np.result_type(*map(result_type, operands))
-    working = FLOAT32 if dtype == FLOAT16 else dtype
+    working = accumulator_dtype(dtype)
     arrays = [lift(recording, item, working) for item in operands]
     terms, wanted = _labels(subscripts, arrays)
     arrays, terms = map(list, zip(*map(_diagonals, arrays, terms), strict=True))

@@ -93,7 +93,7 @@ class _Snapshot:
         state = {t.source: t for t in recording.inputs}
         nodes = (
             _as_state(node, state[recording.sources[node.id]])
-            if node.definition is ops.Input and node.id not in self.inputs
+            if node.op is ops.Input and node.id not in self.inputs
             else node
             for node in graph.nodes
         )
@@ -156,5 +156,5 @@ def _as_state(node: Node, tracer: Tracer) -> Node:
     value = constants.freeze(np.array(on_host(tracer.source.example), order="C"))
     if tracer.memory.writes:
         attrs = {"spec": node.outputs[0].spec, "initial": value}
-        return replace(node, definition=ops.Variable, attrs=attrs)
-    return replace(node, definition=ops.Const, attrs={"value": value})
+        return replace(node, op=ops.Variable, attrs=attrs)
+    return replace(node, op=ops.Const, attrs={"value": value})

@@ -1,14 +1,15 @@
 """What a tensor holds in the call that is being traced, for the few things that must know."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from graphviz_opt import ops
-from graphviz_opt.ir import Builder, Error, Graph, Node, Output, Tensor
-from graphviz_opt.ir.interpret import evaluate, interpret
+from graphviz_opt.ir import Builder, Graph, Node, Output, Tensor
+from graphviz_opt.ir.graph import walk
+from graphviz_opt.ir.interpret import evaluate_if_known, interpret
 from graphviz_opt.ir.spec import FLOATS, Array, is_on_gpu
 
 from .script import Script
@@ -39,25 +40,21 @@ class Values:
 
     def example(self, tensor: Tensor) -> Array | None:
         """Runs what has been recorded so far, on copies. None where a Spec or an error stops it."""
-        for node in self._nodes_from(self._evaluated):
-            inputs = [self._examples.get(item) for item in node.inputs]
-            if node.definition is ops.Input:
-                if (example := self.sources[node.id].example) is not None:
-                    self._examples[node.outputs[0]] = on_host(example).copy()
-            elif all(array is not None for array in inputs):
-                try:
-                    with np.errstate(all="ignore"):
-                        results = evaluate(node, inputs, np)
-                except (Error, ValueError, IndexError):
-                    continue
-                self._examples.update(zip(node.outputs, results, strict=True))
+
+        def run(node: Node, inputs: list[Array | None]) -> Sequence[Array | None]:
+            if node.op is not ops.Input:
+                return evaluate_if_known(node, inputs)
+            example = self.sources[node.id].example
+            return [None if example is None else on_host(example).copy()]
+
+        walk(self._nodes_from(self._evaluated), self._examples, run)
         self._evaluated = self.builder.next_id
         return self._examples.get(tensor)
 
     def can_fix(self, tensor: Tensor) -> bool:
         """Whether it comes from constants and state alone, without an argument or a draw."""
         for node in self._nodes_from(self._classified):
-            is_data = node.definition is ops.Input and not self.sources[node.id].may_fix
+            is_data = node.op is ops.Input and not self.sources[node.id].may_fix
             if is_data or not self._unfixable.isdisjoint(_needs(node)):
                 self._unfixable.add(node.id)
         self._classified = self.builder.next_id

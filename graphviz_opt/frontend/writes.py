@@ -80,7 +80,7 @@ def _replace_contents(target: Tracer, new: Value) -> None:
     while owner.parent is not None:
         new = _written_through(recording.read(owner), recording.read(owner.parent), new)
         owner = owner.parent
-    owner.value = ops.Snapshot(new) if new.op.aliases or new.op.family == "source" else new
+    owner.value = ops.Snapshot(new) if new.op.aliases or new.op.is_source else new
     owner.writes_seen = owner.memory.writes = owner.memory.writes + 1
 
 

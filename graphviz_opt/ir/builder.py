@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from itertools import count
 from types import MappingProxyType
 from typing import Any
 
@@ -32,7 +33,7 @@ class Builder:
         return self.nodes[node_id]
 
     def op_of(self, node_id: int) -> Op:
-        return self.node(node_id).definition
+        return self.node(node_id).op
 
     def look_through(self, node_id: int) -> Node:
         """A node whose operands or value the caller is about to rely on."""
@@ -82,7 +83,10 @@ class Builder:
                 raise invalid from None
         if tensor_names is None:
             tensor_names = [f"{name}:{slot}" if slot else name for slot in range(len(specs))]
-        node_id, self.next_id = self.next_id, self.next_id + 1
+        ids = count(self.next_id)
+        static |= {key: static[key].renumbered(ids) for key in op.regions}
+        node_id = next(ids)
+        self.next_id = node_id + 1
         outputs = tuple(
             Tensor(node_id, slot, tensor_name, spec)
             for slot, (tensor_name, spec) in enumerate(zip(tensor_names, specs, strict=True))
@@ -92,7 +96,7 @@ class Builder:
         self.nodes[node_id] = Node(
             id=node_id,
             name=name,
-            definition=op,
+            op=op,
             inputs=inputs,
             outputs=outputs,
             attrs=MappingProxyType(static),
@@ -112,7 +116,7 @@ class Builder:
         """Add a node like one of another graph, on new inputs, inferring its types afresh."""
         names = [tensor.name for tensor in node.outputs]
         return self.emit(
-            node.definition,
+            node.op,
             inputs[: len(node.operands)],
             node.attrs_given(inputs),
             name=node.name,
@@ -123,14 +127,14 @@ class Builder:
 
     def inline(self, graph: Graph, arguments: Sequence[Value]) -> list[Value]:
         """Add a graph's nodes with the arguments as its inputs, and return its outputs."""
-        given = zip(graph.inputs, arguments, strict=True)
-        copies: dict[int, tuple[Value, ...]] = {node.id: (value,) for node, value in given}
-        for node in graph.nodes:
-            if node.id not in copies:
-                inputs = [copies[tensor.node][tensor.slot] for tensor in node.inputs]
-                control = [copies[earlier][0].tensor.node for earlier in node.control]
-                copies[node.id] = self.copy(node, inputs, control)
-        return [copies[out.tensor.node][out.tensor.slot] for out in graph.outputs]
+        copies = {n.id: value.tensor.node for n, value in zip(graph.inputs, arguments, strict=True)}
+        return graph.walk(arguments, lambda node, inputs: self.replay(node, inputs, copies))
+
+    def replay(self, node: Node, inputs: Sequence[Value], ids: dict[int, int]) -> tuple[Value, ...]:
+        """`copy`, with the control inputs too. `ids` collects the id of each node's copy."""
+        results = self.copy(node, inputs, [ids[earlier] for earlier in node.control])
+        ids[node.id] = self.next_id - 1
+        return results
 
     def finish(self, outputs: Mapping[str, Value], **fields: Any) -> Graph:
         """The graph, in which every output is an array of its own. `fields` are Graph's."""

@@ -9,6 +9,9 @@ from dataclasses import dataclass, field, replace
 from .graph import Graph
 from .node import Node, Order, Tensor
 
+# The way to a region: each owner's id and attribute, outermost first. Empty for the graph itself.
+Region = tuple[tuple[int, str], ...]
+
 
 @dataclass(frozen=True)
 class Patch:
@@ -20,13 +23,15 @@ class Patch:
     forwarded: Mapping[Tensor, Tensor] = field(default_factory=dict)
     rewired: tuple[int, ...] = ()  # the nodes that read or follow something forwarded
     became: Mapping[int, int] = field(default_factory=dict)  # a removed node's successor
+    region: Region = ()  # where all this happens
 
 
 class Editor:
     """A working copy of a graph that knows who reads each tensor."""
 
-    def __init__(self, graph: Graph) -> None:
-        self._start = graph
+    def __init__(self, graph: Graph, region: Region = ()) -> None:
+        self._start, self.region = graph, region
+        self._inner: defaultdict[int, dict[str, Editor]] = defaultdict(dict)
         self._nodes: dict[int, Node] = {}
         self._readers: defaultdict[Tensor, dict[int, None]] = defaultdict(dict)
         self._followers: defaultdict[int, dict[int, None]] = defaultdict(dict)
@@ -60,8 +65,20 @@ class Editor:
             self._stale.remove(node_id)
             inputs = tuple(map(self._current, node.inputs))
             control = tuple(dict.fromkeys(map(self._successor, node.control)))
-            node = self._nodes[node_id] = replace(node, inputs=inputs, control=control)
+            node = replace(node, inputs=inputs, control=control)
+            if edited := self._inner.get(node_id):
+                regions = {name: editor.graph() for name, editor in edited.items()}
+                node = replace(node, attrs={**node.attrs, **regions})
+            self._nodes[node_id] = node
         return node
+
+    def inside(self, owner: int, name: str) -> Editor:
+        """The editor of a node's region. Its patches are applied to the outermost editor."""
+        editors = self._inner[owner]
+        if name not in editors:
+            editors[name] = Editor(self._nodes[owner].attrs[name], (*self.region, (owner, name)))
+        editors[name].next_id = max(editors[name].next_id, self.next_id)
+        return editors[name]
 
     def peek(self, node_id: int) -> Node:
         """A node whose inputs may be out of date: quick, and enough for its op, name and order."""
@@ -81,6 +98,13 @@ class Editor:
         return tensor in self._outputs
 
     def apply(self, patch: Patch) -> None:
+        if patch.region != self.region:
+            owner, name = patch.region[len(self.region)]
+            inner = self.inside(owner, name)
+            inner.apply(patch)
+            self.next_id = inner.next_id
+            self._stale.add(owner)
+            return
         old = [*patch.removed, *(before for before, _ in patch.changed)]
         new = [*patch.added, *(after for _, after in patch.changed)]
         self.patches.append(patch)
@@ -120,16 +144,19 @@ class Editor:
     def _insert(self, node: Node) -> None:
         self._nodes[node.id] = node
         self.next_id = max(self.next_id, node.id + 1)
+        if node.op.regions:
+            self.next_id = max([self.next_id, *(inner.id + 1 for inner in node.nested())])
         self.names.update([node.name, *(tensor.name for tensor in node.outputs)])
         for tensor in node.inputs:
             self._readers[tensor][node.id] = None
         for earlier in node.control:
             self._followers[earlier][node.id] = None
-        if node.definition.writes(node):
+        if node.written:
             self.writers[node.id] = None
 
     def _delete(self, node: Node) -> None:
         del self._nodes[node.id]
+        self._inner.pop(node.id, None)
         if node.id in self.writers:
             del self.writers[node.id]
         for tensor in node.inputs:

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
 from .errors import unknown_name
-from .node import Node, Tensor
+from .node import Node, Tensor, order_at, order_of_source
 from .text import graph_text
 from .tree import Signature
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,8 +29,9 @@ class Output:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Graph:
-    """A tensor program. `nodes` is in execution order, which matters once a node writes in place.
+    """A tensor program in SSA form: each tensor is made once, by one node.
 
+    `nodes` is in execution order, which matters once a node writes in place.
     `effects` holds the ids of the writes that a call performs although no output reads them.
     `signature` is how a traced function was called, and `metadata` what its file format recorded.
     """
@@ -52,6 +55,50 @@ class Graph:
     @cached_property
     def inputs(self) -> tuple[Node, ...]:
         return tuple(node for node in self.nodes if node.op == "Input")
+
+    @cached_property
+    def written_inputs(self) -> tuple[int, ...]:
+        """The positions of the inputs that a run may overwrite, directly or through a view."""
+        owners = buffers(self.nodes)
+        written = {owners[tensor] for node in self.nodes for tensor in node.written}
+        return tuple(at for at, node in enumerate(self.inputs) if node.outputs[0] in written)
+
+    def all_nodes(self) -> Iterator[Node]:
+        """Every node, each followed by those in its regions."""
+        for node in self.nodes:
+            yield node
+            if node.op.regions:
+                yield from node.nested()
+
+    def walk(self, arguments: Iterable[T], step: Callable[[Node, list[T]], Iterable[T]]) -> list[T]:
+        """The outputs' values, from those of the inputs. See the function `walk`."""
+        given = dict(zip((node.outputs[0] for node in self.inputs), arguments, strict=True))
+        results = [output.tensor for output in self.outputs]
+        values = walk(self.nodes, given, step, keep=set(results))
+        return [values[tensor] for tensor in results]
+
+    def renumbered(self, ids: Iterator[int]) -> Graph:
+        """The same graph, with the next `ids` for its nodes and those of their regions."""
+        new = {node.id: next(ids) for node in self.nodes}
+
+        def moved(tensor: Tensor) -> Tensor:
+            return Tensor(new[tensor.node], tensor.slot, tensor.name, tensor.spec)
+
+        nodes = tuple(
+            replace(
+                node,
+                id=new[node.id],
+                inputs=tuple(map(moved, node.inputs)),
+                outputs=tuple(map(moved, node.outputs)),
+                attrs=node.attrs_renumbered(ids),
+                control=tuple(map(new.__getitem__, node.control)),
+                order=(order_at if node.inputs or node.control else order_of_source)(new[node.id]),
+            )
+            for node in self.nodes
+        )
+        outputs = tuple(replace(output, tensor=moved(output.tensor)) for output in self.outputs)
+        effects = tuple(map(new.__getitem__, self.effects))
+        return replace(self, nodes=nodes, outputs=outputs, effects=effects)
 
     @cached_property
     def _by_name(self) -> Mapping[str, Node]:
@@ -92,3 +139,45 @@ class Graph:
         from graphviz_opt.views import display
 
         return display.graph_bundle(self)
+
+
+def walk(
+    nodes: Iterable[Node],
+    values: dict[Tensor, T],
+    step: Callable[[Node, list[T]], Iterable[T]],
+    keep: Collection[Tensor] | None = None,
+) -> dict[Tensor, T]:
+    """The one evaluator: `step` takes a node and its inputs' values, and gives its outputs'.
+
+    A value may be an array, a type, or a tensor of another graph. A node whose output is in
+    `values` already is skipped. Given `keep`, other tensors are dropped after their last use.
+    """
+    nodes = list(nodes)
+    last = {} if keep is None else last_readers(nodes)
+    for position, node in enumerate(nodes):
+        if not node.outputs or node.outputs[0] not in values:
+            inputs = [values[tensor] for tensor in node.inputs]
+            values.update(zip(node.outputs, step(node, inputs), strict=True))
+        if keep is not None:
+            for tensor in (*node.inputs, *node.outputs):
+                if last[tensor] == position and tensor not in keep:
+                    values.pop(tensor, None)
+    return values
+
+
+def last_readers(nodes: Sequence[Node]) -> dict[Tensor, int]:
+    """The position of the last node that reads each tensor, or that makes it if none reads it."""
+    return {
+        tensor: position
+        for position, node in enumerate(nodes)
+        for tensor in (*node.inputs, *node.outputs)
+    }
+
+
+def buffers(nodes: Iterable[Node]) -> dict[Tensor, Tensor]:
+    """For each tensor, the one that owns its memory."""
+    owners: dict[Tensor, Tensor] = {}
+    for node in nodes:
+        for tensor in node.outputs:
+            owners[tensor] = owners[node.inputs[0]] if node.op.aliases else tensor
+    return owners

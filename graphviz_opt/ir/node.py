@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from .spec import Spec
 
 if TYPE_CHECKING:
+    from .graph import Graph
     from .op import Op
 
 # Execution order as a sort key. There is always room for another key just before any key.
@@ -60,7 +61,7 @@ class Tensor:
 
 @dataclass(frozen=True, slots=True, eq=False, repr=False)
 class Node:
-    """One operation. Its `id` is never reused, so it identifies the node through every step.
+    """One operation. Its `id` is never reused, in any region, so it names the node at every step.
 
     `dynamic` names the attributes whose values arrive at run time, as the last inputs.
     `control` holds the ids of nodes that come first although their values are not read.
@@ -68,7 +69,7 @@ class Node:
 
     id: int
     name: str
-    definition: Op
+    op: Op
     inputs: tuple[Tensor, ...]
     outputs: tuple[Tensor, ...]
     attrs: Mapping[str, Any]
@@ -76,10 +77,6 @@ class Node:
     control: tuple[int, ...]
     order: Order
     lineage: Lineage
-
-    @property
-    def op(self) -> str:
-        return self.definition.name
 
     @property
     def operands(self) -> tuple[Tensor, ...]:
@@ -95,9 +92,38 @@ class Node:
         return {**self.attrs, **dict(zip(self.dynamic, inputs[len(self.operands) :], strict=True))}
 
     @property
+    def regions(self) -> tuple[Graph, ...]:
+        """The graphs that this node owns. They are closed: they read nothing but their own inputs,
+        which stand for the node's last operands. Their results are arrays of their own.
+        """
+        return tuple([self.attrs[name] for name in self.op.regions])
+
+    def attrs_renumbered(self, ids: Iterator[int]) -> Mapping[str, Any]:
+        """Its attributes, with the next `ids` for the nodes in its regions."""
+        regions = {name: self.attrs[name].renumbered(ids) for name in self.op.regions}
+        return {**self.attrs, **regions} if regions else self.attrs
+
+    def nested(self) -> Iterator[Node]:
+        """The nodes in its regions, at any depth."""
+        for region in self.regions:
+            yield from region.all_nodes()
+
+    @property
     def written(self) -> tuple[Tensor, ...]:
-        """The inputs that this node overwrites in place."""
-        return tuple(self.inputs[index] for index in self.definition.writes(self))
+        """The inputs that this node, or a node in one of its regions, overwrites in place."""
+        positions = self.op.writes(self)
+        if self.op.regions:
+            count = len(self.operands)
+            inside = (count - len(r.inputs) + at for r in self.regions for at in r.written_inputs)
+            positions = sorted({*positions, *inside})
+        return tuple([self.inputs[index] for index in positions]) if positions else ()
+
+    @property
+    def is_pure(self) -> bool:
+        """Whether it may be folded, and merged with an equal node."""
+        if not self.op.regions:
+            return self.op.pure
+        return self.op.pure and all(node.op.pure or node.op == "Input" for node in self.nested())
 
     @property
     def origin(self) -> tuple[Origin, ...]:

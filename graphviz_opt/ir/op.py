@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from importlib import import_module
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 
 from .errors import Error
 from .scalar import Expr
@@ -21,8 +21,10 @@ def _writes_nothing(node: Node) -> Sequence[int]:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Op:
+class Op(str):
     """A kind of node. Calling it on values adds a node: `ops.Sum(x, axes=(0,))`.
+
+    An op is also its own name, so it compares, sorts, prints and is saved as that string.
 
     Each function below also receives the node's attributes as keywords. An attribute that is only
     known at run time reaches `infer` as what is known of it: a tuple that may hold symbols and
@@ -30,7 +32,6 @@ class Op:
     """
 
     name: str
-    family: str
     # (*specs) -> a Spec, or a sequence of them
     infer: Callable[..., Spec | Sequence[Spec]]
     # (xp, *arrays) -> an array, or a list of them; xp is NumPy or CuPy
@@ -46,13 +47,33 @@ class Op:
     # (node) -> the positions of the inputs that it overwrites
     writes: Callable[[Node], Sequence[int]] = _writes_nothing
     ufunc: str | None = None  # the NumPy ufunc that `evaluate` amounts to
+
+    # Traits, which are all that passes, executors and formats need to know of most ops.
+    is_source: bool = False  # its value is there before the graph runs
+    elementwise: bool = False  # broadcasts its operands, and maps each element on its own
+    epilogue: bool = False  # a product or a convolution can apply it to its own result
+    reduces: bool = False  # combines the elements along `axes` into one
+    rowwise: bool = False  # expands to elementwise ops, and reductions along `axis` if it has one
+    normalizes: bool = False  # scales each channel by its statistics
+    scans: bool = False  # goes along an axis in order, as a sort or a running sum does
+    contracts: bool = False  # sums products, as a matrix product does
+    spatial: bool = False  # works on (batch, channels, *positions)
+    needs_sizes: bool = False  # `expand` works only on static shapes
+    is_library: bool = False  # calls a function whose loops are not ours
+    # Where a last-bit change in an operand can become a whole one: a step, or a domain's edge.
+    jumps: Literal["at zero", "to integers", "anywhere"] | None = None
     aliases: bool = False  # outputs may share the first input's memory
     moves_data: bool = False  # each output element is a copy of an input element
     shape_only: bool = False  # reads its first input's shape, never its elements
     pure: bool = True  # may be folded, and merged with an equal node
+    regions: tuple[str, ...] = ()  # the attributes that are closed graphs: see `Node.regions`
+    inlines: bool = False  # is just its one region, run once. Rules leave that region as it is
 
     registry: ClassVar[dict[str, Op]] = {}
     built_in: ClassVar[frozenset[str]] = frozenset()  # set once `ops` has defined them all
+
+    def __new__(cls, name: str, *args: Any, **fields: Any) -> Self:
+        return super().__new__(cls, name)
 
     def __post_init__(self) -> None:
         """Rules and formats find ops by name, so only a user's own op may be defined again."""
@@ -64,6 +85,12 @@ class Op:
     @property
     def is_view(self) -> bool:
         return self.aliases and self.pure
+
+    @property
+    def combines_elements(self) -> bool:
+        """Whether an element of the result is computed from many elements of an operand."""
+        along_axes = self.reduces or self.rowwise or self.normalizes or self.scans
+        return along_axes or self.contracts or self.spatial
 
     def __call__(self, *operands: Any, **attrs: Any) -> Value:
         return self.many(*operands, **attrs)[0]
@@ -79,12 +106,10 @@ class Op:
         last: Value = values[-1]
         return last.builder.emit(self, map(last.lift, operands), attrs)
 
-    def __eq__(self, other: object) -> bool:
-        """An op equals its name, because a graph's nodes give their op as a string."""
-        return self is other or (type(other) is str and other == self.name)
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy, or a pickle, is the op of that name."""
+        return _named, (self.name,)
 
-    def __hash__(self) -> int:
-        return hash(self.name)
 
-    def __repr__(self) -> str:
-        return self.name
+def _named(name: str) -> Op | str:
+    return Op.registry.get(name, name)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -20,10 +20,35 @@ Elements = tuple[Dim | None, ...]
 
 BOOL, INT64 = np.dtype("bool"), np.dtype("int64")
 FLOAT16, FLOAT32, FLOAT64 = (np.dtype(f"float{bits}") for bits in (16, 32, 64))
-FLOATS = frozenset({FLOAT16, FLOAT32, FLOAT64})
-INTEGERS = frozenset(np.dtype(f"{kind}{size}") for kind in "iu" for size in (1, 2, 4, 8))
-DTYPES = FLOATS | INTEGERS | {BOOL}
+
+
+class DTypeFacts(NamedTuple):
+    is_float: bool
+    storage: DType  # what an element is in memory
+    compute: DType  # what one operation works in, before its result is rounded back
+    accumulator: DType  # what a sum or a product of many terms is kept in
+
+
+_WHOLE = [np.dtype(f"{kind}{size}") for kind in "iu" for size in (1, 2, 4, 8)]
+DTYPE_FACTS: dict[DType, DTypeFacts] = {
+    BOOL: DTypeFacts(False, np.dtype("uint8"), BOOL, BOOL),
+    **{dtype: DTypeFacts(False, dtype, dtype, dtype) for dtype in _WHOLE},
+    FLOAT16: DTypeFacts(True, FLOAT16, FLOAT32, FLOAT32),
+    FLOAT32: DTypeFacts(True, FLOAT32, FLOAT32, FLOAT32),
+    FLOAT64: DTypeFacts(True, FLOAT64, FLOAT64, FLOAT64),
+}
+DTYPES = frozenset(DTYPE_FACTS)
+FLOATS = frozenset(dtype for dtype, facts in DTYPE_FACTS.items() if facts.is_float)
+INTEGERS = DTYPES - FLOATS - {BOOL}
 MOST_TRACKED_ELEMENTS = 64
+
+
+def compute_dtype(dtype: DType | None) -> Any:
+    return DTYPE_FACTS[dtype].compute if dtype in DTYPE_FACTS else dtype
+
+
+def accumulator_dtype(dtype: DType | None) -> Any:
+    return DTYPE_FACTS[dtype].accumulator if dtype in DTYPE_FACTS else dtype
 
 
 def is_on_gpu(item: object) -> bool:

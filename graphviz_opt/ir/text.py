@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -20,12 +21,22 @@ def graph_text(graph: Graph, most: int | None = None) -> str:
     body = [node for node in graph.nodes if node.op != "Input"]
     lines = [f"graph {graph.name}({inputs}):"]
     for node in body[:most]:
-        lines.append(f"  {node_text(node, graph)}")
-        if inner := node.attrs.get("body"):
-            lines += [f"    | {node_text(item, inner)}" for item in inner.nodes if item.inputs]
+        lines += _lines(node, graph, "  ")
     if most is not None and len(body) > most:
         lines.append(f"  ... and {len(body) - most} more nodes: print() shows them all")
     return "\n".join([*lines, f"  return {', '.join(out.tensor.name for out in graph.outputs)}"])
+
+
+def _lines(node: Node, graph: Graph, margin: str) -> Iterator[str]:
+    yield margin + node_text(node, graph)
+    for name, region in zip(node.op.regions, node.regions, strict=True):
+        if not node.op.inlines:
+            yield f"{margin}  {name}({', '.join(item.name for item in region.inputs)}):"
+        for inner in region.nodes:
+            if inner.inputs or not (node.op.inlines or inner.op == "Input"):
+                yield from _lines(inner, region, f"{margin}  | ")
+        if not node.op.inlines:
+            yield f"{margin}  | return {', '.join(out.tensor.name for out in region.outputs)}"
 
 
 def node_text(node: Node, graph: Graph) -> str:
@@ -40,7 +51,7 @@ def node_text(node: Node, graph: Graph) -> str:
 
 def attribute_texts(node: Node) -> dict[str, str]:
     """The attributes worth showing to a reader. Those that start with `_` are a format's own."""
-    hidden = ("body", "spec", "unavailable")
+    hidden = (*node.op.regions, "spec", "unavailable")
     return {
         key: _attribute_text(value)
         for key, value in node.attrs.items()

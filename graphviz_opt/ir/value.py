@@ -61,7 +61,7 @@ class Value(Arithmetic):
 
     @property
     def is_constant(self) -> bool:
-        return self.op.name == "Const"
+        return self.op == "Const"
 
     @property
     def constant(self) -> Array | None:
@@ -73,8 +73,8 @@ class Value(Arithmetic):
     @property
     def fill(self) -> Array | None:
         """The one number that every element is known to hold, or None."""
-        value = self.inputs[0] if self.op.name in ("BroadcastTo", "Identity", "Snapshot") else self
-        if value.op.name == "FullLike":
+        value = self.inputs[0] if self.op in ("BroadcastTo", "Identity", "Snapshot") else self
+        if value.op == "FullLike":
             attrs = self.builder.look_through(value.tensor.node).attrs
             return attrs["dtype"].type(attrs["value"])
         return None if value.constant is None else constants.fill_of(value.constant)

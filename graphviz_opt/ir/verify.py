@@ -1,13 +1,18 @@
 """Checks the invariants that every graph keeps, at every step."""
 
-from .errors import Error
+from collections import Counter
+
+from .errors import Error, listing
 from .graph import Graph
 from .inference import infer
 from .node import Node, Tensor
 
 
 def verify(graph: Graph) -> None:
-    """Raise an Error unless names are unique, edges point backwards and types agree."""
+    """Raise an Error unless names and ids are unique, edges point backwards and types agree."""
+    if twice := [key for key, n in Counter(node.id for node in graph.all_nodes()).items() if n > 1]:
+        sharing = listing(node.name for node in graph.all_nodes() if node.id == twice[0])
+        raise Error(f"Two nodes share the name or the id of {sharing}")
     earlier: dict[int, Node] = {}
     names: set[str] = set()
 
@@ -16,15 +21,15 @@ def verify(graph: Graph) -> None:
             raise Error(f"{reader} reads {tensor}, which no earlier node makes")
 
     for node in graph.nodes:
-        if node.name in names or node.id in earlier:
+        if node.name in names:
             raise Error(f"Two nodes share the name or the id of {node.name}")
         for tensor in node.inputs:
             require(tensor, node.name)
         if any(source not in earlier for source in node.control):
             raise Error(f"{node.name} has a control input that is not an earlier node")
-        specs = infer(
-            node.definition, [item.spec for item in node.inputs], node.attrs, node.dynamic
-        )
+        for region in node.regions:
+            _verify_region(node, region)
+        specs = infer(node.op, [item.spec for item in node.inputs], node.attrs, node.dynamic)
         for tensor, spec in zip(node.outputs, specs, strict=True):
             if tensor.spec.contradicts(spec):
                 raise Error(f"{tensor} is recorded as {tensor.spec}, but {node.op} gives {spec}")
@@ -34,3 +39,16 @@ def verify(graph: Graph) -> None:
         require(output.tensor, f"The output {output.name}")
     if any(effect not in earlier for effect in graph.effects):
         raise Error("A write that the graph promises is missing")
+
+
+def _verify_region(owner: Node, region: Graph) -> None:
+    try:
+        verify(region)  # which finds any edge from outside, as no node here makes its tensor
+        if len(region.inputs) > len(owner.operands):
+            raise Error("it has more inputs than its owner has operands")
+        for inner, outer in zip(region.inputs[::-1], owner.operands[::-1], strict=False):
+            spec = inner.outputs[0].spec
+            if spec.contradicts(outer.spec):
+                raise Error(f"{inner.name} is {spec}, but is given {outer.spec}")
+    except Error as error:
+        raise Error(f"In a region of {owner.name}: {error}") from None

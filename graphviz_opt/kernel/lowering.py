@@ -10,8 +10,7 @@ from graphviz_opt import ops
 from graphviz_opt.ir import Graph, Node, Tensor, constants, dims
 from graphviz_opt.ir.interpret import evaluate, expansion
 from graphviz_opt.ir.scalar import Expr, NoScalarForm, literal
-from graphviz_opt.ir.spec import Array
-from graphviz_opt.ops.define import wide
+from graphviz_opt.ir.spec import Array, accumulator_dtype
 
 from . import lazy
 from .emitter import Emitter
@@ -33,7 +32,7 @@ class Lowering:
         emitter = self.emitter
         emitter.begin(node)
         results = self.lower(node, operands)
-        if node.definition.aliases or node.definition is ops.Const:
+        if node.op.aliases or node.op is ops.Const:
             return results
         taken = {read.layout.buffer for operand in operands for read in reads_in(operand.expr)}
         places, assignments = [], []
@@ -51,7 +50,7 @@ class Lowering:
         return list(map(emitter.lazy, places))
 
     def lower(self, node: Node, operands: Sequence[Lazy]) -> list[Lazy]:
-        op, spec = node.definition, node.outputs[0].spec
+        op, spec = node.op, node.outputs[0].spec
         if op is ops.Const:
             return [self._constant(node.attrs["value"])]
         if op is ops.Assign:
@@ -83,9 +82,9 @@ class Lowering:
         inputs = zip(body.inputs, operands, strict=True)
         values: dict[Tensor, Lazy] = {node.outputs[0]: operand for node, operand in inputs}
         for node in body.nodes:
-            if product is not None and node.definition is ops.MatMul:
+            if product is not None and node.op is ops.MatMul:
                 values[node.outputs[0]] = product
-            elif node.definition is not ops.Input:
+            elif node.op is not ops.Input:
                 results = self.lower(node, [values[tensor] for tensor in node.inputs])
                 values.update(zip(node.outputs, results, strict=True))
         return [values[output.tensor] for output in body.outputs]
@@ -100,16 +99,16 @@ class Lowering:
         return self.emitter.lazy(Buffer("constant", array.dtype, array.shape, array).whole())
 
     def _view(self, node: Node, x: Lazy) -> list[Lazy]:
-        assert node.definition.evaluate is not None
+        assert node.op.evaluate is not None
         try:
-            result = node.definition.evaluate(lazy.NAMESPACE, x, **node.attrs)
+            result = node.op.evaluate(lazy.NAMESPACE, x, **node.attrs)
         except NotAView:
             copy = self.emitter.lazy(self.emitter.copied(x))
-            result = node.definition.evaluate(lazy.NAMESPACE, copy, **node.attrs)
+            result = node.op.evaluate(lazy.NAMESPACE, copy, **node.attrs)
         return result if isinstance(result, list) else [result]
 
     def _elementwise(self, node: Node, operands: Sequence[Lazy]) -> Lazy:
-        assert node.definition.scalar is not None
+        assert node.op.scalar is not None
         shape = node.outputs[0].spec.sizes
         exprs = []
         for operand in operands:
@@ -119,14 +118,14 @@ class Lowering:
             if is_computed and 0 < operand.size * repeats <= math.prod(shape):
                 operand = self.emitter.lazy(self.emitter.copied(operand))
             exprs.append(operand.broadcast_to(shape).expr)
-        return self._filled(node.definition.scalar(*exprs, **node.attrs), shape)
+        return self._filled(node.op.scalar(*exprs, **node.attrs), shape)
 
     def _reduce(self, node: Node, x: Lazy) -> Lazy:
         axes = dims.axes_in(x.ndim, node.attrs["axes"])
         if not axes and node.attrs.get("passthrough"):
             return x
         combiner, count = ops.COMBINERS[node.op], math.prod(x.shape[axis] for axis in axes)
-        terms = x.with_expr(x.expr.cast(wide(x.dtype)))
+        terms = x.with_expr(x.expr.cast(accumulator_dtype(x.dtype)))
         if x.size == 0:
             total = self._filled(identity(combiner, terms.dtype), node.outputs[0].spec.sizes)
         elif count == 1:
@@ -139,7 +138,7 @@ class Lowering:
 
     def _product(self, node: Node, operands: Sequence[Lazy]) -> Lazy:
         def finish(product: Lazy) -> Lazy:
-            if node.definition is ops.MatMul:
+            if node.op is ops.MatMul:
                 return product
             return self._inline(expansion(node), operands, product)[0]
 
@@ -173,12 +172,12 @@ class Lowering:
     def _library(self, node: Node, operands: Sequence[Lazy]) -> list[Lazy]:
         emitter = self.emitter
         inputs = list(map(emitter.in_memory, operands))
-        specs = [] if node.definition.aliases else [tensor.spec for tensor in node.outputs]
+        specs = [] if node.op.aliases else [tensor.spec for tensor in node.outputs]
         outputs = [emitter.temporary(np.dtype(spec.dtype), spec.sizes) for spec in specs]
 
         def call(xp: Any, arrays: Sequence[Array], results: Sequence[Array]) -> None:
-            if node.definition.ufunc is not None:
-                getattr(xp, node.definition.ufunc)(*arrays, out=results[0])
+            if node.op.ufunc is not None:
+                getattr(xp, node.op.ufunc)(*arrays, out=results[0])
                 return
             for result, computed in zip(results, evaluate(node, arrays, xp), strict=False):
                 result[...] = computed

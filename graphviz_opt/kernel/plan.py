@@ -61,7 +61,7 @@ def make_plan(
         )
         values[node.outputs[0]] = emitter.lazy(inputs[-1])
     for node in graph.nodes:
-        if node.definition is not ops.Input:
+        if node.op is not ops.Input:
             results = lowering.run(node, [values[tensor] for tensor in node.inputs])
             values.update(zip(node.outputs, results, strict=True))
     outputs = [emitter.in_memory(values[output.tensor]) for output in graph.outputs]

@@ -10,8 +10,7 @@ import numpy as np
 
 from graphviz_opt.ir import Node
 from graphviz_opt.ir.scalar import Expr
-from graphviz_opt.ir.spec import FLOAT16, FLOAT32, FLOATS, Array
-from graphviz_opt.ops.define import wide
+from graphviz_opt.ir.spec import FLOAT16, FLOAT32, FLOATS, Array, accumulator_dtype
 
 from .emitter import Emitter
 from .layout import Layout, NotAView
@@ -48,7 +47,7 @@ def lower_product(
     multiply: Multiply,
 ) -> Lazy:
     """`finish` applies the bias and the activation."""
-    shape, dtype, working = node.outputs[0].spec.sizes, a.dtype, wide(a.dtype)
+    shape, dtype, working = node.outputs[0].spec.sizes, a.dtype, accumulator_dtype(a.dtype)
     a = (
         a.reshape((1, -1) if a.size else (1, 0))
         if a.ndim == 1
@@ -88,7 +87,9 @@ def _as_reduction(emitter: Emitter, a: Lazy, b: Lazy, full: tuple[int, ...]) -> 
     b = _swapped(b, True)
     left = a.reshape((*a.shape[:-1], 1, a.shape[-1])).broadcast_to(space)
     right = b.reshape((*b.shape[:-2], 1, *b.shape[-2:])).broadcast_to(space)
-    terms = left.with_expr(left.expr.cast(wide(a.dtype)) * right.expr.cast(wide(a.dtype)))
+    terms = left.with_expr(
+        left.expr.cast(accumulator_dtype(a.dtype)) * right.expr.cast(accumulator_dtype(a.dtype))
+    )
     if space[-1] == 1:
         return terms.with_expr(terms.expr + 0).reshape(full)
     return emitter.reduce(terms, [len(full)], "Add")

@@ -11,7 +11,6 @@ from typing import Any
 from graphviz_opt import ops
 from graphviz_opt.ir import Error, Graph
 from graphviz_opt.ir.errors import counted, listing
-from graphviz_opt.ops.define import is_elementwise
 from graphviz_opt.rewrite import Result, Rule, levels
 from graphviz_opt.rewrite.rule import Example
 
@@ -158,10 +157,8 @@ def _standard(result: Result, granted: frozenset[str]) -> Standard:
 
 def _sums_in_any_order(graph: Graph) -> bool:
     """The order of a reduction or a product depends on the layout, even in NumPy."""
-    bodies = [node.attrs["body"] for node in graph.nodes if node.definition is ops.Fused]
-    used = {node.definition for item in (graph, *bodies) for node in item.nodes}
-    plain = ("source", "state", "shape", "index", "fused")
-    return not all(is_elementwise(op) or op.moves_data or op.family in plain for op in used)
+    used = {node.op for node in graph.all_nodes()}
+    return any(op.combines_elements or op.is_library or op is ops.Opaque for op in used)
 
 
 def _advice(
@@ -181,9 +178,7 @@ def _advice(
 
 def _never_fired(rule: Rule, case: Case) -> Error:
     result = alone(rule, case.graph)
-    tried = [
-        n for n in case.graph.nodes if n.inputs and (n.definition in rule.roots or not rule.roots)
-    ]
+    tried = [n for n in case.graph.nodes if n.inputs and (n.op in rule.roots or not rule.roots)]
     why = (
         result.why_not(rule, tried[-1])
         if tried

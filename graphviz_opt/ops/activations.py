@@ -6,9 +6,9 @@ from typing import Any
 
 from graphviz_opt.ir import Op, Value
 from graphviz_opt.ir.scalar import Expr, apply, literal, where
-from graphviz_opt.ir.spec import FLOATS, Array
+from graphviz_opt.ir.spec import FLOATS, Array, compute_dtype
 
-from .define import NUMBERS, elementwise, primitive, wide
+from .define import NUMBERS, elementwise, primitive
 from .logic import Where
 from .transcendental import Erf, Exp, LogAddExp, erf
 
@@ -16,14 +16,14 @@ _GELU_SCALE = math.sqrt(2 / math.pi)
 _GELU_CUBIC = 0.044715
 
 
-def _activation(name: str, evaluate: Any, scalar: Any, gradient: Any, accepts: Any = FLOATS) -> Op:
-    return elementwise(
-        name, evaluate, accepts, scalar=scalar, gradient=gradient, family="activation"
-    )
+def _activation(
+    name: str, evaluate: Any, scalar: Any, gradient: Any, accepts: Any = FLOATS, **traits: Any
+) -> Op:
+    return elementwise(name, evaluate, accepts, scalar=scalar, gradient=gradient, **traits)
 
 
 def _in_float32(scalar: Callable[..., Expr]) -> Callable[..., Expr]:
-    return lambda x, **attrs: scalar(x.cast(wide(x.dtype)), **attrs).cast(x.dtype)
+    return lambda x, **attrs: scalar(x.cast(compute_dtype(x.dtype)), **attrs).cast(x.dtype)
 
 
 Relu = _activation(
@@ -32,6 +32,7 @@ Relu = _activation(
     lambda x: apply("Maximum", x, 0),
     lambda g, y, x: [Where(y > 0, g, 0)],
     NUMBERS,
+    epilogue=True,
 )
 Relu6 = _activation(
     "Relu6",
@@ -39,18 +40,24 @@ Relu6 = _activation(
     lambda x: apply("Minimum", apply("Maximum", x, 0), 6),
     lambda g, y, x: [Where((y > 0) & (y < 6), g, 0)],
     NUMBERS,
+    epilogue=True,
 )
 LeakyRelu = _activation(
     "LeakyRelu",
     lambda xp, x, alpha: xp.where(x > 0, x, x * alpha),
     lambda x, alpha: where(x > 0, x, x * alpha),
     lambda g, y, x, alpha: [Where(x > 0, g, g * alpha)],
+    epilogue=True,
 )
-Tanh: Op = _activation("Tanh", "tanh", primitive("Tanh"), lambda g, y, x: [g * (1 - y * y)])
+Tanh: Op = _activation(
+    "Tanh", "tanh", primitive("Tanh"), lambda g, y, x: [g * (1 - y * y)], epilogue=True
+)
 
 
 def _sigmoid_array(xp: Any, x: Array) -> Array:
-    return (1 / (1 + xp.exp(-x.astype(wide(x.dtype), copy=False)))).astype(x.dtype, copy=False)
+    return (1 / (1 + xp.exp(-x.astype(compute_dtype(x.dtype), copy=False)))).astype(
+        x.dtype, copy=False
+    )
 
 
 def _sigmoid(x: Expr) -> Expr:
@@ -58,7 +65,11 @@ def _sigmoid(x: Expr) -> Expr:
 
 
 Sigmoid = _activation(
-    "Sigmoid", _sigmoid_array, _in_float32(_sigmoid), lambda g, y, x: [g * (y * (1 - y))]
+    "Sigmoid",
+    _sigmoid_array,
+    _in_float32(_sigmoid),
+    lambda g, y, x: [g * (y * (1 - y))],
+    epilogue=True,
 )
 
 
@@ -78,7 +89,7 @@ def _gelu_logit(x: Any) -> Any:
 
 
 def _gelu_array(xp: Any, x: Array, approximate: bool) -> Array:
-    z = x.astype(wide(x.dtype), copy=False)
+    z = x.astype(compute_dtype(x.dtype), copy=False)
     if approximate:
         return (z / (1 + xp.exp(-_gelu_logit(z)))).astype(x.dtype, copy=False)
     return (z * 0.5 * (1 + erf(xp, z * math.sqrt(0.5)))).astype(x.dtype, copy=False)
@@ -99,7 +110,7 @@ def _gelu_gradient(g: Value, y: Value, x: Value, approximate: bool) -> Any:
     return [g * (0.5 * (1 + Erf(x * math.sqrt(0.5))) + x * density)]
 
 
-Gelu = _activation("Gelu", _gelu_array, _in_float32(_gelu), _gelu_gradient)
+Gelu = _activation("Gelu", _gelu_array, _in_float32(_gelu), _gelu_gradient, epilogue=True)
 
 
 Elu = _activation(

@@ -4,14 +4,14 @@ from typing import Any
 
 from graphviz_opt.ir import Op, Value
 from graphviz_opt.ir.scalar import Expr, apply, literal, where
-from graphviz_opt.ir.spec import DTYPES, FLOATS, INTEGERS
+from graphviz_opt.ir.spec import DTYPES, FLOATS, INTEGERS, compute_dtype
 
-from .define import NUMBERS, elementwise, no_gradient, primitive, wide
+from .define import NUMBERS, elementwise, no_gradient, primitive
 from .logic import Equal, Where
 
 
-def _basic(name: str, ufunc: str, accepts: Any, gradient: Any) -> Op:
-    return elementwise(name, ufunc, accepts, scalar=primitive(name), gradient=gradient)
+def _basic(name: str, ufunc: str, accepts: Any, gradient: Any, **traits: Any) -> Op:
+    return elementwise(name, ufunc, accepts, scalar=primitive(name), gradient=gradient, **traits)
 
 
 Add = _basic("Add", "add", NUMBERS, lambda g, out, x, y: (g, g))
@@ -20,11 +20,11 @@ Mul = _basic("Mul", "multiply", NUMBERS, lambda g, out, x, y: (g * y, g * x))
 Div = _basic("Div", "divide", FLOATS, lambda g, out, x, y: (g / y, -(g * out) / y))
 Neg = _basic("Neg", "negative", NUMBERS, lambda g, out, x: [-g])
 Abs = _basic("Abs", "absolute", NUMBERS, lambda g, out, x: [Where(x >= 0, g, -g)])
-Sqrt = _basic("Sqrt", "sqrt", FLOATS, lambda g, out, x: [g * 0.5 / out])
-Floor = _basic("Floor", "floor", FLOATS, no_gradient)
-Ceil = _basic("Ceil", "ceil", FLOATS, no_gradient)
-Round = _basic("Round", "rint", FLOATS, no_gradient)
-Trunc = _basic("Trunc", "trunc", FLOATS, no_gradient)
+Sqrt = _basic("Sqrt", "sqrt", FLOATS, lambda g, out, x: [g * 0.5 / out], jumps="at zero")
+Floor = _basic("Floor", "floor", FLOATS, no_gradient, jumps="to integers")
+Ceil = _basic("Ceil", "ceil", FLOATS, no_gradient, jumps="to integers")
+Round = _basic("Round", "rint", FLOATS, no_gradient, jumps="to integers")
+Trunc = _basic("Trunc", "trunc", FLOATS, no_gradient, jumps="to integers")
 CopySign: Op = _basic(
     "CopySign", "copysign", FLOATS, lambda g, out, x, y: (g * CopySign(1, x) * CopySign(1, y), None)
 )
@@ -33,13 +33,18 @@ Square = elementwise(
     "Square", "square", NUMBERS, scalar=lambda x: x * x, gradient=lambda g, out, x: [g * (x * 2)]
 )
 Reciprocal = elementwise(
-    "Reciprocal", "reciprocal", scalar=lambda x: 1 / x, gradient=lambda g, out, x: [-g * out * out]
+    "Reciprocal",
+    "reciprocal",
+    scalar=lambda x: 1 / x,
+    gradient=lambda g, out, x: [-g * out * out],
+    jumps="at zero",
 )
 Rsqrt = elementwise(
     "Rsqrt",
     lambda xp, x: xp.reciprocal(xp.sqrt(x)),
     scalar=lambda x: 1 / apply("Sqrt", x),
     gradient=lambda g, out, x: [g * (out / x * -0.5)],
+    jumps="at zero",
 )
 
 
@@ -48,7 +53,7 @@ def _sign(x: Expr) -> Expr:
     return where(x.differs(x), x, signed) if x.dtype in FLOATS else signed
 
 
-Sign = elementwise("Sign", "sign", NUMBERS, scalar=_sign, gradient=no_gradient)
+Sign = elementwise("Sign", "sign", NUMBERS, scalar=_sign, gradient=no_gradient, jumps="at zero")
 
 
 def _extremum_gradient(g: Value, out: Value, x: Value, y: Value) -> Any:
@@ -77,7 +82,7 @@ def _floored(x: Expr, y: Expr) -> tuple[Expr, Expr]:
         adjust = rest.differs(0) & (rest < 0).differs(y < 0)
         return where(adjust, quotient - 1, quotient), where(adjust, rest + y, rest)
     dtype = x.dtype
-    x, y = x.cast(wide(dtype)), y.cast(wide(dtype))
+    x, y = x.cast(compute_dtype(dtype)), y.cast(compute_dtype(dtype))
     rest = apply("FMod", x, y)
     adjust = rest.differs(0) & (rest < 0).differs(y < 0)
     nearly = (x - rest) / y - adjust.cast(x.dtype)
@@ -90,7 +95,12 @@ def _floored(x: Expr, y: Expr) -> tuple[Expr, Expr]:
 
 
 FloorDiv: Op = elementwise(
-    "FloorDiv", "floor_divide", NUMBERS, scalar=lambda x, y: _floored(x, y)[0], gradient=no_gradient
+    "FloorDiv",
+    "floor_divide",
+    NUMBERS,
+    scalar=lambda x, y: _floored(x, y)[0],
+    gradient=no_gradient,
+    jumps="to integers",
 )
 Mod = elementwise(
     "Mod",
@@ -98,12 +108,14 @@ Mod = elementwise(
     NUMBERS,
     scalar=lambda x, y: _floored(x, y)[1],
     gradient=lambda g, out, x, y: (g, -g * FloorDiv(x, y)),
+    jumps="anywhere",
 )
 TruncDiv = elementwise(
     "TruncDiv",
     lambda xp, x, y: xp.floor_divide(x - xp.fmod(x, y), y),
     INTEGERS,
     scalar=lambda x, y: _truncated(x, y)[0],
+    jumps="to integers",
 )
 FMod = elementwise(
     "FMod",
@@ -111,4 +123,5 @@ FMod = elementwise(
     NUMBERS,
     scalar=lambda x, y: _truncated(x, y)[1] if x.dtype in INTEGERS else apply("FMod", x, y),
     gradient=lambda g, out, x, y: (g, -g * Trunc(x / y)),
+    jumps="anywhere",
 )

@@ -5,7 +5,7 @@ from typing import Any
 
 from graphviz_opt.ir import Error, Op, Spec, Value, dims
 from graphviz_opt.ir.scalar import Expr, apply
-from graphviz_opt.ir.spec import DTYPES, FLOAT16, FLOAT32, FLOATS, INTEGERS, DType
+from graphviz_opt.ir.spec import DTYPES, FLOATS, INTEGERS, DType
 
 NUMBERS = FLOATS | INTEGERS
 # The ops that give the same bits with their operands swapped.
@@ -31,11 +31,6 @@ def no_gradient(g: Value, out: Value, *operands: Value, **attrs: Any) -> Sequenc
     return [None] * len(operands)
 
 
-def wide(dtype: DType | None) -> Any:
-    """The dtype to compute in: float32 for float16, which would lose too much on the way."""
-    return FLOAT32 if dtype is not None and dtype == FLOAT16 else dtype
-
-
 def primitive(name: str) -> Callable[..., Expr]:
     return lambda *operands: apply(name, *operands)
 
@@ -48,7 +43,7 @@ def elementwise(
     scalar: Callable[..., Expr] | None = None,
     gradient: Callable[..., Sequence[Value | None]] | None = None,
     returns: DType | None = None,
-    family: str = "elementwise",
+    **traits: Any,
 ) -> Op:
     """An op that broadcasts its operands and maps each element on its own.
 
@@ -68,14 +63,11 @@ def elementwise(
     is_claimed = any(op.ufunc == evaluate and op != name for op in Op.registry.values())
     return Op(
         name,
-        family,
         infer,
         call_ufunc if isinstance(evaluate, str) else evaluate,
         gradient=gradient,
         scalar=scalar,
         ufunc=evaluate if isinstance(evaluate, str) and not is_claimed else None,
+        elementwise=True,
+        **traits,
     )
-
-
-def is_elementwise(op: Op) -> bool:
-    return op.family in ("elementwise", "activation")

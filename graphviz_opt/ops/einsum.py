@@ -40,9 +40,9 @@ def _infer_einsum(*operands: Spec, equation: str) -> Spec:
 # The copy is for equations that NumPy answers with a view, such as a transposition.
 Einsum = Op(
     "Einsum",
-    "linalg",
     _infer_einsum,
     lambda xp, *operands, equation: xp.array(
         xp.einsum(equation.replace(" ", ""), *operands, optimize=True), operands[0].dtype, order="C"
     ),
+    contracts=True,
 )

@@ -105,7 +105,7 @@ def _set_slice_gradient(g: Value, out: Value, x: Value, part: Value, **bounds: A
 
 
 # A copy of the first operand, with the second in place of a slice.
-SetSlice: Op = Op("SetSlice", "index", same_type, _set_slice, gradient=_set_slice_gradient)
+SetSlice: Op = Op("SetSlice", same_type, _set_slice, gradient=_set_slice_gradient)
 
 
 def _split_sizes(size: Dim, count: int, sizes: Any) -> Sequence[Dim | None]:
@@ -173,7 +173,6 @@ def _concat_gradient(g: Value, out: Value, *parts: Value, axis: int) -> Any:
 
 Concat: Op = Op(
     "Concat",
-    "index",
     _infer_concat,
     lambda xp, *parts, axis: xp.concatenate(parts, axis),
     gradient=_concat_gradient,
@@ -204,7 +203,6 @@ def _infer_gather(x: Spec, indices: Spec, axis: int | None) -> Spec:
 
 Gather: Op = Op(
     "Gather",
-    "index",
     _infer_gather,
     lambda xp, x, indices, axis: xp.take(x, checked_indices(xp, indices, x.shape[axis]), axis),
     gradient=lambda g, out, x, indices, axis: (
@@ -228,7 +226,6 @@ def _scatter_add(xp: Any, x: Array, indices: Array, updates: Array, axis: int) -
 # A copy of the first operand, with updates added where Gather would read. Repeats accumulate.
 ScatterAdd: Op = Op(
     "ScatterAdd",
-    "index",
     same_type,
     _scatter_add,
     gradient=lambda g, out, x, indices, updates, axis: (g, None, Gather(g, indices, axis=axis)),
@@ -262,7 +259,7 @@ def _put(xp: Any, target: Array, value: Array, *indices: Array, axis: int) -> Ar
 
 
 # `target[:, i, j] = value`, in place, for index arrays on neighbouring axes from `axis` on.
-Put = Op("Put", "state", same_type, _put, writes=writes_first_input, aliases=True, pure=False)
+Put = Op("Put", same_type, _put, writes=writes_first_input, aliases=True, pure=False)
 
 INTEGER_TESTS = {"0 or more": lambda x: x >= 0, "other than 0": lambda x: x != 0}
 
@@ -274,12 +271,11 @@ def _check_integers(xp: Any, x: Array, role: str, must_be: str) -> Array:
 
 
 # Passes on indices or divisors that NumPy would accept, once their own format is seen to.
-CheckIntegers = Op("CheckIntegers", "check", same_type, _check_integers)
+CheckIntegers = Op("CheckIntegers", same_type, _check_integers)
 
 # Indices checked against `size` and counted from 0, so that several can be joined into one.
 WrapIndex = Op(
     "WrapIndex",
-    "index",
     lambda indices, size: Spec(indices.shape, INT64),
     lambda xp, indices, size: checked_indices(xp, indices, size) % max(size, 1),
 )

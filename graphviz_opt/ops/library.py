@@ -121,6 +121,6 @@ def _evaluate(xp: Any, *arrays: Array, function: LibraryFunction, _dtypes: Seque
     return results if len(results) > 1 else results[0]
 
 
-Library = Op("Library", "library", _infer, _evaluate)
+Library = Op("Library", _infer, _evaluate, is_library=True, jumps="anywhere")
 # Its first operand and first result are a generator's position, which keeps the draws in order.
-Draw = Op("Draw", "library", _infer, _evaluate, pure=False)
+Draw = Op("Draw", _infer, _evaluate, pure=False, is_library=True, jumps="anywhere")

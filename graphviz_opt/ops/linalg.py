@@ -6,7 +6,7 @@ from typing import Any
 
 from graphviz_opt.ir import Error, Op, Spec, Value, dims
 from graphviz_opt.ir.errors import unknown_name
-from graphviz_opt.ir.spec import FLOAT16, FLOAT32, Array
+from graphviz_opt.ir.spec import Array, accumulator_dtype
 
 from .activations import Gelu, LeakyRelu, Relu, Relu6, Sigmoid, Tanh
 from .define import NUMBERS, common_dtype
@@ -56,8 +56,9 @@ def _matmul(
     b = b.swapaxes(-1, -2) if transpose_b and b.ndim > 1 else b
     if a.ndim > 2 and b.ndim == 2 and a.size:  # one large product is faster than a batch of them
         return _matmul(xp, a.reshape(-1, a.shape[-1]), b).reshape(*a.shape[:-1], b.shape[-1])
-    if a.dtype == FLOAT16 and xp.__name__ == "numpy":  # BLAS has no float16
-        return xp.matmul(a.astype(FLOAT32), b.astype(FLOAT32)).astype(FLOAT16)
+    working = accumulator_dtype(a.dtype)
+    if working != a.dtype and xp.__name__ == "numpy":  # BLAS has no float16
+        return xp.matmul(a.astype(working), b.astype(working)).astype(a.dtype)
     return xp.matmul(a, b)
 
 
@@ -100,7 +101,9 @@ def _flops(inputs: Sequence[Sequence[int]], output: Sequence[int], **attrs: Any)
     return 2 * depth * math.prod(output)
 
 
-MatMul: Op = Op("MatMul", "linalg", _infer_matmul, _matmul, gradient=_matmul_gradient, flops=_flops)
+MatMul: Op = Op(
+    "MatMul", _infer_matmul, _matmul, gradient=_matmul_gradient, flops=_flops, contracts=True
+)
 
 
 def enlarges(bias: dims.Shape, product: dims.Shape) -> bool:
@@ -139,5 +142,5 @@ def _expand_fused_matmul(
 
 # activation(a @ b + bias), where the bias is optional and broadcasts to the product.
 FusedMatMul = Op(
-    "FusedMatMul", "linalg", _infer_fused_matmul, expand=_expand_fused_matmul, flops=_flops
+    "FusedMatMul", _infer_fused_matmul, expand=_expand_fused_matmul, flops=_flops, contracts=True
 )

@@ -11,7 +11,7 @@ from .define import common_dtype, elementwise, primitive
 
 
 def _comparison(name: str, ufunc: str) -> Op:
-    return elementwise(name, ufunc, DTYPES, scalar=primitive(name), returns=BOOL)
+    return elementwise(name, ufunc, DTYPES, scalar=primitive(name), returns=BOOL, jumps="anywhere")
 
 
 Equal = _comparison("Equal", "equal")
@@ -62,11 +62,11 @@ def _where_gradient(g: Value, out: Value, condition: Value, x: Value, y: Value) 
 
 Where: Op = Op(
     "Where",
-    "elementwise",
     _infer_where,
     lambda xp, condition, x, y: xp.where(condition, x, y),
     gradient=_where_gradient,
     scalar=where,
+    elementwise=True,
 )
 
 
@@ -76,9 +76,9 @@ def _cast_gradient(g: Value, out: Value, x: Value, dtype: DType) -> Any:
 
 Cast = Op(
     "Cast",
-    "elementwise",
     lambda x, dtype: Spec(x.shape, dtype),
     lambda xp, x, dtype: x.astype(dtype),
     gradient=_cast_gradient,
     scalar=lambda x, dtype: x.cast(dtype),
+    elementwise=True,
 )

@@ -34,7 +34,6 @@ def _infer_gather_elements(x: Spec, indices: Spec, axis: int) -> Spec:
 # `np.take_along_axis`, without its broadcasting.
 GatherElements = Op(
     "GatherElements",
-    "index",
     _infer_gather_elements,
     lambda xp, x, indices, axis: x[_along_axis(xp, x, indices, axis)],
 )
@@ -62,7 +61,6 @@ def _infer_gather_nd(x: Spec, indices: Spec, batch_axes: int = 0) -> Spec:
 # The last axis of the indices holds coordinates on the axes that follow the shared `batch_axes`.
 GatherND = Op(
     "GatherND",
-    "index",
     _infer_gather_nd,
     lambda xp, x, indices, **attrs: xp.array(x[_coordinates(xp, x, indices, **attrs)]),
 )
@@ -85,7 +83,7 @@ def _scatter(name: str, gather: Op, index_of: Any) -> Op:
             result[index] = updates
         return result
 
-    return Op(name, "index", infer, evaluate)
+    return Op(name, infer, evaluate)
 
 
 # A copy of the first operand, with updates put (or with `add`, added) where the gather would read.
@@ -112,4 +110,4 @@ def _top_k(xp: Any, x: Array, k: int, axis: int, largest: bool) -> list[Array]:
 
 
 # The `k` largest or smallest elements in order, and their positions. The first of equals wins.
-TopK = Op("TopK", "scan", _infer_top_k, _top_k)
+TopK = Op("TopK", _infer_top_k, _top_k, scans=True, jumps="anywhere")

@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 
 from graphviz_opt.ir import Error, Op, Spec, Value, dims
-from graphviz_opt.ir.spec import FLOAT32, FLOATS, INTEGERS, Array
+from graphviz_opt.ir.spec import FLOAT32, FLOATS, INTEGERS, Array, accumulator_dtype
 
 from .arithmetic import Reciprocal, Rsqrt
-from .define import common_dtype, same_type, wide
+from .define import common_dtype, same_type
 from .logic import Equal, Where
 from .reduce import Max, Mean, Sum
 from .shape import Positions
@@ -25,7 +25,7 @@ def _infer_layer(x: Spec, *parameters: Spec, axis: int, **attrs: Any) -> Spec:
 
 
 def _shifted(x: Value, axis: int) -> Value:
-    x = x.cast(wide(x.dtype))
+    x = x.cast(accumulator_dtype(x.dtype))
     return x - Max(x, axes=(axis,), keepdims=True)
 
 
@@ -45,23 +45,23 @@ def _log_softmax(x: Value, axis: int) -> Value:
 
 Softmax = Op(
     "Softmax",
-    "layer",
     _infer_layer,
     expand=_softmax,
     gradient=lambda g, y, x, axis: [y * (g - Sum(g * y, axes=(axis,), keepdims=True))],
+    rowwise=True,
 )
 LogSoftmax = Op(
     "LogSoftmax",
-    "layer",
     _infer_layer,
     expand=_log_softmax,
     gradient=lambda g, y, x, axis: [g - Exp(y) * Sum(g, axes=(axis,), keepdims=True)],
+    rowwise=True,
 )
 
 
 def _layer_norm(x: Value, *parameters: Value, axis: int, epsilon: float) -> Value:
     axes = tuple(range(axis, 0 if axis < 0 else x.spec.rank or 0))
-    centred = x.cast(wide(x.dtype))
+    centred = x.cast(accumulator_dtype(x.dtype))
     centred = centred - Mean(centred, axes=axes, keepdims=True)
     variance = Mean(centred * centred, axes=axes, keepdims=True)
     result = (centred * Rsqrt(variance + epsilon)).cast(x.dtype)
@@ -70,18 +70,18 @@ def _layer_norm(x: Value, *parameters: Value, axis: int, epsilon: float) -> Valu
 
 
 # Normalizes over every axis from `axis` on. A scale may follow the operand, and then a bias.
-LayerNorm = Op("LayerNorm", "layer", _infer_layer, expand=_layer_norm)
+LayerNorm = Op("LayerNorm", _infer_layer, expand=_layer_norm, rowwise=True)
 
 
 def _rms_norm(x: Value, *scale: Value, axis: int, epsilon: float) -> Value:
     axes = tuple(range(axis, 0 if axis < 0 else x.spec.rank or 0))
-    z = x.cast(wide(x.dtype))
+    z = x.cast(accumulator_dtype(x.dtype))
     result = (z * Rsqrt(Mean(z * z, axes=axes, keepdims=True) + epsilon)).cast(x.dtype)
     return result * scale[0] if scale else result
 
 
 # LayerNorm without the centring and the bias.
-RMSNorm = Op("RMSNorm", "layer", _infer_layer, expand=_rms_norm)
+RMSNorm = Op("RMSNorm", _infer_layer, expand=_rms_norm, rowwise=True)
 
 
 def check_keep_probability(xp: Any, keep_prob: Array) -> Array:
@@ -91,7 +91,7 @@ def check_keep_probability(xp: Any, keep_prob: Array) -> Array:
 
 
 # Passes on a probability that is only known at run time, once it is seen to be in (0, 1].
-CheckProbability = Op("CheckProbability", "check", same_type, check_keep_probability)
+CheckProbability = Op("CheckProbability", same_type, check_keep_probability, jumps="anywhere")
 
 
 def _scramble(bits: Value) -> Value:
@@ -107,7 +107,7 @@ def _dropout(x: Value, keep_prob: Value, seed: Value) -> Value:
     key = _scramble(_scramble((seed >> 32).cast(_UINT32) + 0x9E3779B9) ^ seed.cast(_UINT32))
     bits = _scramble(_scramble(Positions(x).cast(_UINT32) + key) ^ key)
     draw = (bits >> 8).cast(FLOAT32) * 2.0**-24
-    scale = Reciprocal(keep_prob.cast(wide(x.dtype))).cast(x.dtype)
+    scale = Reciprocal(keep_prob.cast(accumulator_dtype(x.dtype))).cast(x.dtype)
     return Where(draw < keep_prob.cast(FLOAT32), x * scale, 0)
 
 
@@ -117,4 +117,4 @@ def _infer_dropout(x: Spec, keep_prob: Spec, seed: Spec) -> Spec:
     return Spec(x.shape, common_dtype(x, accepts=FLOATS))
 
 
-Dropout = Op("Dropout", "layer", _infer_dropout, expand=_dropout, pure=False)
+Dropout = Op("Dropout", _infer_dropout, expand=_dropout, pure=False, rowwise=True, jumps="anywhere")

@@ -5,10 +5,10 @@ import operator
 from typing import Any
 
 from graphviz_opt.ir import Error, Op, Spec, Value, dims
-from graphviz_opt.ir.spec import FLOATS
+from graphviz_opt.ir.spec import FLOATS, accumulator_dtype
 
 from .arithmetic import Rsqrt, Square
-from .define import common_dtype, wide
+from .define import common_dtype
 from .indexing import Slice
 from .nn import LayerNorm
 from .padding import Pad
@@ -34,21 +34,21 @@ def _per_channel(vector: Value, like: Value, channel_axis: int = 1) -> Value:
 
 
 def _batch_norm(x: Value, *parameters: Value, epsilon: float, channel_axis: int = 1) -> Value:
-    z = x.cast(wide(x.dtype))
+    z = x.cast(accumulator_dtype(x.dtype))
     scale, bias, mean, variance = (_per_channel(item, z, channel_axis) for item in parameters)
     return ((z - mean) * (scale * Rsqrt(variance + epsilon)) + bias).cast(x.dtype)
 
 
 # The inference form. Its operands are x, scale, bias, mean and variance, the last four being
 # vectors of any float dtype.
-BatchNorm = Op("BatchNorm", "normalization", _infer_per_channel, expand=_batch_norm)
+BatchNorm = Op("BatchNorm", _infer_per_channel, expand=_batch_norm, normalizes=True)
 
 
 def _instance_norm(x: Value, scale: Value, bias: Value, epsilon: float) -> Value:
     return LayerNorm(x, _per_channel(scale, x), _per_channel(bias, x), axis=2, epsilon=epsilon)
 
 
-InstanceNorm = Op("InstanceNorm", "normalization", _infer_per_channel, expand=_instance_norm)
+InstanceNorm = Op("InstanceNorm", _infer_per_channel, expand=_instance_norm, normalizes=True)
 
 
 def _infer_local_response_norm(x: Spec, size: int, **attrs: Any) -> Spec:
@@ -58,7 +58,7 @@ def _infer_local_response_norm(x: Spec, size: int, **attrs: Any) -> Spec:
 
 
 def _local_response_norm(x: Value, size: int, alpha: float, beta: float, bias: float) -> Value:
-    z, channels = x.cast(wide(x.dtype)), x.spec.sizes[1]
+    z, channels = x.cast(accumulator_dtype(x.dtype)), x.spec.sizes[1]
     before, after = min((size - 1) // 2, channels), min(size // 2, channels)
     squares = Pad(Square(z), pads=(before, after), axes=(1,))
     neighbours = (
@@ -71,5 +71,5 @@ def _local_response_norm(x: Value, size: int, alpha: float, beta: float, bias: f
 
 # x / (bias + alpha * mean of the squares in `size` neighbouring channels) ** beta
 LocalResponseNorm = Op(
-    "LocalResponseNorm", "normalization", _infer_local_response_norm, expand=_local_response_norm
+    "LocalResponseNorm", _infer_local_response_norm, expand=_local_response_norm, normalizes=True
 )

@@ -87,7 +87,7 @@ def _pad(x: Value, *fill: Value, pads: Any, mode: str = "constant", axes: Any = 
 
 # `pads` is what to add before each axis, and then what to add after each; a negative one removes.
 # A second operand is the value to pad with, in place of 0. The modes are those of `np.pad`.
-Pad = Op("Pad", "index", _infer_pad, expand=_pad)
+Pad = Op("Pad", _infer_pad, expand=_pad, needs_sizes=True)
 
 
 def _infer_tile(x: Spec, repeats: Any) -> Spec:
@@ -112,7 +112,7 @@ def _tile(x: Value, repeats: Sequence[int]) -> Value:
 
 
 # `repeats` has a count for each axis.
-Tile = Op("Tile", "index", _infer_tile, expand=_tile)
+Tile = Op("Tile", _infer_tile, expand=_tile, needs_sizes=True)
 
 
 def _infer_triangle(x: Spec, upper: bool, diagonal: Any = 0) -> Spec:
@@ -130,4 +130,4 @@ def _triangle(x: Value, upper: bool, diagonal: int = 0) -> Value:
 
 
 # `np.triu` or `np.tril`.
-Triangle = Op("Triangle", "index", _infer_triangle, expand=_triangle)
+Triangle = Op("Triangle", _infer_triangle, expand=_triangle, needs_sizes=True)

@@ -6,10 +6,18 @@ from collections.abc import Sequence
 from typing import Any
 
 from graphviz_opt.ir import Error, Op, Spec, Value, dims
-from graphviz_opt.ir.spec import BOOL, DTYPES, FLOAT16, FLOAT64, FLOATS, INT64, Array
+from graphviz_opt.ir.spec import (
+    BOOL,
+    DTYPES,
+    FLOAT64,
+    FLOATS,
+    INT64,
+    Array,
+    accumulator_dtype,
+)
 
 from .arithmetic import Sign
-from .define import NUMBERS, common_dtype, same_type, wide
+from .define import NUMBERS, common_dtype, same_type
 from .indexing import AFTER_LAST, BEFORE_FIRST, Gather, Slice
 from .logic import Equal, IsFinite, Where
 from .shape import BroadcastTo, ExpandDims, Shape, Sizes, shape_of
@@ -37,7 +45,7 @@ def _reduced_shape(shape: dims.Shape | None, axes: Any, keepdims: bool) -> Sizes
     return kept if keepdims else [size for axis, size in enumerate(kept) if axis not in reduced]
 
 
-def _reduction(name: str, evaluate: Any, accepts: Any, gradient: Any = None) -> Op:
+def _reduction(name: str, evaluate: Any, accepts: Any, gradient: Any = None, **traits: Any) -> Op:
     def infer(x: Spec, axes: Any, keepdims: bool = False, nonempty: bool = False, **_: Any) -> Spec:
         shape = _reduced_shape(x.shape, axes, keepdims)
         if nonempty and x.shape is not None and any(x.shape[axis] == 0 for axis in axes):
@@ -46,11 +54,12 @@ def _reduction(name: str, evaluate: Any, accepts: Any, gradient: Any = None) -> 
 
     return Op(
         name,
-        "reduce",
         infer,
         evaluate,
         gradient=gradient,
         flops=lambda inputs, output, **attrs: math.prod(inputs[0]),
+        reduces=True,
+        **traits,
     )
 
 
@@ -62,8 +71,8 @@ def _accumulate(method: str) -> Any:
             return x.copy()
         if method == "mean" and not x.size:  # NumPy's own NaN comes with a warning
             return xp.full(_reduced_shape(x.shape, axes, keepdims), math.nan, x.dtype)
-        result = getattr(x, method)(axes, wide(x.dtype), keepdims=keepdims)
-        return result.astype(FLOAT16) if x.dtype == FLOAT16 else result
+        result = getattr(x, method)(axes, accumulator_dtype(x.dtype), keepdims=keepdims)
+        return result if accumulator_dtype(x.dtype) == x.dtype else result.astype(x.dtype)
 
     return evaluate
 
@@ -108,8 +117,12 @@ def _mean_gradient(
     count: Any = None if x.shape is None else dims.product(x.shape[axis] for axis in axes)
     if not isinstance(count, int):
         sizes = Shape(x)
-        count = Prod(Gather(sizes, sizes.lift(list(axes)), axis=0), axes=(0,)).cast(wide(g.dtype))
-    return _sum_gradient((g.cast(wide(g.dtype)) / count).cast(g.dtype), out, x, axes, keepdims)
+        count = Prod(Gather(sizes, sizes.lift(list(axes)), axis=0), axes=(0,)).cast(
+            accumulator_dtype(g.dtype)
+        )
+    return _sum_gradient(
+        (g.cast(accumulator_dtype(g.dtype)) / count).cast(g.dtype), out, x, axes, keepdims
+    )
 
 
 def _extremum_gradient(
@@ -160,8 +173,8 @@ Prod: Op = _reduction("Prod", _accumulate("prod"), NUMBERS, _prod_gradient)
 # Of nothing they give `extreme`, as in ONNX. With `nonempty` that is an error, as in NumPy.
 Max = _reduction("Max", _select("max"), DTYPES, _extremum_gradient)
 Min = _reduction("Min", _select("min"), DTYPES, _extremum_gradient)
-All = _reduction("All", _select("all"), {BOOL})
-Any_ = _reduction("Any", _select("any"), {BOOL})
+All = _reduction("All", _select("all"), {BOOL}, jumps="at zero")
+Any_ = _reduction("Any", _select("any"), {BOOL}, jumps="at zero")
 
 
 def _infer_position(x: Spec, axis: int | None, keepdims: bool = False) -> Spec:
@@ -175,8 +188,8 @@ def _position(method: str) -> Any:
     return lambda xp, x, axis, keepdims=False: getattr(x, method)(axis, keepdims=keepdims)
 
 
-ArgMax = Op("ArgMax", "scan", _infer_position, _position("argmax"))
-ArgMin = Op("ArgMin", "scan", _infer_position, _position("argmin"))
+ArgMax = Op("ArgMax", _infer_position, _position("argmax"), scans=True, jumps="anywhere")
+ArgMin = Op("ArgMin", _infer_position, _position("argmin"), scans=True, jumps="anywhere")
 
 
 def reverse(x: Value, axis: int) -> Value:
@@ -185,8 +198,8 @@ def reverse(x: Value, axis: int) -> Value:
 
 CumSum: Op = Op(
     "CumSum",
-    "scan",
     same_type,
     lambda xp, x, axis: x.cumsum(axis, x.dtype),
     gradient=lambda g, out, x, axis: [reverse(CumSum(reverse(g, axis), axis=axis), axis)],
+    scans=True,
 )

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from graphviz_opt.ir import Dim, Error, Op, Spec, Value, dims
-from graphviz_opt.ir.spec import FLOATS, INT64, Array
+from graphviz_opt.ir.spec import FLOATS, INT64, Array, accumulator_dtype
 
 from .arithmetic import Add
-from .define import common_dtype, wide
+from .define import common_dtype
 from .indexing import Gather
 from .padding import Pad
 from .reduce import reverse
@@ -86,7 +86,7 @@ def _resize(
     rounding: str = "round_prefer_floor",
     cubic: float = -0.75,
 ) -> Value:
-    result = x if mode == "nearest" else x.cast(wide(x.dtype))
+    result = x if mode == "nearest" else x.cast(accumulator_dtype(x.dtype))
     target = _infer_resize(x.spec, mode, sizes, scales).sizes
     if target == x.shape:  # even if a scale is a little over 1
         return Snapshot(x)
@@ -99,7 +99,7 @@ def _resize(
 
 
 # Takes `sizes` or `scales`, with a number for each axis. `mode` is nearest, linear or cubic.
-Resize = Op("Resize", "spatial", _infer_resize, expand=_resize)
+Resize = Op("Resize", _infer_resize, expand=_resize, spatial=True, needs_sizes=True)
 
 
 def _spreads(
@@ -165,4 +165,11 @@ def _conv_transpose(
 
 # The transpose of Conv. The filters are (channels, count / groups, *window). `pads` are numbers,
 # and are cut off the result; `extra` is added to the end of each of its spatial axes.
-ConvTranspose = Op("ConvTranspose", "spatial", _infer_conv_transpose, expand=_conv_transpose)
+ConvTranspose = Op(
+    "ConvTranspose",
+    _infer_conv_transpose,
+    expand=_conv_transpose,
+    contracts=True,
+    spatial=True,
+    needs_sizes=True,
+)

@@ -17,7 +17,7 @@ Sizes = Sequence[Dim | None] | None
 
 
 def view(name: str, infer: Any, evaluate: Any, gradient: Any) -> Op:
-    return Op(name, "view", infer, evaluate, gradient=gradient, aliases=True, moves_data=True)
+    return Op(name, infer, evaluate, gradient=gradient, aliases=True, moves_data=True)
 
 
 def shape_of(x: Value) -> Any:
@@ -27,7 +27,6 @@ def shape_of(x: Value) -> Any:
 
 Shape = Op(
     "Shape",
-    "shape",
     lambda x: Spec((x.rank,), INT64, x.shape),
     lambda xp, x: xp.asarray(x.shape, INT64),
     gradient=no_gradient,
@@ -35,7 +34,6 @@ Shape = Op(
 )
 FullLike = Op(
     "FullLike",
-    "shape",
     lambda x, value, dtype: Spec(x.shape, dtype),
     lambda xp, x, value, dtype: xp.full(x.shape, value, dtype),
     gradient=no_gradient,
@@ -44,7 +42,6 @@ FullLike = Op(
 # Each element's position in row-major order.
 Positions = Op(
     "Positions",
-    "shape",
     lambda x: Spec(x.shape, INT64),
     lambda xp, x: xp.arange(x.size, dtype=INT64).reshape(x.shape),
     gradient=no_gradient,
@@ -74,10 +71,10 @@ def _range(xp: Any, start: Any, stop: Any, step: Any, dtype: DType) -> Array:
 
 Range = Op(
     "Range",
-    "shape",
     lambda start, stop, step, dtype: Spec((_range_length(start, stop, step),), dtype),
     _range,
     gradient=no_gradient,
+    jumps="anywhere",
 )
 
 
@@ -221,7 +218,6 @@ def _broadcast_gradient_args(xp: Any, *shapes: Array) -> list[Array]:
 # From the shapes of a broadcasting op's operands, the axes to sum each one's gradient over.
 BroadcastGradientArgs = Op(
     "BroadcastGradientArgs",
-    "shape",
     lambda *shapes: [Spec((None,), INT64) for _ in shapes],
     _broadcast_gradient_args,
     gradient=no_gradient,

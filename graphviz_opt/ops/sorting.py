@@ -5,10 +5,11 @@ from graphviz_opt.ir.spec import INT64
 
 from .define import same_type
 
-Sort = Op("Sort", "scan", same_type, lambda xp, x, axis: xp.sort(x, axis))
+Sort = Op("Sort", same_type, lambda xp, x, axis: xp.sort(x, axis), scans=True)
 ArgSort = Op(
     "ArgSort",
-    "scan",
     lambda x, axis: Spec(x.shape, INT64),
     lambda xp, x, axis: xp.argsort(x, axis, kind="stable"),
+    scans=True,
+    jumps="anywhere",
 )

@@ -18,10 +18,10 @@ import numpy as np
 
 from graphviz_opt.ir import Dim, Error, Op, Spec, Value, dims
 from graphviz_opt.ir.errors import unknown_name
-from graphviz_opt.ir.spec import FLOATS, Array
+from graphviz_opt.ir.spec import FLOATS, Array, accumulator_dtype
 
 from .arithmetic import Div
-from .define import NUMBERS, common_dtype, wide
+from .define import NUMBERS, common_dtype
 from .linalg import ACTIVATIONS, DEFAULT_LEAK, FusedMatMul
 from .padding import Pad
 from .reduce import Max, Sum, extreme
@@ -205,10 +205,12 @@ def _conv(x: Value, filters: Value, *bias: Value, groups: int = 1, **attrs: Any)
 # bias, which is optional, is (count,).
 Conv = Op(
     "Conv",
-    "spatial",
     _infer_conv,
     expand=_conv,
     flops=lambda inputs, output, **attrs: 2 * math.prod(inputs[1][1:]) * math.prod(output),
+    contracts=True,
+    spatial=True,
+    needs_sizes=True,
 )
 
 
@@ -223,7 +225,7 @@ def _pooling(name: str, expand: Any, accepts: Any) -> Op:
     def flops(inputs: Any, output: Sequence[int], window: Sequence[int], **attrs: Any) -> int:
         return math.prod(window) * math.prod(output)
 
-    return Op(name, "spatial", infer, expand=expand, flops=flops)
+    return Op(name, infer, expand=expand, flops=flops, spatial=True, needs_sizes=True)
 
 
 def _max_pool(x: Value, window: Sequence[int], **motion: Any) -> Value:
@@ -242,7 +244,7 @@ def _covered(sweep: _Sweep, size: int, count_pads: bool) -> Array:
 
 def _avg_pool(x: Value, window: Sequence[int], count_pads: bool = False, **motion: Any) -> Value:
     sweeps = _sweeps(window, **motion)
-    windows = _padded_windows(x, sweeps).cast(wide(x.dtype))
+    windows = _padded_windows(x, sweeps).cast(accumulator_dtype(x.dtype))
     covered = [_covered(s, n, count_pads) for s, n in zip(sweeps, x.spec.sizes[2:], strict=True)]
     counts: Array = np.maximum(functools.reduce(np.multiply.outer, covered), 1)
     totals = Sum(windows, axes=tuple(range(-len(window), 0)))

@@ -17,14 +17,13 @@ def _infer_constant(value: Array) -> Spec:
     return spec
 
 
-Input = Op("Input", "source", lambda spec, **attrs: spec, pure=False)
-Const = Op("Const", "source", _infer_constant, lambda xp, value: xp.asarray(value))
+Input = Op("Input", lambda spec, **attrs: spec, pure=False, is_source=True)
+Const = Op("Const", _infer_constant, lambda xp, value: xp.asarray(value), is_source=True)
 # Keeps its contents between the runs of one program. `initial` is optional.
-Variable = Op("Variable", "source", lambda spec, **attrs: spec, pure=False)
+Variable = Op("Variable", lambda spec, **attrs: spec, pure=False, is_source=True)
 
 Identity = Op(
     "Identity",
-    "state",
     same_type,
     lambda xp, x: x,
     gradient=lambda g, out, x: [g],
@@ -33,7 +32,6 @@ Identity = Op(
 )
 Snapshot = Op(
     "Snapshot",
-    "state",
     same_type,
     lambda xp, x: x.copy(),
     gradient=lambda g, out, x: [g],
@@ -41,7 +39,7 @@ Snapshot = Op(
     moves_data=True,
 )
 # Only gathers control inputs. Its output, always True, lets a caller ask for it by name.
-NoOp = Op("NoOp", "state", lambda: Spec((), BOOL), lambda xp: xp.asarray(True), pure=False)
+NoOp = Op("NoOp", lambda: Spec((), BOOL), lambda xp: xp.asarray(True), pure=False)
 
 
 def _infer_assign(target: Spec, value: Spec) -> Spec:
@@ -62,28 +60,21 @@ def writes_first_input(node: Node) -> Sequence[int]:
     return (0,)
 
 
-Assign = Op(
-    "Assign", "state", _infer_assign, _assign, writes=writes_first_input, aliases=True, pure=False
-)
+Assign = Op("Assign", _infer_assign, _assign, writes=writes_first_input, aliases=True, pure=False)
 
 # An op that the project does not know. `label` is its name in its own format, `specs` its output
 # types, and `may_write` is set for TensorFlow, whose ops can take references.
 Opaque = Op(
     "Opaque",
-    "opaque",
     lambda *inputs, specs, **attrs: specs,
     writes=lambda node: range(len(node.inputs)) if node.attrs.get("may_write") else (),
     pure=False,
+    jumps="anywhere",
 )
 
 
 def _infer_fused(*inputs: Spec, body: Graph) -> list[Spec]:
-    specs = {node.outputs[0]: spec for node, spec in zip(body.inputs, inputs, strict=True)}
-    for node in body.nodes:
-        if node.definition is not Input:
-            results = infer(node.definition, [specs[item] for item in node.inputs], node.attrs)
-            specs.update(zip(node.outputs, results, strict=True))
-    return [specs[output.tensor] for output in body.outputs]
+    return body.walk(inputs, lambda node, specs: infer(node.op, specs, node.attrs))
 
 
 def _expand_fused(*inputs: Value, body: Graph) -> list[Value]:
@@ -93,4 +84,4 @@ def _expand_fused(*inputs: Value, body: Graph) -> list[Value]:
 
 # A group of ops that runs as one kernel. `body` is a graph with an input for each of the node's.
 # Every output is an array of its own, even one that is a view inside the body.
-Fused = Op("Fused", "fused", _infer_fused, expand=_expand_fused)
+Fused = Op("Fused", _infer_fused, expand=_expand_fused, regions=("body",), inlines=True)

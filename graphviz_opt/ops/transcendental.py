@@ -7,18 +7,20 @@ import numpy as np
 
 from graphviz_opt.ir import Op, Value
 from graphviz_opt.ir.scalar import Expr, NoScalarForm, apply, literal, where
-from graphviz_opt.ir.spec import FLOATS, Array
+from graphviz_opt.ir.spec import FLOATS, Array, compute_dtype
 
 from .arithmetic import Rsqrt
-from .define import NUMBERS, elementwise, primitive, wide
+from .define import NUMBERS, elementwise, primitive
 from .logic import Equal, Where
 
 _LARGEST_UNROLLED_POWER = 4
 
 
-def _unary(name: str, evaluate: Any, slope: Any, scalar: Any = None) -> Op:
+def _unary(name: str, evaluate: Any, slope: Any, scalar: Any = None, **traits: Any) -> Op:
     """`slope(x, y)` is the derivative at x, where y is the result."""
-    return elementwise(name, evaluate, scalar=scalar, gradient=lambda g, y, x: [g * slope(x, y)])
+    return elementwise(
+        name, evaluate, scalar=scalar, gradient=lambda g, y, x: [g * slope(x, y)], **traits
+    )
 
 
 def erf(xp: Any, x: Array) -> Array:
@@ -46,33 +48,38 @@ def _log_in_base(base: float) -> Any:
 Exp: Op = _unary("Exp", "exp", lambda x, y: y, primitive("Exp"))
 Expm1 = _unary("Expm1", "expm1", lambda x, y: Exp(x), primitive("Expm1"))
 Exp2 = _unary("Exp2", "exp2", lambda x, y: y * math.log(2))
-Log = elementwise("Log", "log", scalar=primitive("Log"), gradient=lambda g, y, x: [g / x])
-Log1p = _unary("Log1p", "log1p", lambda x, y: 1 / (x + 1), primitive("Log1p"))
-Log2 = _unary("Log2", "log2", lambda x, y: (1 / math.log(2)) / x, _log_in_base(2))
-Log10 = _unary("Log10", "log10", lambda x, y: (1 / math.log(10)) / x, _log_in_base(10))
+Log = elementwise(
+    "Log", "log", scalar=primitive("Log"), gradient=lambda g, y, x: [g / x], jumps="at zero"
+)
+Log1p = _unary("Log1p", "log1p", lambda x, y: 1 / (x + 1), primitive("Log1p"), jumps="anywhere")
+Log2 = _unary("Log2", "log2", lambda x, y: (1 / math.log(2)) / x, _log_in_base(2), jumps="at zero")
+Log10 = _unary(
+    "Log10", "log10", lambda x, y: (1 / math.log(10)) / x, _log_in_base(10), jumps="at zero"
+)
 Erf = _unary("Erf", erf, lambda x, y: Exp(-(x * x)) * (2 / math.sqrt(math.pi)), primitive("Erf"))
 Sin: Op = _unary("Sin", "sin", lambda x, y: Cos(x), primitive("Sin"))
 Cos: Op = _unary("Cos", "cos", lambda x, y: -Sin(x), primitive("Cos"))
 Tan = _unary("Tan", "tan", lambda x, y: 1 + y * y)
-Asin = _unary("Asin", "arcsin", lambda x, y: Rsqrt(1 - x * x))
-Acos = _unary("Acos", "arccos", lambda x, y: -Rsqrt(1 - x * x))
+Asin = _unary("Asin", "arcsin", lambda x, y: Rsqrt(1 - x * x), jumps="anywhere")
+Acos = _unary("Acos", "arccos", lambda x, y: -Rsqrt(1 - x * x), jumps="anywhere")
 Atan = _unary("Atan", "arctan", lambda x, y: 1 / (1 + x * x))
 Sinh: Op = _unary("Sinh", "sinh", lambda x, y: Cosh(x))
 Cosh: Op = _unary("Cosh", "cosh", lambda x, y: Sinh(x))
 Asinh = _unary("Asinh", "arcsinh", lambda x, y: Rsqrt(x * x + 1))
-Acosh = _unary("Acosh", "arccosh", lambda x, y: Rsqrt(x * x - 1))
-Atanh = _unary("Atanh", "arctanh", lambda x, y: 1 / (1 - x * x))
-Cbrt = _unary("Cbrt", "cbrt", lambda x, y: 1 / (y * y * 3))
+Acosh = _unary("Acosh", "arccosh", lambda x, y: Rsqrt(x * x - 1), jumps="anywhere")
+Atanh = _unary("Atanh", "arctanh", lambda x, y: 1 / (1 - x * x), jumps="anywhere")
+Cbrt = _unary("Cbrt", "cbrt", lambda x, y: 1 / (y * y * 3), jumps="at zero")
 Hypot = elementwise("Hypot", "hypot", gradient=lambda g, out, x, y: (g * x / out, g * y / out))
 Atan2 = elementwise(
     "Atan2",
     "arctan2",
     gradient=lambda g, out, y, x: (g * x / (x * x + y * y), -g * y / (x * x + y * y)),
+    jumps="at zero",
 )
 
 
 def _log_add_exp(x: Expr, y: Expr) -> Expr:
-    a, b = x.cast(wide(x.dtype)), y.cast(wide(x.dtype))
+    a, b = x.cast(compute_dtype(x.dtype)), y.cast(compute_dtype(x.dtype))
     gap = where(a.equals(b), 0, abs(a - b))  # equal infinities have no difference
     return (apply("Maximum", a, b) + apply("Log1p", apply("Exp", -gap))).cast(x.dtype)
 
@@ -88,7 +95,7 @@ LogAddExp = elementwise(
 def _power(x: Expr, y: Expr) -> Expr:
     exponent = y.literal
     if exponent is not None and exponent in range(_LARGEST_UNROLLED_POWER + 1):
-        base = x.cast(wide(x.dtype))
+        base = x.cast(compute_dtype(x.dtype))
         result = literal(1, base.dtype) if exponent == 0 else base
         for _ in range(int(exponent) - 1):
             result = result * base
@@ -107,4 +114,6 @@ def _power_gradient(g: Value, out: Value, x: Value, y: Value) -> Any:
     return by_base, g * out * Log(Where(Equal(x, 0), 1, x))
 
 
-Pow: Op = elementwise("Pow", "power", NUMBERS, scalar=_power, gradient=_power_gradient)
+Pow: Op = elementwise(
+    "Pow", "power", NUMBERS, scalar=_power, gradient=_power_gradient, jumps="at zero"
+)

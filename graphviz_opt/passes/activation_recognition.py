@@ -77,7 +77,7 @@ def _sign_test(test: Value) -> tuple[Value, str] | None:
         return None
     x, y = test.inputs
     if holds(y, 0):
-        return x, test.op.name
+        return x, test.op
     return (y, _MIRRORED[test.op].name) if holds(x, 0) else None
 
 
@@ -146,7 +146,7 @@ def recognise_leaky_relu(node: Match) -> Outcome:
 
 def _gelu_operand(gate: Value) -> tuple[Value, float] | None:
     """For GELU's erf or tanh: x, and how far the constants on the way are from the right ones."""
-    (argument,), wanted = gate.inputs, _GELU_ARGUMENTS[gate.op.name]
+    (argument,), wanted = gate.inputs, _GELU_ARGUMENTS[gate.op]
     for x in nearby(argument)[1:]:
         if (error := mismatch(polynomial(argument, [x]), wanted)) < _NEAR_MISS:
             return x, error
@@ -170,7 +170,7 @@ def recognise_gelu(node: Match) -> Outcome:
     if node.dtype not in FLOATS:
         return None
     for gate in nearby(node):
-        if gate.op.name not in _GELU_ARGUMENTS or not (found := _gelu_operand(gate)):
+        if gate.op not in _GELU_ARGUMENTS or not (found := _gelu_operand(gate)):
             continue
         x, error = found
         outer = polynomial(node, [x, gate])

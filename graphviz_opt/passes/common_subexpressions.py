@@ -28,10 +28,10 @@ def _frozen(value: Any) -> Hashable:
 
 def _operand(node: Match, tensor: Tensor) -> Hashable:
     source = node.builder.editor.peek(tensor.node)
-    if source.definition is ops.Identity and not node.builder.editor.writers:
+    if source.op is ops.Identity and not node.builder.editor.writers:
         tensor = node.builder.node(source.id).inputs[0]
         source = node.builder.editor.peek(tensor.node)
-    if source.definition is ops.Const and source.attrs["value"].size < _SMALLEST_MERGED_CONSTANT:
+    if source.op is ops.Const and source.attrs["value"].size < _SMALLEST_MERGED_CONSTANT:
         return constants.fingerprint(source.attrs["value"])
     return tensor
 
@@ -39,7 +39,7 @@ def _operand(node: Match, tensor: Tensor) -> Hashable:
 def _key(node: Match, record: Node) -> Hashable:
     operands = [_operand(node, tensor) for tensor in record.inputs]
     return (
-        record.definition,
+        record.op,
         frozenset(operands) if record.op in COMMUTATIVE else tuple(operands),
         _frozen(record.attrs),
         record.dynamic,
@@ -50,7 +50,7 @@ def _key(node: Match, record: Node) -> Hashable:
 def merge_duplicates(node: Match) -> Outcome:
     """Two nodes with the same op, attributes and operands  ->  the first of them."""
     record, editor = node.node, node.builder.editor
-    if (not node.op.pure and node.op is not ops.Dropout) or node.op is ops.Identity:
+    if (not node.node.is_pure and node.op is not ops.Dropout) or node.op is ops.Identity:
         return None
     if node.is_constant and node.attrs["value"].size < _SMALLEST_MERGED_CONSTANT:
         return None
@@ -59,7 +59,7 @@ def merge_duplicates(node: Match) -> Outcome:
         item for item in memo.get(key, ()) if item in editor and editor.order(item) < record.order
     ]
     twin = editor.node(earlier[-1]) if earlier else None
-    if twin is not None and (twin.definition is not node.op or not _unchanged(node, twin, key)):
+    if twin is not None and (twin.op is not node.op or not _unchanged(node, twin, key)):
         twin = None
     objection = None if twin is None else _objection(node, twin)
     if twin is None or objection:
@@ -73,12 +73,12 @@ def merge_duplicates(node: Match) -> Outcome:
 
 def _unchanged(node: Match, twin: Node, key: Hashable) -> bool:
     """Whether a remembered node still has its key. Only a rule of the user's could alter it."""
-    return twin.definition is ops.Const or _key(node, twin) == key
+    return twin.op is ops.Const or _key(node, twin) == key
 
 
 def _objection(node: Match, twin: Node) -> str | None:
     record, aliases = node.node, node.builder.aliases
-    if not node.op.pure:
+    if not node.node.is_pure:
         return f"{node.name} and {twin.name} are random, so they are never merged"
     awaited = [key for key in twin.control if key not in record.control]
     if awaited and node.builder.editor.writers:

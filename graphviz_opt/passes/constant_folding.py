@@ -12,7 +12,6 @@ from graphviz_opt.ir.errors import byte_size, listing
 from graphviz_opt.ir.inference import infer
 from graphviz_opt.ir.interpret import evaluate
 from graphviz_opt.ir.spec import Array
-from graphviz_opt.ops.define import is_elementwise
 from graphviz_opt.rewrite import Match, Outcome, rule
 from graphviz_opt.rewrite.rule import Rewrite
 
@@ -98,7 +97,7 @@ def _enlarges_weights(node: Match, size: int) -> str | None:
     room, needed, keeper = LARGEST_COPY, {_work_of(node.node): size}, None
     for weight in weights:
         others = [item for item in node.readers(weight) if item.id != node.tensor.node]
-        others = [node.builder.node(item.id) for item in others if not item.definition.shape_only]
+        others = [node.builder.node(item.id) for item in others if not item.op.shape_only]
         if node.is_output(weight) or not all(_will_fold(node, item) for item in others):
             keeper = node.other_use(weight)
             continue
@@ -113,14 +112,14 @@ def _enlarges_weights(node: Match, size: int) -> str | None:
 
 def _will_fold(match: Match, node: Node) -> bool:
     """An Identity does not count, because it only hands its operand on to further readers."""
-    op = node.definition
+    op = node.op
     is_constant = all(match.builder.op_of(tensor.node) is ops.Const for tensor in node.inputs)
     return is_constant and op.pure and op is not ops.Identity
 
 
 def _work_of(node: Node) -> Hashable:
     """Equal for nodes whose results will be merged."""
-    return node.op, node.inputs, repr(node.attrs)
+    return id(node.op), node.inputs, repr(node.attrs)
 
 
 def _bytes_of(specs: Iterable[Spec]) -> int:
@@ -138,10 +137,10 @@ def _uniform_results(
     fills = [constants.fill_of(array) for array in arrays[: len(node.operands)]]
     if any(fill is None for fill in fills) or not all(spec.is_static for spec in specs):
         return None
-    if is_elementwise(node.definition):
+    if node.op.elementwise:
         with np.errstate(all="ignore"):
             fills = evaluate(node, [np.asarray(fill) for fill in fills], np)
-    elif not node.definition.is_view and node.definition is not ops.Snapshot:
+    elif not node.op.is_view and node.op is not ops.Snapshot:
         return None
     return [np.broadcast_to(np.asarray(fills[0]), spec.sizes) for spec in specs]
 
@@ -167,7 +166,7 @@ def _width() -> Graph:
 def fold_known_sizes(node: Match) -> Outcome:
     """Shape(x)[i]  ->  a constant, where that size is known although others may not be."""
     elements = node.spec.elements
-    if node.is_constant or not node.op.pure or not dims.all_ints(elements):
+    if node.is_constant or not node.node.is_pure or not dims.all_ints(elements):
         return None
     if node.builder.editor.writers and node.op is not ops.Shape:
         return None  # what is known of the elements may have been overwritten on the way
@@ -233,7 +232,7 @@ def sharpen_type(node: Match) -> Outcome:
         sizes.append(None)
     if old.shape is not None and not any(map(_is_vague, sizes)):
         return None
-    if not record.inputs or not node.op.pure or node.builder.editor.writers:
+    if not record.inputs or not node.node.is_pure or node.builder.editor.writers:
         return None
     try:
         new, *others = _inferred_afresh(node)

@@ -72,8 +72,8 @@ def _update_a_temporary(x: Array) -> Array:
 def _can_stand_in(node: Match, write: Node) -> bool:
     """Whether the value that is written is a whole array, made for this write alone."""
     editor, (target, value) = node.builder.editor, write.inputs
-    source = editor.peek(value.node).definition
-    if source.aliases or source.family == "source" or node.builder.aliases.writers(value):
+    source = editor.peek(value.node).op
+    if source.aliases or source.is_source or node.builder.aliases.writers(value):
         return False
     if value.spec.shape is None or value.spec.shape != target.spec.shape:
         return False
@@ -90,7 +90,7 @@ def _run_of_writes(node: Match) -> list[Node]:
     run, editor = [node.node], node.builder.editor
     for write in run:
         later = node.builder.aliases.next_write(write.outputs[0], write.order)
-        if later is None or later.definition is not ops.Assign or write.control or later.control:
+        if later is None or later.op is not ops.Assign or write.control or later.control:
             break
         later = editor.node(later.id)
         follows = later.inputs[0] == write.outputs[0] and _can_stand_in(node, later)
@@ -103,7 +103,7 @@ def _run_of_writes(node: Match) -> list[Node]:
 def elide_write(node: Match) -> Outcome:
     """Assign(t, v)  ->  v, where t is a temporary that is not seen again: v takes its place."""
     (target, value), record, aliases = node.inputs, node.node, node.builder.aliases
-    if target.op.aliases or target.op.family == "source" or not _can_stand_in(node, record):
+    if target.op.aliases or target.op.is_source or not _can_stand_in(node, record):
         return None
     if need := _old_contents_needed(node, record):
         return node.refuse(f"{target.name} {need} after {node.name} has overwritten it")

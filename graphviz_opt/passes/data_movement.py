@@ -7,7 +7,6 @@ import numpy as np
 from graphviz_opt import ops
 from graphviz_opt.ir import Builder, Graph, Spec, Value, dims
 from graphviz_opt.ir.spec import FLOATS, DType
-from graphviz_opt.ops.define import is_elementwise
 from graphviz_opt.rewrite import Match, Outcome, rule
 
 from .matching import keeps_shape, rebuilt
@@ -42,10 +41,10 @@ def merge_transposes(node: Match) -> Outcome:
 
 def _comes_from_a_window(value: Value) -> bool:
     for _ in range(_DEEPEST_SINK):
-        if not (is_elementwise(value.op) or value.op is ops.BatchNorm):
+        if not (value.op.elementwise or value.op is ops.BatchNorm):
             break
         value = next((item for item in value.inputs if not item.is_constant), value)
-    return value.op.family == "spatial"
+    return value.op.spatial
 
 
 def _channels_last() -> Graph:
@@ -57,7 +56,7 @@ def _channels_last() -> Graph:
 @rule(pass_name="data_movement", example=_channels_last)
 def delay_transpose(node: Match) -> Outcome:
     """f(Transpose(Conv(x)))  ->  Transpose(f(Conv(x))), where the next layer's may cancel it."""
-    if not (is_elementwise(node.op) or node.op is ops.BatchNorm):
+    if not (node.op.elementwise or node.op is ops.BatchNorm):
         return None
     varying = [item for item in node.inputs if not item.is_constant]
     orders = {_order_of(item) for item in varying}

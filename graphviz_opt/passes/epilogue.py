@@ -9,12 +9,7 @@ from graphviz_opt.rewrite import Match
 
 from .matching import either_order, holds, is_negative, keeps_shape
 
-ACTIVATION_ROOTS = (
-    *(ops.Relu, ops.Relu6, ops.LeakyRelu, ops.Sigmoid, ops.Tanh, ops.Gelu),
-    *(ops.Maximum, ops.Minimum),
-)
-
-
+ACTIVATION_ROOTS = (*(op for op in Op.registry.values() if op.epilogue), ops.Maximum, ops.Minimum)
 # For each side of a clip: its bound, the activation that it follows, and the one that it makes.
 _CLIPS = {ops.Maximum: (0, "linear", "relu"), ops.Minimum: (6, "relu", "relu6")}
 

@@ -27,13 +27,13 @@ def _is_fixed(node: Node) -> bool:
 
 def computes(node: Node) -> bool:
     """Whether a node does work that a loop could share. A Snapshot's copy is its whole purpose."""
-    op = node.definition
-    in_a_loop = op.scalar is not None or op.family in ("reduce", "layer") or op is ops.FullLike
+    op = node.op
+    in_a_loop = op.scalar is not None or op.reduces or op.rowwise or op is ops.FullLike
     return in_a_loop and op is not ops.Snapshot and _is_fixed(node)
 
 
 def _is_view(node: Node) -> bool:
-    return node.definition.is_view and _is_fixed(node)
+    return node.op.is_view and _is_fixed(node)
 
 
 class Group:
@@ -119,7 +119,7 @@ class Group:
                 return "it reduces across rows, while that loop runs along them"
             return None
         shape = shape_of(node.outputs[0])
-        if node.definition.is_view and node.definition is not ops.BroadcastTo:
+        if node.op.is_view and node.op is not ops.BroadcastTo:
             return None if self._can_view(node) else "the loop would have to store both forms"
         if all(alike(shape_of(tensor), shape) for tensor in inner):
             return None
@@ -133,17 +133,17 @@ class Group:
 
     def _can_view(self, node: Node) -> bool:
         source = node.inputs[0]
-        if node.definition is ops.Identity:
+        if node.op is ops.Identity:
             return True
         if self.reduction is not None:
-            keeps_order = node.definition in (ops.Reshape, ops.ExpandDims, ops.Squeeze)
+            keeps_order = node.op in (ops.Reshape, ops.ExpandDims, ops.Squeeze)
             return keeps_order and not alike(shape_of(source), self.domain)
-        while source.node in self.members and self.members[source.node].definition.is_view:
+        while source.node in self.members and self.members[source.node].op.is_view:
             source = self.members[source.node].inputs[0]
         readers = self.editor.readers(source)
         if self.editor.is_output(source) or self.deadline < node.order:
             return False
-        only_views = all(self.editor.peek(key).definition.is_view for key in readers)
+        only_views = all(self.editor.peek(key).op.is_view for key in readers)
         return only_views and self._affords_views_of(source)
 
     def _affords_views_of(self, source: Tensor) -> bool:
@@ -153,7 +153,7 @@ class Group:
             if len(reached) > _MOST_COPIES * 4:
                 return False
             readers = list(map(self.editor.peek, self.editor.readers(tensor)))
-            views = [node for node in readers if node.definition.is_view]
+            views = [node for node in readers if node.op.is_view]
             reached += [output for node in views for output in node.outputs]
             if len(views) < len(readers):
                 used.append(tensor)
@@ -173,7 +173,7 @@ class Group:
         self.members[node.id] = node
         self.reduction = self.reduction or reduction_of(node)
         shape = shape_of(node.outputs[0])
-        moves_on = node.definition.is_view or once_per_row(self.domain, shape)
+        moves_on = node.op.is_view or once_per_row(self.domain, shape)
         if self.reduction is None and moves_on and not as_producer:
             self.domain = shape
         for tensor in node.outputs:
@@ -205,20 +205,20 @@ class Group:
             matches = self.reduction in (None, reduction) and alike(reduction[0], self.domain)
             if not matches or not is_along_rows(reduction):
                 return False
-        if node.definition.is_view:
+        if node.op.is_view:
             source = self.editor.peek(node.inputs[0].node)
             return not computes(source) or once_per_row(shape, shape_of(reader.outputs[0]))
-        if reader.definition.is_view and not self._affords_views_of(node.outputs[0]):
+        if reader.op.is_view and not self._affords_views_of(node.outputs[0]):
             return False
-        if reader.definition is ops.BroadcastTo or reader.definition.scalar is not None:
+        if reader.op is ops.BroadcastTo or reader.op.scalar is not None:
             return once_per_row(shape, shape_of(reader.outputs[0]))
-        return reader.definition.is_view or node.id == reader.inputs[0].node
+        return reader.op.is_view or node.id == reader.inputs[0].node
 
     def _can_store_for_others(self, producer: Node) -> bool:
         """Whether the loop could write out a producer's result in time for its other readers."""
         result = producer.outputs[0]
         readers = self.editor.readers(result)
-        if producer.definition.is_view or not alike(shape_of(result), self.domain):
+        if producer.op.is_view or not alike(shape_of(result), self.domain):
             return False
         outside = (key for key in readers if key not in self.members)
         return len(readers) <= MOST_MEMBERS and all(
@@ -230,7 +230,7 @@ class Group:
         for node in sorted(self.members.values(), key=lambda member: member.order, reverse=True):
             readers = (key for tensor in node.outputs for key in self.editor.readers(tensor))
             is_read = any(key in self.members for key in readers)
-            if node.definition.is_view and not is_read and node.order > self.ready:
+            if node.op.is_view and not is_read and node.order > self.ready:
                 del self.members[node.id]
                 self.deadline = min(self.deadline, node.order)
 

@@ -15,7 +15,7 @@ from .fusion_group import Group, computes
 def fuse_loops(node: Match) -> Outcome:
     """A connected group of elementwise ops, views and reductions  ->  one Fused kernel."""
     scratch, root = node.builder, node.node
-    if root.definition.family == "library":
+    if root.op.is_library:
         return node.refuse(
             f"{root.name} calls {root.attrs['function']}, whose loops are the library's own: fusion"
             " ends here, and its operands and results are stored"
@@ -59,7 +59,7 @@ def _body(
     outside: list[Tensor] = []
     for tensor in inputs:
         source = node.builder.editor.peek(tensor.node)
-        is_scalar = source.definition is ops.Const and source.attrs["value"].size == 1
+        is_scalar = source.op is ops.Const and source.attrs["value"].size == 1
         if is_scalar and not source.control and (outside or tensor != inputs[-1]):
             inner[tensor] = builder.copy(source, ())[0]
         else:
@@ -67,7 +67,7 @@ def _body(
             outside.append(tensor)
     for member in members:
         copies = builder.emit(
-            member.definition,
+            member.op,
             [inner[tensor] for tensor in member.inputs],
             member.attrs,
             name=member.name,

@@ -14,12 +14,12 @@ def shape_of(tensor: Tensor) -> Shape:
 
 
 def reduction_of(node: Node) -> Reduction | None:
-    if "axes" in node.attrs and node.definition.family == "reduce":
+    if "axes" in node.attrs and node.op.reduces:
         axes = node.attrs["axes"]
-    elif "axis" in node.attrs and node.definition.family == "layer":
+    elif "axis" in node.attrs and node.op.rowwise:
         rank = len(shape_of(node.inputs[0]))
         first = dims.axis_in(rank, node.attrs["axis"])
-        axes = range(first, rank) if node.definition in (ops.LayerNorm, ops.RMSNorm) else [first]
+        axes = range(first, rank) if node.op in (ops.LayerNorm, ops.RMSNorm) else [first]
     else:
         return None
     shape = shape_of(node.inputs[0])

@@ -22,7 +22,7 @@ def _split(node: Match, number: int) -> tuple[Value, Value] | None:
 
 def _formula(node: Match) -> str:
     x, y = (v.name if v.fill is None else str(v.fill).removesuffix(".0") for v in node.inputs)
-    return f"{x} {_SYMBOLS.get(node.op.name, '/')} {y}"
+    return f"{x} {_SYMBOLS.get(node.op, '/')} {y}"
 
 
 def _at_full_size(node: Match, value: Value) -> Value | None:
@@ -184,7 +184,7 @@ def reduce_nothing(node: Match) -> Outcome:
     if x.shape is not None and any(x.shape[axis] != 1 for axis in axes):
         return None
     if node.op in (ops.Sum, ops.Mean) and (axes or not node.attrs.get("passthrough")):
-        because = f"NumPy's {node.op.name.lower()} of a lone -0.0 is +0.0"
+        because = f"NumPy's {node.op.lower()} of a lone -0.0 is +0.0"
         if refusal := floats_need(node, "signed_zeros", because=because):
             return refusal
     return _forward(node, x, f"{node.name} reduces one element at a time, so it is {x.name}")

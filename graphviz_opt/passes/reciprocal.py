@@ -9,7 +9,6 @@ from graphviz_opt.ir import Value, constants
 from graphviz_opt.ir.spec import BOOL, FLOATS, Array
 from graphviz_opt.rewrite import Match, Outcome, rule
 
-_ROUNDINGS = (ops.Round, ops.Floor, ops.Ceil, ops.Trunc, ops.FloorDiv)
 _KEEP_WHOLE = (
     ops.Add, ops.Sub, ops.Neg, ops.Abs, ops.CopySign, ops.Minimum, ops.Maximum, ops.Where, ops.Cast,
 )  # fmt: skip
@@ -69,7 +68,7 @@ def _rounding_behind(dividend: Value) -> Value | None:
     values = [dividend]
     for value in islice(values, _MOST_LOOKED_AT):
         op, is_float = value.op, value.dtype in FLOATS
-        if op in _ROUNDINGS or (
+        if op.jumps == "to integers" or (
             op is ops.Cast and not is_float and value.inputs[0].dtype in FLOATS
         ):
             return value if value.dtype != BOOL else None

@@ -45,8 +45,10 @@ def make_patch(root: Node, rewrite: Rewrite, scratch: Scratch) -> Patch | Refuse
         node.id for node in sources if node.id in replaced or node.id in scratch.looked_through
     ]
     if heir is not None:
-        return _in_place(root, added, removed, merged)
-    return _forwarding(replacements, replaced, added, removed, merged, editor)
+        patch = _in_place(root, added, removed, merged)
+    else:
+        patch = _forwarding(replacements, replaced, added, removed, merged, editor)
+    return replace(patch, region=editor.region) if editor.region else patch
 
 
 def _placed(nodes: list[Node], place: Order, sources: list[Node]) -> list[Node]:
@@ -108,7 +110,7 @@ def _reachable(tensors: Iterable[Tensor], scratch: Scratch) -> dict[int, Node]:
 def _check(
     root: Node, rewrite: Rewrite, new: dict[int, Node], place: Order, editor: Editor
 ) -> None:
-    if root.definition is ops.Input:
+    if root.op is ops.Input:
         raise Error("an input belongs to the caller, and is never replaced")
     for old, replacement in rewrite.replacements.items():
         if old.spec.contradicts(replacement.spec):

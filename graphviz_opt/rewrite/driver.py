@@ -1,4 +1,4 @@
-"""Runs passes: a worklist in execution order, until no rule applies or the fuel runs out."""
+"""Runs passes: a worklist in execution order, to a fixed point or until the fuel runs out."""
 
 import heapq
 import warnings
@@ -28,9 +28,15 @@ def run_passes(
 
 class _PassDriver:
     def __init__(
-        self, definition: Pass, editor: Editor, permissions: frozenset[str], steps: list[Step]
+        self,
+        definition: Pass,
+        editor: Editor,
+        permissions: frozenset[str],
+        steps: list[Step],
+        outermost: Editor | None = None,
     ) -> None:
         self.definition, self.editor, self.steps = definition, editor, steps
+        self.outermost = editor if outermost is None else outermost
         self.scratch = Scratch(editor, permissions)
         self.rules: dict[Op, Sequence[Rule]] = {}
         self.queue: list[tuple[Order, int]] = []
@@ -52,7 +58,22 @@ class _PassDriver:
         warning = self.complain() if self.queue else None
         standing = sorted(filter(self.editor.__contains__, self.refusals), key=self.editor.order)
         refusals = tuple(refusal for key in standing for refusal in self.refusals[key])
+        for inner in self.run_in_regions():
+            refusals, warning = refusals + inner.refusals, warning or inner.warning
         return PassRun(self.definition, start, len(self.steps), refusals, warning)
+
+    def run_in_regions(self) -> Iterator[PassRun]:
+        """From inside, a rule cannot see which cliffs follow, or which inputs share memory."""
+        permissions = self.scratch.permissions
+        if "reassociate" not in permissions:
+            permissions -= {"rounding"}
+        for node in map(self.editor.peek, list(self.editor)):
+            if node.op.regions and not node.op.inlines and not node.written:
+                for name in node.op.regions:
+                    inner = self.editor.inside(node.id, name)
+                    yield _PassDriver(
+                        self.definition, inner, permissions, self.steps, self.outermost
+                    ).run()
 
     def rules_for(self, op: Op) -> Sequence[Rule]:
         if op not in self.rules:
@@ -63,7 +84,7 @@ class _PassDriver:
         for node_id in node_ids:
             if node_id not in self.queued and node_id in self.editor:
                 node = self.editor.peek(node_id)
-                if self.rules_for(node.definition):
+                if self.rules_for(node.op):
                     self.queued.add(node_id)
                     heapq.heappush(self.queue, (node.order, node_id))
 
@@ -72,7 +93,7 @@ class _PassDriver:
         if node_id not in self.editor:
             return
         node, pass_name = self.editor.node(node_id), self.definition.name
-        for rule in self.rules_for(node.definition):
+        for rule in self.rules_for(node.op):
             outcome = attempt(rule, node, self.scratch)
             if isinstance(outcome, Refused):
                 refusal = Refusal(rule.name, pass_name, node.name, outcome.reason, outcome.missing)
@@ -80,7 +101,7 @@ class _PassDriver:
             elif outcome is not None:
                 patch, reason = outcome
                 self.refusals.pop(node_id, None)
-                self.editor.apply(patch)
+                self.outermost.apply(patch)
                 self.steps.append(
                     Step(len(self.steps), rule.name, pass_name, node.name, reason, patch)
                 )

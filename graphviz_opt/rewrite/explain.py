@@ -63,14 +63,14 @@ def _why_not_pass(result: Result, definition: Pass, name: str) -> str:
     for record in records:
         if (record.pass_name, record.node) == (definition.name, name):
             return why_not(result, record.rule, name)
-    op = result.original[name].definition if name in result.original else None
+    op = result.original[name].op if name in result.original else None
     fitting = [item for item in definition.rules if op in item.roots or not item.roots]
     answers = (why_not(result, item, name) for item in fitting or definition.rules[:1])
     return " ".join(dict.fromkeys(answers))
 
 
 def _retry(rule: Rule, node: Node, scratch: Scratch) -> str:
-    if rule.roots and node.definition not in rule.roots:
+    if rule.roots and node.op not in rule.roots:
         roots = listing(rule.roots, 8).replace(" and ", " or ")
         return f"{rule.name} starts from {roots}, and the op of {node.name} is {node.op}."
     outcome = attempt(rule, node, scratch)

@@ -35,9 +35,9 @@ def _changed_sharing(
     aliases = scratch.aliases
     for old, replacement in rewrite.replacements.items():
         source = replacement
-        while source.node in new and new[source.node].definition.aliases:
+        while source.node in new and new[source.node].op.aliases:
             source = new[source.node].inputs[0]
-        was_fresh = not root.definition.aliases
+        was_fresh = not root.op.aliases
         if was_fresh and replacement == source and source.node in new and new[source.node].inputs:
             continue
         if not was_fresh and source == root.inputs[0] and root.op == "Identity":

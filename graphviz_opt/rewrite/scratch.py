@@ -42,7 +42,7 @@ class Scratch(Builder):
         return self.nodes.get(node_id) or self.editor.node(node_id)
 
     def op_of(self, node_id: int) -> Op:
-        return (self.nodes.get(node_id) or self.editor.peek(node_id)).definition
+        return (self.nodes.get(node_id) or self.editor.peek(node_id)).op
 
     def look_through(self, node_id: int) -> Node:
         node = self.node(node_id)

@@ -35,7 +35,7 @@ class Term(Value):
         return hash(self.tensor)
 
     def __bool__(self) -> bool:
-        if self.tensor.node in self.builder.nodes and self.op.name in COMPARISONS:
+        if self.tensor.node in self.builder.nodes and self.op in COMPARISONS:
             raise Error(
                 "a comparison builds a node, whose value is not known until the graph runs. To"
                 " test a constant, use its .fill (a number) or its .constant (an array)"

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from graphviz_opt.ir import Node, Spec, constants, dims
+from graphviz_opt.ir import Node, Op, Spec, constants, dims
 from graphviz_opt.ir.spec import FLOAT32
 from graphviz_opt.ir.text import attribute_texts
 
@@ -59,15 +59,30 @@ def face_of(version: Version, constant_inputs: Sequence[tuple[int, Version]] = (
         return Face(name, "input", (), "port")
     if node.op == "Variable":
         return Face(name, "variable", (), "state")
-    rows = _body_rows(node) if "body" in node.attrs else _attribute_rows(node)
+    rows = _body_rows(node) if node.regions else _attribute_rows(node)
     rows += [_constant_row(node, position, source) for position, source in constant_inputs]
     if len(rows) > _MOST_ROWS:
         rows[_MOST_ROWS - 1 :] = [f"and {len(rows) - _MOST_ROWS + 1} more"]
     title = _clipped(version.op)
-    note = "" if name == title or node.definition.family == "library" else name
+    note = "" if name == title or node.op.is_library else name
     if len(title) > 12 and version.name.lower().startswith(title.lower()):
         note = short_name(version.name[len(title) :])  # the name would repeat a long op
-    return Face(title, note, tuple(map(_clipped, rows)), node.definition.family, is_backward(node))
+    return Face(title, note, tuple(map(_clipped, rows)), _family(node.op), is_backward(node))
+
+
+def _family(op: Op) -> str:
+    """Which colour of static/theme.css a node has."""
+    traits = {
+        "linalg": op.contracts or op.spatial,
+        "reduce": op.combines_elements,
+        "activation": op.epilogue or op in ("Softplus", "Elu", "HardSigmoid", "PRelu"),
+        "elementwise": op.elementwise,
+        "state": op in ("Identity", "Snapshot", "NoOp") or (op.aliases and not op.pure),
+        "library": op.is_library,
+        "fused": op.regions,
+        "opaque": op == "Opaque",
+    }
+    return next((family for family, applies in traits.items() if applies), "plain")
 
 
 def is_backward(node: Node | None) -> bool:
@@ -119,7 +134,7 @@ def _printable(text: str) -> str:
 
 
 def _body_rows(node: Node) -> list[str]:
-    counts = Counter(inner.op for inner in node.attrs["body"].nodes if inner.inputs)
+    counts = Counter(inner.op for inner in node.nested() if inner.inputs)
     rows: list[str] = []
     for word in (op if count == 1 else f"{op}×{count}" for op, count in counts.items()):
         if rows and len(rows[-1]) + len(word) < _LONGEST_ROW - 6:

@@ -113,9 +113,10 @@ def _version(version: Version, origins: dict[Origin, int]) -> Json:
         "origins": [origins.setdefault(o, len(origins)) for o in node.origin[:_MOST_LISTED]],
         "moreOrigins": max(0, len(node.origin) - _MOST_LISTED),
         "backward": is_backward(node),
+        "body": [
+            _inner_text(n, region) for region in node.regions for n in region.nodes if n.inputs
+        ],
     }
-    if body := node.attrs.get("body"):
-        details["body"] = [_inner_text(inner, body) for inner in body.nodes if inner.inputs]
     return record | {key: value for key, value in details.items() if value}
 
 

@@ -104,6 +104,9 @@ class Timeline:
 
     def _apply(self, patch: Patch) -> None:
         self.end += 1
+        if patch.region:  # which is drawn as its owner's box
+            self.touched.append([patch.region[0][0]])
+            return
         rewritten = [after for _, after in patch.changed]
         for node in (*patch.removed, *rewritten):
             self._remove(node.id)
@@ -139,7 +142,7 @@ class Timeline:
 
     def _note_embedded_constants(self, patch: Patch) -> None:
         """A constant that moves into a fused node's body lives on there."""
-        kernels = {node.id for node in patch.added if "body" in node.attrs}
+        kernels = {node.id for node in patch.added if node.op.inlines}
         for node in patch.removed:
             if node.op == "Const" and node.id not in patch.became:
                 readers = (edge.target for edge in self.outgoing[node.id] if edge.died == self.end)

@@ -11,7 +11,6 @@ from graphviz_opt.formats.onnx import saving
 from graphviz_opt.formats.onnx.draft import WRITERS
 from graphviz_opt.ir import Builder, Op, Spec
 from graphviz_opt.ir.spec import DTYPES
-from graphviz_opt.ops.define import is_elementwise
 from tests.formats.onnx_models import ops_in, parse, run_in_runtime, saved
 from tests.support import assert_close, normal, shared_data
 
@@ -28,8 +27,8 @@ ATTRIBUTES = {
     "Cast": {"dtype": np.dtype("float32")},
 }
 ONLY_IN_FLOAT32 = ("Erf", "Asin", "Acos", "Atan", "Atan2")  # in ONNX Runtime
-ELEMENTWISE = [op for op in Op.registry.values() if is_elementwise(op)]
-REDUCTIONS = [op for op in Op.registry.values() if op.family == "reduce"]
+ELEMENTWISE = [op for op in Op.registry.values() if op.elementwise]
+REDUCTIONS = [op for op in Op.registry.values() if op.reduces]
 
 
 def samples(dtype):

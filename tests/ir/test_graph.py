@@ -38,11 +38,7 @@ def test_the_verifier_rejects_a_backward_edge_and_a_wrong_type():
     with pytest.raises(gvo.Error, match="no earlier node makes"):
         verify(replace(GRAPH, nodes=GRAPH.nodes[::-1]))
     with pytest.raises(gvo.Error, match="is recorded as"):
-        verify(
-            replace(
-                GRAPH, nodes=(*GRAPH.nodes[:-1], replace(GRAPH["add"], definition=gvo.ops.Less))
-            )
-        )
+        verify(replace(GRAPH, nodes=(*GRAPH.nodes[:-1], replace(GRAPH["add"], op=gvo.ops.Less))))
 
 
 def test_no_traversal_recurses():

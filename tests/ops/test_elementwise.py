@@ -12,12 +12,9 @@ from graphviz_opt.frontend.tracer import record
 from graphviz_opt.ir import Op
 from graphviz_opt.ir.scalar import COMPARISONS
 from graphviz_opt.ir.spec import DTYPES
-from graphviz_opt.ops.define import is_elementwise
 from tests.support import assert_close, assert_same_bits
 
-ELEMENTWISE = [
-    op for op in Op.registry.values() if is_elementwise(op) and op not in ("Cast", "Where")
-]
+ELEMENTWISE = [op for op in Op.registry.values() if op.elementwise and op not in ("Cast", "Where")]
 ATTRIBUTES = {"alpha": 0.1, "beta": 0.5, "approximate": True}
 APPROXIMATE = {"transcendental", "activations"}
 ALL_DTYPES = sorted(DTYPES, key=str)

@@ -42,7 +42,7 @@ def test_the_order_of_imports_gives_an_op_no_built_in_place():
     script = """
 from graphviz_opt.ir import Error, Op
 try:
-    Op("Add", "elementwise", print)
+    Op("Add", print)
 except Error as error:
     print(error)
 from graphviz_opt.ops.define import elementwise

@@ -4,8 +4,8 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from graphviz_opt.analysis.aliasing import buffers
 from graphviz_opt.ir import Error, Graph
+from graphviz_opt.ir.graph import buffers
 from graphviz_opt.ir.spec import Array
 from graphviz_opt.kernel.plan import Plan
 

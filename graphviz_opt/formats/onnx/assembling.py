@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 from onnx import ModelProto, NodeProto, TensorProto, TypeProto, ValueInfoProto, defs, helper
 
 from graphviz_opt import ops
-from graphviz_opt.analysis.aliasing import buffers
 from graphviz_opt.analysis.liveness import needed
 from graphviz_opt.formats.names import Names
 from graphviz_opt.ir import Error, Graph, Origin, Spec, dims
+from graphviz_opt.ir.graph import buffers
 from graphviz_opt.ir.spec import Array
 
 from . import restoring
@@ -124,7 +124,7 @@ def _checked_opset(opset: int | None, header: ModelProto) -> int:
 
 def _check_variables(graph: Graph, running: Graph) -> None:
     """A variable can only stand for its first value if nothing anywhere could change it."""
-    variables = [node for node in running.nodes if node.definition is ops.Variable]
+    variables = [node for node in running.nodes if node.op is ops.Variable]
     if variables and any(node.written for node in graph.nodes):
         remedy = (
             "trace a function that only reads it" if graph.signature else "freeze the graph first"

@@ -204,7 +204,7 @@ class _Reader:
         used = {value.tensor.node for value in results.values()}
         for node in reversed(list(nodes.values())):
             was_read = any(t.name in self.read or t.name not in self.values for t in node.outputs)
-            absorbable = node.definition is ops.Const or readers.is_sequence(node)
+            absorbable = node.op is ops.Const or readers.is_sequence(node)
             if absorbable and was_read and node.id not in used:
                 del nodes[node.id]
             else:

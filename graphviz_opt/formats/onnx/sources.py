@@ -41,7 +41,7 @@ class Source:
         )
         made = filter(None, map(builder.nodes.get, range(first, builder.next_id)))
         makers = (builder.node(tensor.node) for tensor in operands if tensor and _is_small(tensor))
-        small = (item for item in makers if item.definition is ops.Const)
+        small = (item for item in makers if item.op is ops.Const)
         nodes = {item.id: item for item in (*small, *made)}
         return Source(node.SerializeToString(), operands, results, nodes)
 
@@ -150,7 +150,7 @@ class _Match:
         node = self.source.nodes.get(tensor.node)
         if node is None:
             return [] if _is_as_known(tensor.spec, wire.spec) else None
-        if wire.array is not None or node.definition is ops.Const:
+        if wire.array is not None or node.op is ops.Const:
             then, now = self.source.constants.get(tensor), wire.array
             if then is None or now is None or Spec.of(then) != Spec.of(now):
                 return None

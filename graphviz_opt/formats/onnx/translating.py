@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 
 from graphviz_opt import ops
-from graphviz_opt.analysis.aliasing import buffers
 from graphviz_opt.ir import Error, Graph, Node, Spec, Tensor, dims
 from graphviz_opt.ir.errors import listing
+from graphviz_opt.ir.graph import buffers, walk
 from graphviz_opt.ir.interpret import expansion
 
 from .draft import WRITERS, Draft, Result, Wire
@@ -33,23 +33,25 @@ class Translator:
 
     def run(self, keeps_names: bool = True) -> list[Wire]:
         """The graph's outputs. An expansion's names mean nothing, so they are not kept."""
-        for node in self.graph.nodes:
-            if node.definition is ops.Input:
-                continue
+
+        def translate(node: Node, _: list[Wire]) -> Sequence[Wire]:
             if keeps_names:
                 self.draft.node = node
             first = len(self.draft.steps)
             try:
-                inputs = list(map(self._read, node.inputs))
+                inputs = list(map(self._read, node.inputs))  # views are made again after a write
                 results = self._write(node, inputs)
             except Error as error:
-                if not keeps_names or node.definition is ops.Fused:
+                if not keeps_names or node.op.inlines:
                     raise
                 name = node.origin[0].name or node.name
                 raise Error(f"{node.op} {name!r} cannot be saved as ONNX: {error}") from None
             self._bind(node, inputs, results)
             if keeps_names:
                 self._name(node, results, first)
+            return results
+
+        walk((node for node in self.graph.nodes if node.op is not ops.Input), self.wires, translate)
         return [self._read(output.tensor) for output in self.graph.outputs]
 
     def _bind(self, node: Node, inputs: Sequence[Wire], results: Sequence[Wire]) -> None:
@@ -66,11 +68,11 @@ class Translator:
         for tensor, wire in zip(node.outputs, results, strict=True):
             wire.hint = wire.hint or tensor.name
         last = self.draft.steps[-1] if len(self.draft.steps) > first else None
-        if last and results and last is results[0].step and node.definition is not ops.Fused:
+        if last and results and last is results[0].step and not node.op.inlines:
             last.hint = node.name
 
     def _write(self, node: Node, inputs: Sequence[Wire]) -> Sequence[Wire]:
-        op = node.definition
+        op = node.op
         if op is ops.Opaque:
             specs = [tensor.spec for tensor in node.outputs]
             results = self.draft.step(node.attrs["label"], inputs, {}, specs)
@@ -80,8 +82,8 @@ class Translator:
             return [self._variable(node)]
         if node.written:
             return [self._overwrite(node, inputs)]
-        if op is ops.Fused:
-            return self._inline(node.attrs["body"], inputs, keeps_names=True)
+        if op.inlines:
+            return self._inline(node.regions[0], inputs, keeps_names=True)
         operands = inputs[: len(node.operands)]
         given = zip(node.dynamic_inputs.items(), inputs[len(operands) :], strict=True)
         attrs = {**node.attrs, **{key: _attribute(tensor, wire) for (key, tensor), wire in given}}
@@ -120,7 +122,7 @@ class Translator:
         path = []
         while self.memory[tensor] != tensor:
             node = self.graph.by_id[tensor.node]
-            path += [tensor] if node.definition.family == "view" else []
+            path += [tensor] if node.op.is_view and node.op is not ops.Identity else []
             tensor = node.inputs[0]
         return path[::-1]
 
@@ -142,12 +144,12 @@ class Translator:
         target, value, *indices = inputs
         buffer = self.memory[node.inputs[0]]
         owner = self.graph.by_id[buffer.node]
-        if owner.definition.family == "source":
+        if owner.op.is_source:
             raise Error(
                 f"it writes to {owner.name!r} in place, which ONNX cannot express."
                 " Return the new value instead"
             )
-        if node.definition is ops.Assign and not self._path(node.inputs[0]):
+        if node.op is ops.Assign and not self._path(node.inputs[0]):
             fits = value.spec.shape == target.spec.shape is not None
             contents = value if fits else self.draft.add("Expand", value, shape_of(target))
         else:
@@ -189,10 +191,10 @@ def _attribute(tensor: Tensor, wire: Wire) -> Any:
 
 
 def _expansion(node: Node) -> Graph:
-    if node.definition.expand is None:
+    if node.op.expand is None:
         raise Error("ONNX has no such op")
     is_fixed = not node.dynamic and all(tensor.spec.is_static for tensor in node.operands)
-    if node.definition.family in ("index", "spatial") and not is_fixed:
+    if node.op.needs_sizes and not is_fixed:
         raise Error("in this form and opset it needs fixed shapes")
     return expansion(node)
 
@@ -202,7 +204,7 @@ def check_expressible(graph: Graph) -> None:
     foreign = {
         str(node.attrs.get("label") or node.attrs["function"]): None
         for node in graph.nodes
-        if node.definition in (ops.Opaque, ops.Library, ops.Draw)
+        if node.op in (ops.Opaque, ops.Library, ops.Draw)
         and not any(key.startswith("_onnx") for key in node.attrs)
     }
     if foreign:

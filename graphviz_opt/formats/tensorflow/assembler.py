@@ -57,7 +57,7 @@ class Assembler(Builder):
         return value
 
     def _work_out(self, node: Node) -> None:
-        op, first = node.definition, node.outputs[0]
+        op, first = node.op, node.outputs[0]
         if op is ops.Const:
             self.known[first] = node.attrs["value"]
         elif op is ops.Identity and node.inputs[0] in self.known:
@@ -100,7 +100,7 @@ class Assembler(Builder):
                 renamed[tensor] = replace(
                     tensor, name=str(Edge(own, slots.get(tensor, tensor.slot)))
                 )
-            waits = () if is_helper or node.definition is ops.Input else control
+            waits = () if is_helper or node.op is ops.Input else control
             self._put_back(
                 replace(
                     node,

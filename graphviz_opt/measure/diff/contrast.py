@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Hashable
 
-from graphviz_opt.ir import Graph, Node
+from graphviz_opt.ir import Graph, Node, Op
 from graphviz_opt.ir.errors import counted, listing
 from graphviz_opt.ir.text import attribute_texts
 
@@ -12,10 +12,9 @@ from .matching import Keys
 
 def contrast(old: Node, new: Node, keys: Keys) -> str:
     """What `new` has, such as "axes=[1] instead of axes=[0]"."""
-    if "body" in old.attrs and "body" in new.attrs:
-        bodies = old.attrs["body"], new.attrs["body"]
-        if keys.of(bodies[0]) != keys.of(bodies[1]):
-            return _of_bodies(*bodies, keys)
+    for before, now in zip(old.regions, new.regions, strict=False):
+        if keys.of(before) != keys.of(now):
+            return _of_bodies(before, now, keys)
     return _of_settings(old, new, keys)
 
 
@@ -60,5 +59,5 @@ def _actions(body: Graph, keys: Keys) -> dict[Hashable, Node]:
     return {keys.action(node): node for node in body.nodes if node.op != "Input"}
 
 
-def _ops(counts: Counter[str]) -> str:
+def _ops(counts: Counter[Op]) -> str:
     return listing((op if count == 1 else f"{op}×{count}" for op, count in counts.items()), 8)

@@ -9,9 +9,9 @@ from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from graphviz_opt import ops
-from graphviz_opt.analysis.aliasing import buffers
 from graphviz_opt.ir import Editor, Graph, Node, Patch, Tensor
 from graphviz_opt.ir.errors import listing
+from graphviz_opt.ir.graph import buffers
 from graphviz_opt.ir.node import Order, order_at, order_before, order_of_source
 from graphviz_opt.ir.text import attribute_texts
 from graphviz_opt.rewrite import Step
@@ -61,7 +61,7 @@ class Retelling:
             for tensor in node.written:
                 writers[memory[tensor]].append(node)
         for node in self.b.nodes:
-            for tensor in () if node.definition.is_view else node.inputs:
+            for tensor in () if node.op.is_view else node.inputs:
                 for writer in writers[memory[tensor]]:
                     here, there = (self._placed[item.id].order for item in (node, writer))
                     if (here < there) != (node.order < writer.order):
@@ -155,7 +155,7 @@ class Retelling:
                 missing[node.id] = node
                 stack += _sources_of(node)
         for node in sorted(missing.values(), key=lambda node: node.order):
-            key, name = self.editor.next_id + len(added), node.name
+            key, name = self._new_id(), node.name
             while name in self.editor.names and name != freed:
                 name += "′"
             added[node.id] = self._placed[node.id] = replace(
@@ -173,12 +173,18 @@ class Retelling:
 
     def _rewired(self, node: Node) -> Node:
         inputs = tuple(self._placed[tensor.node].outputs[tensor.slot] for tensor in node.inputs)
-        return replace(node, inputs=inputs, control=tuple(self._placed[k].id for k in node.control))
+        control = tuple(self._placed[key].id for key in node.control)
+        attrs = node.attrs_renumbered(iter(self._new_id, None))
+        return replace(node, inputs=inputs, attrs=attrs, control=control)
+
+    def _new_id(self) -> int:
+        self.editor.next_id += 1
+        return self.editor.next_id - 1
 
     def _reads(self, node: Node) -> Hashable:
         def known_as(key: int) -> Hashable:
             source = self.editor.peek(key)
-            return self._value(source) if source.definition is ops.Const else key
+            return self._value(source) if source.op is ops.Const else key
 
         operands = ((known_as(tensor.node), tensor.slot) for tensor in node.inputs)
         return in_any_order(node, operands), frozenset(map(known_as, node.control))

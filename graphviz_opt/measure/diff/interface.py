@@ -87,7 +87,7 @@ def _without_own_defaults(graph: Graph, other: Graph) -> Graph:
             == constants.fingerprint(value)
         ):
             return node
-        return replace(node, definition=ops.Const, attrs={"value": value})
+        return replace(node, op=ops.Const, attrs={"value": value})
 
     return replace(graph, nodes=tuple(map(settled, graph.nodes)))
 
@@ -122,7 +122,7 @@ def _returned_alike(a: Graph, b: Graph) -> set[str]:
 
 def _with_identities(graph: Graph, names: Collection[str]) -> Graph:
     nodes, outputs = list(graph.nodes), list[Output]()
-    key = max([graph.first_unused_id, *(node.id + 1 for node in nodes)])
+    key = max([graph.first_unused_id, *(node.id + 1 for node in graph.all_nodes())])
     for output in graph.outputs:
         if output.name in names:
             maker, name = graph.by_id[output.tensor.node], output.name + _RETURNED

@@ -70,7 +70,7 @@ class Matcher:
         self._by_structure: defaultdict[Hashable, list[Node]] = defaultdict(list)
         self._by_spec: defaultdict[Spec, list[Node]] = defaultdict(list)
         for node in a.nodes:
-            if node.definition.family != "source":
+            if not node.op.is_source:
                 self._by_structure[self._structure(node, a, None)].append(node)
             if node.id in self.sketches_a:
                 self._by_spec[self.sketches_a[node.id].spec].append(node)
@@ -101,7 +101,7 @@ class Matcher:
     def _structure(self, node: Node, graph: Graph, partner: Mapping[int, int] | None) -> Hashable:
         def operand(tensor: Tensor) -> Hashable:
             source = graph.by_id[tensor.node]
-            if source.definition is ops.Const:
+            if source.op is ops.Const:
                 return self.keys.of(source.attrs["value"])
             return tensor.node if partner is None else partner.get(tensor.node), tensor.slot
 
@@ -109,7 +109,7 @@ class Matcher:
 
     def _forwards(self, by_name: bool) -> None:
         for new in self.b.nodes:
-            if new.id in self.partner or new.definition.family == "source":
+            if new.id in self.partner or new.op.is_source:
                 continue
             twins = self._by_structure.get(self._structure(new, self.b, self.partner), ())
             if free := [old for old in twins if self._is_free(old, new)]:

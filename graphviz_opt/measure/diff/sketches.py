@@ -1,11 +1,13 @@
 """A few elements of every tensor, by which the same value is recognised in another graph."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from graphviz_opt.analysis.liveness import last_readers, needed
-from graphviz_opt.ir import Graph, Spec, Tensor
+from graphviz_opt.analysis.liveness import needed
+from graphviz_opt.ir import Graph, Node, Spec
+from graphviz_opt.ir.graph import walk
 from graphviz_opt.ir.interpret import evaluate
 from graphviz_opt.ir.spec import FLOAT16, FLOATS, Array
 from graphviz_opt.measure.numerics.judge import CANNOT_RUN
@@ -35,25 +37,22 @@ class Sketch:
 def sketches(graph: Graph, inputs: Arrays) -> dict[int, Sketch]:
     """By node, of its first output. Nodes that cannot run, and their readers, are left out."""
     nodes = needed(variables_as_inputs(graph), graph.outputs, graph.effects).nodes
-    last_read = last_readers(nodes)
-    values: dict[Tensor, Array] = {}
     found = {}
-    for position, node in enumerate(nodes):
+
+    def run(node: Node, operands: list[Array | None]) -> Sequence[Array | None]:
+        if any(operand is None for operand in operands):
+            return [None] * len(node.outputs)
         try:
             with np.errstate(all="ignore"):
-                results = (
-                    [inputs[node.name].copy()]
-                    if node.op == "Input"
-                    else evaluate(node, [values[tensor] for tensor in node.inputs], np)
-                )
+                is_given = node.op == "Input"
+                results = [inputs[node.name].copy()] if is_given else evaluate(node, operands, np)
         except (*CANNOT_RUN, LookupError):
-            continue
-        values.update(zip(node.outputs, results, strict=True))
+            return [None] * len(node.outputs)
         if node.inputs and results[0].size:  # taken now, before a later write can change it
             places = np.random.default_rng(0).integers(results[0].size, size=_ELEMENTS)
             elements = np.nan_to_num(results[0].flat[places].astype(float), posinf=0, neginf=0)
             found[node.id] = Sketch(Spec.of(results[0]), elements)
-        for tensor in node.inputs:
-            if last_read[tensor] == position:
-                values.pop(tensor, None)
+        return results
+
+    walk(nodes, {}, run, keep=())
     return found

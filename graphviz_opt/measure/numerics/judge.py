@@ -73,7 +73,7 @@ class Baseline:
         """Whether a matrix product or a convolution leads to this output, or to a write."""
         wanted = [item for item in self.graph.outputs if item.name == output]
         nodes = needed(self.graph, wanted, () if wanted else self.graph.effects).nodes
-        return any(node.definition.family in ("linalg", "spatial") for node in nodes)
+        return any(node.op.contracts or node.op.spatial for node in nodes)
 
     @cached_property
     def epsilons(self) -> dict[str, float]:
@@ -81,8 +81,7 @@ class Baseline:
         coarsest: dict[Tensor, float] = {}
         for node in self.graph.nodes:
             before = [coarsest[tensor] for tensor in node.inputs]
-            inner = node.attrs["body"].nodes if node.op == "Fused" else ()
-            made = [_epsilon(t.spec.dtype) for item in (node, *inner) for t in item.outputs]
+            made = [_epsilon(t.spec.dtype) for item in (node, *node.nested()) for t in item.outputs]
             coarsest |= dict.fromkeys(node.outputs, max([*before, *made], default=0))
         outputs = () if self.graph.effects else self.graph.outputs
         return {"": max(coarsest.values())} | {out.name: coarsest[out.tensor] for out in outputs}

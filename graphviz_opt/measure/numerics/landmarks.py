@@ -25,20 +25,15 @@ def landmarks(
     """Thresholds first; then the other small constants, and the numbers in the `quoted` texts."""
     thresholds: list[float] = []
     others: list[float] = []
-    for graph in _with_bodies(graphs):
-        compared = {t.node for node in graph.nodes if node.op in COMPARISONS for t in node.inputs}
-        for node in graph.nodes:
+    for graph in graphs:
+        nodes = [*graph.nodes, *(inner for node in graph.nodes for inner in node.nested())]
+        compared = {t.node for node in nodes if node.op in COMPARISONS for t in node.inputs}
+        for node in nodes:
             (thresholds if node.id in compared else others).extend(_numbers_in(node))
     others += (float(number) for text in quoted for number in _NUMBER.findall(text))
     plausible = (number for number in others if _SMALLEST <= abs(number) <= largest)
     found = dict.fromkeys(x for x in (*thresholds, *plausible) if x and np.isfinite(float(x)))
     return list(islice(found, _MOST_CONSTANTS))
-
-
-def _with_bodies(graphs: Iterable[Graph]) -> Iterator[Graph]:
-    for graph in graphs:
-        yield graph
-        yield from (node.attrs["body"] for node in graph.nodes if node.op == "Fused")
 
 
 def _numbers_in(node: Node) -> list[float]:

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from graphviz_opt import ops
-from graphviz_opt.analysis.aliasing import buffers
 from graphviz_opt.backends.program import Program
 from graphviz_opt.ir import Graph, Node, Spec, Tensor, constants
+from graphviz_opt.ir.graph import buffers
 from graphviz_opt.ir.spec import FLOAT64, FLOATS, Array
 
 Arrays = Mapping[str, Array]
@@ -78,9 +78,9 @@ def variables_as_inputs(graph: Graph) -> Graph:
         if "initial" in node.attrs and spec.is_static:
             initial = np.asarray(node.attrs["initial"], spec.dtype)
             attrs["default"] = np.broadcast_to(initial, spec.sizes)
-        return replace(node, definition=ops.Input, attrs=attrs)
+        return replace(node, op=ops.Input, attrs=attrs)
 
-    nodes = (as_input(node) if node.definition is ops.Variable else node for node in graph.nodes)
+    nodes = (as_input(node) if node.op is ops.Variable else node for node in graph.nodes)
     return replace(graph, nodes=tuple(nodes))
 
 
@@ -125,13 +125,13 @@ def weights_as_inputs(graph: Graph) -> tuple[Graph, dict[str, Array]]:
     weights = {
         node.name: value
         for node in graph.nodes
-        if node.definition is ops.Const
+        if node.op is ops.Const
         and (value := node.attrs["value"]).dtype in FLOATS
         and value.ndim > 1
         and constants.fill_of(value) is None
     }
     nodes = (
-        replace(node, definition=ops.Input, attrs={"spec": node.outputs[0].spec})
+        replace(node, op=ops.Input, attrs={"spec": node.outputs[0].spec})
         if node.name in weights
         else node
         for node in graph.nodes

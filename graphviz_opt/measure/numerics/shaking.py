@@ -1,13 +1,12 @@
 """Runs a graph with the noise that another order of summing would bring, to see what moves."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from hashlib import sha256
 from typing import Any
 
 import numpy as np
 
-from graphviz_opt.analysis.liveness import last_readers
-from graphviz_opt.ir import Graph, Node, Tensor
+from graphviz_opt.ir import Node
 from graphviz_opt.ir.interpret import evaluate, expansion
 from graphviz_opt.ir.spec import FLOAT16, FLOATS, Array
 
@@ -34,11 +33,11 @@ def sums(node: Node) -> bool:
 
 def sums_and_functions(node: Node) -> bool:
     """What a generated kernel may round differently: it has its own exp, log and the like."""
-    return sums(node) or (node.definition.scalar is not None and node.op not in _EXACT_IN_KERNELS)
+    return sums(node) or (node.op.scalar is not None and node.op not in _EXACT_IN_KERNELS)
 
 
 def all_arithmetic(node: Node) -> bool:
-    return sums(node) or node.definition.scalar is not None
+    return sums(node) or node.op.scalar is not None
 
 
 class Shaken:
@@ -59,26 +58,13 @@ class Shaken:
         own = {node.name: inputs.get(node.name, node.attrs.get("default")) for node in graph.inputs}
         written = {name: own[name].copy(order="K") for name in self.runner.written}
         with np.errstate(all="ignore"):
-            results = self._run(graph, list((own | written).values()))
+            results = graph.walk((own | written).values(), self._evaluate)
         named = {out.name: array for out, array in zip(graph.outputs, results, strict=True)}
         return named | {name + WRITTEN: array for name, array in written.items()}
 
-    def _run(self, graph: Graph, arguments: Sequence[Array]) -> list[Array]:
-        values: dict[Tensor, Array] = {
-            node.outputs[0]: array for node, array in zip(graph.inputs, arguments, strict=True)
-        }
-        last, kept = last_readers(graph.nodes), {output.tensor for output in graph.outputs}
-        for position, node in enumerate(graph.nodes):
-            if node.op != "Input":
-                results = self._evaluate(node, [values[tensor] for tensor in node.inputs])
-                values.update(zip(node.outputs, results, strict=True))
-            for tensor in {t for t in node.inputs if last[t] == position} - kept:
-                del values[tensor]
-        return [values[output.tensor] for output in graph.outputs]
-
     def _evaluate(self, node: Node, operands: list[Array]) -> list[Array]:
-        if node.op in ("Fused", "FusedMatMul"):
-            return self._run(node.attrs.get("body") or expansion(node), operands)
+        if node.op.inlines or node.op == "FusedMatMul":
+            return (node.regions or [expansion(node)])[0].walk(operands, self._evaluate)
         results = evaluate(node, operands, np)
         if not self.is_shaken(node) or results[0].dtype not in FLOATS:
             return results

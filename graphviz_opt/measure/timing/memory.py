@@ -8,10 +8,10 @@ from itertools import accumulate
 
 import numpy as np
 
-from graphviz_opt.analysis.aliasing import buffers
 from graphviz_opt.backends import inspection
 from graphviz_opt.ir import Graph, Tensor
 from graphviz_opt.ir.errors import byte_size
+from graphviz_opt.ir.graph import buffers
 from graphviz_opt.ir.spec import Array
 
 from .devices import CPU
@@ -124,7 +124,7 @@ def live_bytes(graph: Graph) -> tuple[int, ...]:
     dies: dict[Tensor, int] = {}
     kernels = 0
     for node in graph.nodes:
-        if node.inputs and not node.definition.is_view:
+        if node.inputs and not node.op.is_view:
             kernels += 1
             born |= {tensor: kernels for tensor in node.outputs if memory[tensor] == tensor}
             dies |= {memory[tensor]: kernels for tensor in (*node.inputs, *node.outputs)}

@@ -5,7 +5,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from graphviz_opt.ir import Builder, Dim, Error, Graph, Node, Spec, Value, constants, dims
+from graphviz_opt.ir import Builder, Dim, Error, Graph, Node, Spec, Tensor, Value, constants, dims
+from graphviz_opt.ir.graph import walk
 from graphviz_opt.ir.spec import Array
 
 
@@ -42,18 +43,11 @@ class Dimension:
         if not isinstance(self.dim, int) or size == self.size:
             return graph
         builder = Builder()
-        copies: dict[int, tuple[Value, ...]] = {}
-        for node in graph.nodes:
-            inputs = [copies[tensor.node][tensor.slot] for tensor in node.inputs]
-            control = [
-                copies[earlier][0].tensor.node for earlier in node.control if copies[earlier]
-            ]
-            copies[node.id] = builder.copy(self._node(node, size), inputs, control)
-        outputs = [
-            replace(output, tensor=copies[output.tensor.node][output.tensor.slot].tensor)
-            for output in graph.outputs
-        ]
-        effects = tuple(copies[effect][0].tensor.node for effect in graph.effects)
+        ids: dict[int, int] = {}
+        copies: dict[Tensor, Value] = {}
+        walk(graph.nodes, copies, lambda node, xs: builder.replay(self._node(node, size), xs, ids))
+        outputs = [replace(out, tensor=copies[out.tensor].tensor) for out in graph.outputs]
+        effects = tuple(ids[effect] for effect in graph.effects)
         return Graph.of(builder.nodes.values(), outputs, effects=effects, name=graph.name)
 
     def _node(self, node: Node, size: int) -> Node:
@@ -106,7 +100,7 @@ def _scales(graph: Graph, dimension: Dimension) -> bool:
     """Whether most of the work grows with the dimension. A loop unrolled along it does not."""
 
     def volume(sized: Graph) -> int:
-        made = [node for node in sized.nodes if node.inputs and not node.definition.is_view]
+        made = [node for node in sized.nodes if node.inputs and not node.op.is_view]
         return sum(t.spec.size or 0 for node in made for t in (*node.inputs, *node.outputs))
 
     dimension.graph(graph, 1)

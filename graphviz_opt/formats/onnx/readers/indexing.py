@@ -75,7 +75,7 @@ def _split(
 
 def is_sequence(node: Node) -> bool:
     """Whether a node makes a sequence that SequenceAt can see through."""
-    is_standard = node.definition is ops.Opaque and "domain" not in node.attrs
+    is_standard = node.op is ops.Opaque and "domain" not in node.attrs
     return is_standard and node.attrs["label"] in ("SplitToSequence", "SequenceConstruct")
 
 

@@ -7,8 +7,7 @@ import numpy as np
 from graphviz_opt import ops
 from graphviz_opt.formats.limits import MOST_AXES
 from graphviz_opt.ir import Error, Value, dims
-from graphviz_opt.ir.spec import BOOL, FLOAT32, FLOATS
-from graphviz_opt.ops.define import wide
+from graphviz_opt.ir.spec import BOOL, FLOAT32, FLOATS, accumulator_dtype
 
 from .shapes import flatten
 from .table import Call, dtype_of, integers, rank_of, reads, require
@@ -203,7 +202,7 @@ def _rms_norm(
     attrs = {"axis": _trailing_axes(x, axis)[0], "epsilon": epsilon}
     if dtype_of(x) == dtype_of(scale):
         return ops.RMSNorm(x, scale, **attrs)
-    return ops.RMSNorm(x.cast(wide(x.dtype)), **attrs).cast(scale.dtype) * scale
+    return ops.RMSNorm(x.cast(accumulator_dtype(x.dtype)), **attrs).cast(scale.dtype) * scale
 
 
 @reads("BatchNormalization")

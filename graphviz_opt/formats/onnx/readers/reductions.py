@@ -5,8 +5,7 @@ from typing import Any
 
 from graphviz_opt import ops
 from graphviz_opt.ir import Op, Value, dims
-from graphviz_opt.ir.spec import FLOAT64, INT64, INTEGERS
-from graphviz_opt.ops.define import wide
+from graphviz_opt.ir.spec import FLOAT64, INT64, INTEGERS, accumulator_dtype
 
 from ..equivalents import REDUCTIONS
 from .table import Call, dtype_of, integer, integers, length_of, rank_of, reads
@@ -22,7 +21,7 @@ def _read_reduction(name: str, reduce: Callable[..., Value], needs_floats: bool)
             axes = tuple(range(rank_of(x)))
         operand = x.cast(FLOAT64) if needs_floats and x.dtype in INTEGERS else x
         if needs_floats and not isinstance(reduce, Op):  # it rounds more than once
-            operand = operand.cast(wide(operand.dtype))
+            operand = operand.cast(accumulator_dtype(operand.dtype))
         return reduce(operand, axes=axes, **({"keepdims": True} if keepdims else {})).cast(x.dtype)
 
 

@@ -8,7 +8,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from graphviz_opt.ir.spec import FLOAT16, FLOAT32, FLOAT64, INTEGERS
+from graphviz_opt.ir.spec import FLOAT64, INTEGERS, compute_dtype
 
 from ..draft import Draft, Wire
 from .arithmetic import is_negative
@@ -32,9 +32,10 @@ def _spelled(
         def write(out: Draft, *operands: Wire, **attrs: Any) -> Wire:
             if has_node is not None and has_node(out, operands[0]):
                 return out.add(name, *operands, **{key: float(n) for key, n in attrs.items()})
-            if operands[0].dtype != FLOAT16:
+            dtype = operands[0].dtype
+            if dtype is None or (working := compute_dtype(dtype)) == dtype:
                 return formula(*operands, **attrs)
-            return formula(*(item.cast(FLOAT32) for item in operands), **attrs).cast(FLOAT16)
+            return formula(*(item.cast(working) for item in operands), **attrs).cast(dtype)
 
         return formula
 

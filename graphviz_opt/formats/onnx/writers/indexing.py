@@ -4,8 +4,7 @@ from typing import Any
 
 from graphviz_opt import ops
 from graphviz_opt.ir import Spec, dims
-from graphviz_opt.ir.spec import INT64
-from graphviz_opt.ops.define import wide
+from graphviz_opt.ir.spec import INT64, accumulator_dtype
 
 from ..draft import Draft, Wire
 from .shapes import positions, reshape, squeeze
@@ -154,5 +153,5 @@ def _set_slice(out: Draft, x: Wire, part: Wire, **bounds: Any) -> Wire:
 
 @writes("ScatterAdd")
 def _scatter_add(out: Draft, x: Wire, indices: Wire, updates: Wire, axis: int) -> Wire:
-    places, dtype = gather(out, positions_in(x), indices, axis), wide(x.dtype)
+    places, dtype = gather(out, positions_in(x), indices, axis), accumulator_dtype(x.dtype)
     return scatter(x.cast(dtype), places, updates.cast(dtype), reduction="add").cast(x.dtype)

@@ -6,8 +6,7 @@ import numpy as np
 
 from graphviz_opt import ops
 from graphviz_opt.ir import Spec, dims
-from graphviz_opt.ir.spec import FLOAT32, FLOAT64, FLOATS
-from graphviz_opt.ops.define import wide
+from graphviz_opt.ir.spec import FLOAT32, FLOAT64, FLOATS, accumulator_dtype
 
 from ..draft import Draft, Wire
 from .reductions import reduction
@@ -123,7 +122,7 @@ def _normalized(out: Draft, x: Wire, axis: int, epsilon: float, is_centred: bool
     axes = tuple(range(axis, 0 if axis < 0 else rank_of(x)))
     if x.spec.rank is not None and out.opset < 11:
         axes = dims.axes_in(x.spec.rank, axes)
-    z = x.cast(wide(x.dtype))
+    z = x.cast(accumulator_dtype(x.dtype))
     z = z - reduction(out, "ReduceMean", z, axes, True) if is_centred else z
     variance = reduction(out, "ReduceMean", out.add("Pow", z, 2), axes, True)
     return (z / out.add("Sqrt", variance + epsilon)).cast(x.dtype)

@@ -5,8 +5,7 @@ from typing import Any
 import numpy as np
 
 from graphviz_opt.ir import Spec
-from graphviz_opt.ir.spec import BOOL, FLOAT32, FLOATS, INT64
-from graphviz_opt.ops.define import wide
+from graphviz_opt.ir.spec import BOOL, FLOAT32, FLOATS, INT64, accumulator_dtype
 
 from ..draft import Draft, Wire
 from ..equivalents import REDUCTIONS
@@ -115,7 +114,7 @@ def _arg_sort(out: Draft, x: Wire, axis: int) -> Wire:
         return order(x.cast(INT64) + np.iinfo(INT64).min)
     if x.dtype not in FLOATS:
         return order(x.cast(INT64))
-    x = x.cast(wide(x.dtype))
+    x = x.cast(accumulator_dtype(x.dtype))
     is_nan = out.add("IsNaN", x)
     by_value = order(where(is_nan, 0, x))
     nan_last = order(out.add("GatherElements", is_nan.cast(INT64), by_value, axis=axis))
