@@ -4,10 +4,10 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from graphviz_opt import ops
-from graphviz_opt.analysis.liveness import needed
 from graphviz_opt.ir import Error, Graph, Node, Output, Spec, Tensor
 from graphviz_opt.ir.errors import listing
 from graphviz_opt.ir.graph import buffers
+from graphviz_opt.ir.liveness import needed
 from graphviz_opt.ir.spec import Array, is_on_gpu
 
 from . import arguments, backend, segments

@@ -6,11 +6,11 @@ from dataclasses import replace
 import numpy as np
 
 from graphviz_opt import ops
-from graphviz_opt.analysis.liveness import needed
 from graphviz_opt.ir import Builder, Error, Graph, Node, Output, Spec, Tensor, Value
 from graphviz_opt.ir.errors import listing
 from graphviz_opt.ir.graph import buffers, walk
 from graphviz_opt.ir.interpret import evaluate, expansion
+from graphviz_opt.ir.liveness import needed
 from graphviz_opt.ir.spec import Array
 
 from .segments import Segment

@@ -1,14 +1,12 @@
 """The graph, its types, and the two ways to make one: building and editing."""
 
-from .builder import Builder
+from .builder import Builder, Value
 from .dims import Dim
 from .editor import Editor, Patch
 from .errors import Error
-from .graph import Graph, Output
-from .node import Node, Origin, Tensor
+from .graph import Graph, Node, Origin, Output, Tensor
 from .op import Op
 from .spec import Spec
-from .value import Value
 
 __all__ = [
     "Builder",

@@ -6,8 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
-from .graph import Graph
-from .node import Node, Order, Tensor
+from .graph import Graph, Node, Order, Tensor
 
 # The way to a region: each owner's id and attribute, outermost first. Empty for the graph itself.
 Region = tuple[tuple[int, str], ...]

@@ -7,12 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from .builder import Builder, as_attribute
+from .builder import Builder, Value, as_attribute
 from .errors import Error
-from .graph import Graph
-from .node import Node
+from .graph import Graph, Node
 from .spec import Array, Spec
-from .value import Value
 
 
 def expansion(node: Node, specs: Sequence[Spec] | None = None) -> Graph:

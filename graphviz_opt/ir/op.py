@@ -12,8 +12,8 @@ from .scalar import Expr
 from .spec import Spec
 
 if TYPE_CHECKING:
-    from .node import Node
-    from .value import Value
+    from .builder import Value
+    from .graph import Node
 
 
 def _writes_nothing(node: Node) -> Sequence[int]:

@@ -3,9 +3,8 @@
 from collections import Counter
 
 from .errors import Error, listing
-from .graph import Graph
+from .graph import Graph, Node, Tensor
 from .inference import infer
-from .node import Node, Tensor
 
 
 def verify(graph: Graph) -> None:

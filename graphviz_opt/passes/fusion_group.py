@@ -11,7 +11,7 @@ from collections.abc import Iterable
 
 from graphviz_opt import ops
 from graphviz_opt.ir import Node, Tensor, dims
-from graphviz_opt.ir.node import Order
+from graphviz_opt.ir.graph import Order
 from graphviz_opt.rewrite.scratch import Scratch
 
 from .loop_shapes import Reduction, alike, is_along_rows, once_per_row, reduction_of, shape_of

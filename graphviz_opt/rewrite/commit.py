@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from graphviz_opt import ops
 from graphviz_opt.ir import Editor, Error, Node, Patch, Tensor, Value
-from graphviz_opt.ir.node import Order, order_before, order_of_source
+from graphviz_opt.ir.graph import Order, order_before, order_of_source
 
 from .hazards import hazard
 from .rule import Refused, Rewrite

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from graphviz_opt.ir import Editor, Graph, Op, Patch
 from graphviz_opt.ir.errors import listing
-from graphviz_opt.ir.node import Order
+from graphviz_opt.ir.graph import Order
 
 from .attempt import attempt
 from .history import PassRun, Refusal, Step

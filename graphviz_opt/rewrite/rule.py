@@ -10,12 +10,12 @@ from typing import Any, overload
 import numpy as np
 
 from graphviz_opt import ops
-from graphviz_opt.analysis.cliffs import Fate
 from graphviz_opt.ir import Error, Graph, Node, Op, Tensor, Value
 from graphviz_opt.ir.errors import counted, listing, unknown_name
-from graphviz_opt.ir.node import Order
+from graphviz_opt.ir.graph import Order
 from graphviz_opt.ir.spec import Array
 
+from .cliffs import Fate
 from .levels import PERMISSIONS
 from .scratch import Scratch
 from .term import Term, op_of_ufunc

@@ -3,10 +3,10 @@
 from functools import cached_property
 from typing import Any
 
-from graphviz_opt.analysis.aliasing import Aliases
-from graphviz_opt.analysis.cliffs import Cliffs
 from graphviz_opt.ir import Builder, Editor, Node, Op, Value
+from graphviz_opt.ir.aliasing import Aliases
 
+from .cliffs import Cliffs
 from .term import Term
 
 

@@ -18,9 +18,9 @@ from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from graphviz_opt.analysis.cost import graph_cost
 from graphviz_opt.backends import inspection
 from graphviz_opt.ir import Error, Graph, dims
+from graphviz_opt.ir.cost import graph_cost
 from graphviz_opt.ir.errors import byte_size, listing
 from graphviz_opt.measure.subject import Subject
 from graphviz_opt.rewrite.levels import LEVELS

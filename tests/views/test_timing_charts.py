@@ -3,7 +3,7 @@ from xml.etree import ElementTree
 import matplotlib
 import pytest
 
-from graphviz_opt.analysis.cost import Cost
+from graphviz_opt.ir.cost import Cost
 from graphviz_opt.measure.benchmark import Benchmark
 from graphviz_opt.measure.timing import Time
 from graphviz_opt.measure.timing.ceilings import Ceilings

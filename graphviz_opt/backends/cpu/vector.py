@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from graphviz_opt.ir.arithmetic import Arithmetic
+from graphviz_opt.ir.scalar import Arithmetic
 from graphviz_opt.ir.spec import BOOL, FLOAT16, FLOAT32, FLOAT64, DType
 
 from .function import Function, number, register_type

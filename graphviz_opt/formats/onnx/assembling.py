@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 from onnx import ModelProto, NodeProto, TensorProto, TypeProto, ValueInfoProto, defs, helper
 
 from graphviz_opt import ops
-from graphviz_opt.analysis.liveness import needed
 from graphviz_opt.formats.names import Names
 from graphviz_opt.ir import Error, Graph, Origin, Spec, dims
 from graphviz_opt.ir.graph import buffers
+from graphviz_opt.ir.liveness import needed
 from graphviz_opt.ir.spec import Array
 
 from . import restoring

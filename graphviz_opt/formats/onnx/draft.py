@@ -10,7 +10,7 @@ import numpy as np
 from onnx import defs, numpy_helper
 
 from graphviz_opt.ir import Error, Node, Spec, constants
-from graphviz_opt.ir.arithmetic import Arithmetic
+from graphviz_opt.ir.scalar import Arithmetic
 from graphviz_opt.ir.spec import INT64, Array, DType
 
 from .carriers import carrier, result_dtype

@@ -10,8 +10,8 @@ import numpy as np
 from graphviz_opt import ops
 from graphviz_opt.ir import Builder, Error, Node, Op, Tensor, Value, dims
 from graphviz_opt.ir.builder import as_attribute
+from graphviz_opt.ir.graph import order_at
 from graphviz_opt.ir.interpret import evaluate
-from graphviz_opt.ir.node import order_at
 from graphviz_opt.ir.spec import MOST_TRACKED_ELEMENTS, Array
 
 from .records import Edge

@@ -11,8 +11,7 @@ from dataclasses import dataclass, replace
 from graphviz_opt import ops
 from graphviz_opt.ir import Editor, Graph, Node, Patch, Tensor
 from graphviz_opt.ir.errors import listing
-from graphviz_opt.ir.graph import buffers
-from graphviz_opt.ir.node import Order, order_at, order_before, order_of_source
+from graphviz_opt.ir.graph import Order, buffers, order_at, order_before, order_of_source
 from graphviz_opt.ir.text import attribute_texts
 from graphviz_opt.rewrite import Step
 

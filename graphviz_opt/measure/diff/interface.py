@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from graphviz_opt import ops
 from graphviz_opt.ir import Graph, Node, Output, Tensor, constants
 from graphviz_opt.ir.errors import listing
-from graphviz_opt.ir.node import order_at
+from graphviz_opt.ir.graph import order_at
 
 _RETURNED = " (returned)"
 

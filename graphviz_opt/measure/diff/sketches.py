@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from graphviz_opt.analysis.liveness import needed
 from graphviz_opt.ir import Graph, Node, Spec
 from graphviz_opt.ir.graph import walk
 from graphviz_opt.ir.interpret import evaluate
+from graphviz_opt.ir.liveness import needed
 from graphviz_opt.ir.spec import FLOAT16, FLOATS, Array
 from graphviz_opt.measure.numerics.judge import CANNOT_RUN
 from graphviz_opt.measure.numerics.running import Arrays, variables_as_inputs

@@ -8,8 +8,8 @@ from functools import cached_property
 
 import numpy as np
 
-from graphviz_opt.analysis.liveness import needed
 from graphviz_opt.ir import Error, Tensor
+from graphviz_opt.ir.liveness import needed
 from graphviz_opt.ir.spec import FLOAT64, FLOATS, Array, DType
 
 from . import shaking

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from graphviz_opt.analysis.cost import Cost
 from graphviz_opt.frontend import trace
+from graphviz_opt.ir.cost import Cost
 from graphviz_opt.ir.spec import Array
 
 from .devices import CPU, Device

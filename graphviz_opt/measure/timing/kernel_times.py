@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from graphviz_opt.analysis.cost import Cost, node_cost
 from graphviz_opt.backends import inspection
 from graphviz_opt.ir import Graph, Origin
+from graphviz_opt.ir.cost import Cost, node_cost
 from graphviz_opt.ir.errors import byte_size, counted, listing
 from graphviz_opt.ir.spec import Array
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 
-from graphviz_opt.analysis.cost import Cost
+from graphviz_opt.ir.cost import Cost
 from graphviz_opt.ir.errors import byte_size
 
 from .ceilings import Ceilings

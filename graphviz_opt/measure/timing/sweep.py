@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import groupby
 
-from graphviz_opt.analysis.cost import Cost, graph_cost
 from graphviz_opt.backends import inspection
 from graphviz_opt.ir import Error, Graph
+from graphviz_opt.ir.cost import Cost, graph_cost
 from graphviz_opt.ir.errors import listing
 from graphviz_opt.measure.subject import Subject
 from graphviz_opt.rewrite import Result

@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 
 import graphviz_opt as gvo
-from graphviz_opt.analysis.cost import Cost, graph_cost
 from graphviz_opt.backends import backend, cuda
 from graphviz_opt.backends.cpu import compiler
 from graphviz_opt.examples.basics import chain
 from graphviz_opt.examples.fast_paths import overhead
+from graphviz_opt.ir.cost import Cost, graph_cost
 from graphviz_opt.measure import benchmark as lab
 from graphviz_opt.measure.benchmark import PARTS, benchmark, devices
 from graphviz_opt.measure.timing import Contestant, Interrupted, Job, Time, ceilings, race, sweep

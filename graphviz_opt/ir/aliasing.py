@@ -5,8 +5,8 @@ from bisect import bisect_left, bisect_right, insort
 from collections import defaultdict
 from collections.abc import Sequence
 
-from graphviz_opt.ir import Editor, Node, Tensor
-from graphviz_opt.ir.node import Order
+from .editor import Editor
+from .graph import Node, Order, Tensor
 
 
 class Aliases:

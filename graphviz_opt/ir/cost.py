@@ -3,8 +3,10 @@
 import math
 from dataclasses import dataclass
 
-from graphviz_opt.ir import Graph, Node, Spec, constants
-from graphviz_opt.ir.interpret import expansion
+from . import constants
+from .graph import Graph, Node
+from .interpret import expansion
+from .spec import Spec
 
 
 @dataclass(frozen=True)

@@ -1,9 +1,9 @@
-"""Which nodes a set of results needs, and when each tensor is last read."""
+"""Dead-code elimination for a run: which nodes a set of results needs."""
 
 from collections.abc import Iterable
 from dataclasses import replace
 
-from graphviz_opt.ir import Graph, Node, Output, Tensor
+from .graph import Graph, Node, Output, Tensor
 
 
 def needed(graph: Graph, outputs: Iterable[Output], effects: Iterable[int] = ()) -> Graph:

@@ -1,1 +1,0 @@
-"""Facts about a graph: what shares memory, what is needed, and what it costs."""
