@@ -234,6 +234,7 @@ def test_generated_inputs_that_give_only_nan_are_made_positive():
 
 ILL_CONDITIONED = {
     "ties": (lambda x, w: np.argmax(np.tanh(x @ w + 1), -1), normal(500, 64), normal(64, 50)),
+    "many ties": (lambda x: np.argmax(np.tanh(x + 9), -1), normal(3000, 6) / 2),
     "poles": (lambda x, w: 1 / (x @ w / 3 + 1), normal(200, 256), normal(256, 100)),
     "cancellation": (lambda x: (x * x / 3).mean(-1) - (x / 3).mean(-1) * x.mean(-1), X + 1000),
     "saturation": (lambda x: 1 / (1 - np.tanh(x) ** 2), normal(999) * 2),

@@ -20,6 +20,7 @@ from .tolerance import Tolerance, is_negligible, nudges
 
 # What a run raises on values that the program is not meant for, such as a size of infinity.
 CANNOT_RUN = (Error, ArithmeticError, ValueError, MemoryError)
+_TRIES_AT_A_TIE = 16  # each has an even chance of breaking one
 _NOISE: dict[shaking.Choice, str] = {
     shaking.sums: "another order of the original's sums changes it as much",
     shaking.sums_and_functions: "the last bit of a sum or a function changes it as much",
@@ -97,7 +98,7 @@ class Trial:
     def __init__(self, baseline: Baseline, probe: Probe) -> None:
         self.baseline, self.probe, self.inputs = baseline, probe, probe.inputs
         self.expected = baseline.run(baseline.runner, self.inputs)
-        self._shaken: dict[frozenset[bytes], list[Arrays]] = {}
+        self._shaken: dict[tuple[frozenset[bytes], int], list[Arrays]] = {}
 
     @cached_property
     def reference(self) -> Arrays:
@@ -118,8 +119,8 @@ class Trial:
     def _nudge_size(self) -> float:
         return float(self.baseline.epsilons[""] ** 0.25)
 
-    def shaken(self, other: Runner | None) -> list[Arrays]:
-        """Results with noise both ways: twice a little, and then twice more.
+    def shaken(self, other: Runner | None, far: int = 2) -> list[Arrays]:
+        """Results with noise both ways: twice a little, and then `far` times more.
 
         A sum that the other graph also gives, bit for bit, explains nothing, so it gets none.
         """
@@ -128,15 +129,15 @@ class Trial:
         if other is not None and noisy is shaking.sums:
             self.baseline.run(watched := shaking.Shaken(other, noisy), self.inputs)
             spared = frozenset(watched.seen)
-        if spared not in self._shaken:
-            reaches = enumerate([shaking.NEAR] * 2 + [shaking.FAR] * 2)
+        if (key := (spared, far)) not in self._shaken:
+            reaches = enumerate([shaking.NEAR] * 2 + [shaking.FAR] * far)
             runs = (
                 shaking.Shaken(runner, noisy, seed, sign * reach, spared)
                 for seed, reach in reaches
                 for sign in (1, -1)
             )
-            self._shaken[spared] = [self._like_expected(run, self.inputs) for run in runs]
-        return self._shaken[spared]
+            self._shaken[key] = [self._like_expected(run, self.inputs) for run in runs]
+        return self._shaken[key]
 
     def _like_expected(self, runner: Callable[[Arrays], Arrays], inputs: Arrays) -> Arrays:
         """A variant's results. Where it fails or changes a shape, it has nothing to tell."""
@@ -219,6 +220,9 @@ class Trial:
             suspects = suspects[~tolerance.is_within_slope(suspects, nudged, self._nudge_size)]
         if suspects.size:
             noise = tolerance.is_within_noise(suspects, [*map(flat, self.shaken(other))])
+            if not tolerance.is_float and not noise.all():
+                runs = self.shaken(other, _TRIES_AT_A_TIE)
+                noise = tolerance.is_within_noise(suspects, [*map(flat, runs)])
             if not noise.all():
                 yield finding(suspects[~noise], None)
             elif (gross := suspects[tolerance.is_gross(suspects)]).size:

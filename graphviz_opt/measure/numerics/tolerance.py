@@ -103,9 +103,9 @@ class Tolerance:
     def is_within_noise(self, at: Array, shaken: Sequence[Array]) -> Array:
         """Whether noise changes the original as much as the rewrite did."""
         old, new = self.before[at], self.after[at]
-        if not self.is_float:
-            reached = [old, *(array[at] for array in shaken)]
-            return (np.min(reached, axis=0) <= new) & (new <= np.max(reached, axis=0))
+        if not self.is_float:  # a few runs do not find every winner of a tie among many
+            reach = np.max([distance(array[at], old) for array in shaken], axis=0)
+            return distance(new, old) <= NOISE_MULTIPLE * reach
         usual = min(_high(self._movement(self.sample, shaken)), self.coarsest**0.5)
         allowed = NOISE_MULTIPLE * np.maximum(self._movement(at, shaken), usual)
         small = self.scaled(self.after, self.before, at) <= allowed
