@@ -7,13 +7,13 @@ channels:
 dependencies:
   - python>=3.11
   - anywidget>=0.9
-  - graphviz
   - ipywidgets>=8.1
   - jupyterlab>=4.2
   - llvmlite>=0.45
   - matplotlib-base>=3.8
   - numpy>=2.1
   - onnx>=1.17
+  - pygraphviz>=2.0
   - python-graphviz>=0.20
   - scipy>=1.13
   - pip

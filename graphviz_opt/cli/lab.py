@@ -4,7 +4,6 @@ import os
 import subprocess
 import sys
 from argparse import Namespace
-from importlib.util import find_spec
 from pathlib import Path
 
 from graphviz_opt.formats.files import write_whole
@@ -18,8 +17,6 @@ _DATA_PATTERNS = ("*.onnx", "*.pbtxt", "benchmarks/gpu*.json")
 def lab(options: Namespace) -> int:
     if options.copy_only and options.for_jupyter:
         raise Error(f"--copy-only starts nothing to pass {' '.join(options.for_jupyter)} to")
-    if not options.copy_only and find_spec("jupyterlab") is None:
-        raise Error("JupyterLab is not installed: run `python -m pip install jupyterlab`")
     files = course_files()
     new = {target: source for target, source in files.items() if not os.path.lexists(target)}
     for folder in sorted({target.parent for target in new}):

@@ -1,14 +1,14 @@
-"""Runs Graphviz in a process of its own, with a time limit, so that it cannot hang a notebook."""
+"""The one way to Graphviz: the library that pygraphviz brings, and never a `dot` on the PATH.
 
-import shutil
+It runs in a process of its own, since it holds the GIL and could otherwise hang a notebook.
+"""
+
 import subprocess
 import sys
-from importlib.util import find_spec
 
 from graphviz_opt.ir import Error
 
-# Stands in for the `dot` program, with the Graphviz that pygraphviz bundles.
-_BUNDLED_DOT = """
+_PROGRAM = """
 import sys, pygraphviz
 for source in sys.stdin.buffer.read().decode().split("\\f"):
     sys.stdout.buffer.write(pygraphviz.AGraph(string=source).draw(format=sys.argv[1], prog="dot"))
@@ -23,17 +23,7 @@ class TooSlow(Error):
 
 def run_dot(sources: list[str], format: str, seconds: float) -> bytes:
     """The output for each of the graphs, one after the other."""
-    if program := shutil.which("dot"):
-        try:
-            return _run([program, f"-T{format}"], "\n".join(sources), seconds)
-        except Error as error:
-            # Graphviz 2.43, which Debian and Ubuntu ship, gives up on some graphs with frames.
-            if isinstance(error, TooSlow) or find_spec("pygraphviz") is None:
-                raise
-    return _run([sys.executable, "-P", "-c", _BUNDLED_DOT, format], "\f".join(sources), seconds)
-
-
-def _run(command: list[str], text: str, seconds: float) -> bytes:
+    command, text = [sys.executable, "-P", "-c", _PROGRAM, format], "\f".join(sources)
     try:
         done = subprocess.run(command, input=text.encode(), capture_output=True, timeout=seconds)
     except subprocess.TimeoutExpired:

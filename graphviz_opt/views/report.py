@@ -13,12 +13,13 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict
 from html import escape
-from importlib.metadata import PackageNotFoundError, version
+from importlib.metadata import version
 from itertools import combinations
 from pathlib import Path
 from string import Template
 from typing import TYPE_CHECKING
 
+from graphviz_opt import __version__
 from graphviz_opt.formats.files import HTML, check_target, write_whole
 from graphviz_opt.ir import Error
 from graphviz_opt.measure.subject import Subject
@@ -240,10 +241,6 @@ def _transcript(model: Json) -> str:
 
 
 def _record() -> str:
-    versions = [f"Python {platform.python_version()}"]
-    for package in ("graphviz_opt", "numpy", "llvmlite"):
-        try:
-            versions.append(f"{package} {version(package)}")
-        except PackageNotFoundError:
-            continue
+    versions = [f"Python {platform.python_version()}", f"graphviz_opt {__version__}"]
+    versions += [f"{package} {version(package)}" for package in ("numpy", "llvmlite")]
     return " · ".join([*versions, f"{platform.system()} on {cpu_description()}"])

@@ -1,5 +1,3 @@
-import os
-import sys
 from itertools import combinations
 
 import numpy as np
@@ -9,7 +7,7 @@ import graphviz_opt as gvo
 from graphviz_opt.examples import EXAMPLES
 from graphviz_opt.ir import Spec
 from graphviz_opt.sources import subject_of
-from graphviz_opt.views import dot, layout
+from graphviz_opt.views import layout
 from graphviz_opt.views.dot import TooSlow, run_dot
 from graphviz_opt.views.exhibit import Exhibit
 from graphviz_opt.views.labels import Face, shape_text
@@ -17,14 +15,6 @@ from graphviz_opt.views.scenes import Scenes
 from graphviz_opt.views.timeline import Timeline
 from tests.support import normal
 from tests.views.programs import deep_subject, small_subject
-
-# Like dot, it takes the format as a flag and any number of graphs on its standard input.
-STAND_IN_FOR_DOT = """
-import re, sys, pygraphviz
-for source in re.split("(?=^digraph)", sys.stdin.read(), flags=re.MULTILINE)[1:]:
-    graph = pygraphviz.AGraph(string=source)
-    sys.stdout.buffer.write(graph.draw(format=sys.argv[1].removeprefix("-T"), prog="dot"))
-"""
 
 
 @pytest.mark.parametrize("name", EXAMPLES)
@@ -181,23 +171,18 @@ def test_an_outline_shortens_a_number_but_keeps_its_magnitude():
         assert Face(value, "c", (), "constant").outline(is_named=False).title == short
 
 
-@pytest.mark.skipif(os.name != "posix", reason="the stand-in for dot is a script")
-def test_a_dot_program_is_preferred_and_the_bundled_one_takes_over_if_it_fails(
-    tmp_path, monkeypatch
-):
-    keys = ["step/1", "step/2"]
-    monkeypatch.setenv("PATH", str(tmp_path))
-    bundled = Exhibit(small_subject()).resources(keys)
+def test_a_dot_program_on_the_path_changes_no_picture(tmp_path, monkeypatch):
+    expected = Exhibit(small_subject()).resources(["step/1"])
     program = tmp_path / "dot"
-    program.write_text(f"#!{sys.executable}\n{STAND_IN_FOR_DOT}")
+    program.write_text("#!/bin/sh\necho '{}'")
     program.chmod(0o755)
-    with monkeypatch.context() as patch:
-        patch.setattr(dot, "_BUNDLED_DOT", "raise SystemExit(1)")
-        assert Exhibit(small_subject()).resources(keys) == bundled
-    program.write_text("#!/bin/sh\necho 'Error: out of memory' >&2; exit 1")
-    assert Exhibit(small_subject()).resources(keys) == bundled
-    monkeypatch.setattr(dot, "find_spec", lambda name: None)
-    assert "out of memory" in Exhibit(small_subject()).resources(keys)["step/1"]["error"]
+    monkeypatch.setenv("PATH", str(tmp_path))
+    assert Exhibit(small_subject()).resources(["step/1"]) == expected
+
+
+def test_a_failure_of_graphviz_is_put_in_words():
+    with pytest.raises(gvo.Error, match="Graphviz failed: .+"):
+        run_dot(["digraph {"], "svg", seconds=60)
 
 
 def test_graphviz_is_stopped_at_the_time_limit():
