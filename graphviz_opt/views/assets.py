@@ -5,6 +5,8 @@ from functools import cache
 from graphlib import TopologicalSorter
 from importlib.resources import files
 
+from .timeline import MARKS
+
 _IMPORT = re.compile(r'^import \{[^}]*\} from "\./([\w.]+)";\n', re.MULTILINE)
 _STYLES = ("theme.css", "explorer.css", "pipeline.css", "stage.css", "details.css", "graph.css")
 
@@ -27,4 +29,6 @@ def script(entry: str) -> str:
 
 
 def styles(*extra: str) -> str:
-    return "\n".join(map(_read, (*_STYLES, *extra)))
+    rule = ".gvo .mark-{} {{ --mark: light-dark({}, {}); --wash: light-dark({}, {}); }}"
+    marks = (rule.format(name, *mark.border, *mark.fill) for name, mark in MARKS.items())
+    return "\n".join([*marks, *map(_read, (*_STYLES, *extra))])

@@ -12,7 +12,7 @@ from graphviz_opt.rewrite.levels import PERMISSIONS
 
 from .labels import constant_text, is_backward, short_name
 from .scenes import Scenes
-from .timeline import Timeline, Version
+from .timeline import MARKS, Timeline, Version
 
 Json = dict[str, Any]
 FORMAT_VERSION = 1
@@ -31,6 +31,7 @@ def graph_model(scenes: Scenes) -> Json:
             "id": key,
             "block": blocks.home[key],
             "became": timeline.became.get(key),
+            "marks": timeline.marks[key],
             "versions": [_version(version, origins) for version in versions],
             "inputs": [[e.source, e.position, e.born, e.died] for e in timeline.incoming[key]],
         }
@@ -42,6 +43,7 @@ def graph_model(scenes: Scenes) -> Json:
         "subtitle": "",
         "end": timeline.end,
         "nodes": nodes,
+        "marks": {name: {"sign": mark.sign, "text": mark.text} for name, mark in MARKS.items()},
         "origins": [[o.name, o.op, o.place, _without_paths(o.code)] for o in origins],
         "canOpenAll": scenes.can_open_all,
         "ops": blocks.ops,

@@ -12,21 +12,13 @@ from graphviz_opt.ir.errors import counted, unknown_name
 from .dot import HASTY, run_dot
 from .labels import Face
 from .scenes import Scene, Scenes
-from .timeline import Timeline
+from .timeline import MARKS, Mark, Timeline
 
 FORMATS = ("dot", "svg", "png")
 _TIME_LIMIT, _OVERVIEW_TIME_LIMIT, _MOST_CAREFUL_LINKS = 60, 10, 400
 _MOST_PNG_INCHES = 160  # Cairo cannot make an image of more than 32,767 pixels a side
 _FONT, _MUTED = "Helvetica,Arial,sans-serif", "#5d6878"
-# The fill, border and sign of each mark, as in static/theme.css.
-_MARKS = {
-    "": ("#ffffff", "#aab3c0", ""),
-    "removed": ("#fdebe0", "#c24e00", "✕ "),
-    "merged": ("#e0f0fa", "#0072b2", "= "),
-    "added": ("#dff5ec", "#00805d", "+ "),
-    "rewritten": ("#fff4d1", "#9a6b00", "~ "),
-    "fused": ("#ece7fd", "#6644cc", "◆ "),
-}
+_UNMARKED = Mark("", "", ("#aab3c0", ""), ("#ffffff", ""))
 
 
 def picture(graph: Graph, format: str) -> bytes:
@@ -69,26 +61,27 @@ def _draw(
     for time, title in titles.items():
         with page.subgraph(name=f"cluster_{time}") as side:
             side.attr(label=f"<{_text(title)}>" if title else "", color="transparent")
-            other = next((other for other in titles if other != time), time)
-            _add_side(side, scene, scenes, time, other)
+            _add_side(side, scene, scenes, time, (min(titles), max(titles)))
     return page.source.encode() if format == "dot" else run_dot([page.source], format, seconds)
 
 
-def _add_side(side: graphviz.Digraph, scene: Scene, scenes: Scenes, time: int, other: int) -> None:
+def _add_side(
+    side: graphviz.Digraph, scene: Scene, scenes: Scenes, time: int, span: tuple[int, int]
+) -> None:
     for number, box in enumerate(scene.boxes):
         for item in box.appearances:
             if item.born <= time < item.died:
-                mark = "" if box.is_block else _mark(scenes.timeline, item.key, time, other)
-                fill, border, sign = _MARKS[mark]
+                mark = "" if box.is_block else scenes.timeline.mark(item.key, *span)
+                look = MARKS.get(mark, _UNMARKED)
                 is_plain = not mark and item.face.family in ("port", "constant", "block")
-                tally = _tally(scenes, item.key, time, other) if box.is_block else ""
+                tally = _tally(scenes, item.key, time, span) if box.is_block else ""
                 side.node(
                     f"n{time}_{number}",
-                    _label(item.face, sign, tally),
+                    _label(item.face, look.sign, tally),
                     shape="box3d" if box.is_block else "box",
                     style="filled,rounded" + ",dashed" * (mark == "removed"),
-                    fillcolor="#eef1f5" if is_plain else fill,
-                    color=border,
+                    fillcolor="#eef1f5" if is_plain else look.fill[0],
+                    color=look.border[0],
                 )
     for link in scene.links:
         if labels := [label for born, died, label in link.spans if born <= time < died]:
@@ -102,43 +95,22 @@ def _add_side(side: graphviz.Digraph, scene: Scene, scenes: Scenes, time: int, o
             )
 
 
-def _mark(timeline: Timeline, key: int, time: int, other: int) -> str:
-    """What happens to a node between two times, as `History.mark` in static/history.js has it."""
-    start, stop = sorted((time, other))
-    before, after = timeline.at(key, start), timeline.at(key, stop)
-    if before is after:
-        return ""
-    last = key
-    while not (heir := timeline.at(last, stop)):
-        if last not in timeline.became:
-            return "removed"
-        last = timeline.became[last]
-    if not after:
-        gone, successors = timeline.versions[key][-1], timeline.versions[timeline.became[key]]
-        present = [version for version in successors if version.born <= gone.died]
-        if present and present[-1].born < gone.died:  # it gave way to a node already there
-            return "merged" if present[-1].op == gone.op else "removed"
-    if heir.op.startswith("Fused") and heir.born > start:
-        return "fused"
-    return "rewritten" if before and after else "added" if after else "merged"
-
-
-def _tally(scenes: Scenes, block: int, time: int, other: int) -> str:
+def _tally(scenes: Scenes, block: int, time: int, span: tuple[int, int]) -> str:
     """How many nodes a closed block holds, and how many of them have each mark."""
     timeline = scenes.timeline
     keys = [k for k in scenes.blocks.nodes_within(block) if k >= 0 and timeline.at(k, time)]
-    marks = Counter(_mark(timeline, key, time, other) for key in keys)
+    marks = Counter(timeline.mark(key, *span) for key in keys)
     rows = [
-        f'<font color="{colour}">{sign}{marks[mark]:,} {mark}</font>'
-        for mark, (_, colour, sign) in _MARKS.items()
-        if mark and marks[mark]
+        f'<font color="{look.border[0]}">{look.sign} {marks[mark]:,} {mark}</font>'
+        for mark, look in MARKS.items()
+        if marks[mark]
     ]
     pairs = ("&#160;&#160;".join(rows[at : at + 2]) for at in range(0, len(rows), 2))
     return "".join(f"<br/>{row}" for row in (counted(len(keys), "node"), *pairs))
 
 
 def _label(face: Face, sign: str, tally: str) -> str:
-    title = _text(f"{sign}{'∇ ' * face.backward}{face.title}")
+    title = _text(f"{sign and sign + ' '}{'∇ ' * face.backward}{face.title}")
     small = "<br/>".join(_text(row) for row in (f" {face.note}", *face.rows) if row.strip()) or " "
     return f'<<b>{title}</b> <font color="{_MUTED}" point-size="9">{small}{tally}</font>>'
 

@@ -8,12 +8,35 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import groupby
+from typing import NamedTuple
 
 from graphviz_opt.ir import Graph, Node, Patch, Tensor
 from graphviz_opt.rewrite import Result
 
 FOREVER = 2**30
 Times = Collection[int] | None  # None stands for all times
+
+
+class Mark(NamedTuple):
+    """How one kind of change looks. The colours are Okabe and Ito's, for light and dark themes."""
+
+    sign: str
+    text: str
+    border: tuple[str, str]
+    fill: tuple[str, str]
+
+
+MARKS = {
+    "removed": Mark("−", "removed", ("#c24e00", "#ff9a57"), ("#fdebe0", "#40291b")),
+    "merged": Mark("=", "merged", ("#0072b2", "#6cc0f5"), ("#e0f0fa", "#1a3344")),
+    "added": Mark("+", "added", ("#00805d", "#4fd6a8"), ("#dff5ec", "#17382e")),
+    "rewritten": Mark("~", "rewritten in place", ("#9a6b00", "#f0c64a"), ("#fff4d1", "#3b3316")),
+    "fused": Mark("◆", "fused", ("#6644cc", "#b7a2ff"), ("#ece7fd", "#2e2750")),
+}
+# From a time on: a node's mark against an earlier graph that lacks it, and one that has it.
+MarkChange = tuple[int, str, str]
 
 
 @dataclass(slots=True, kw_only=True)
@@ -102,6 +125,39 @@ class Timeline:
             key = self.replaces[key]
         return key
 
+    def mark(self, key: int, start: int, stop: int) -> str:
+        """What the steps between two times did to a node: one of `MARKS`, or "" for nothing."""
+        for time, if_new, if_old in reversed(self.marks[key]):
+            if start < time <= stop:
+                return if_old if self.at(key, start) else if_new
+        return ""
+
+    @cached_property
+    def marks(self) -> dict[int, list[MarkChange]]:
+        """For each node, the times at which its mark changes. The browser gets this table too."""
+        marks: dict[int, list[MarkChange]] = {}
+        inherited: dict[int, list[tuple[int, str]]] = {}  # the marks of the nodes that became it
+        for key in sorted(self.versions, key=lambda key: -self.versions[key][-1].died):
+            marks[key], inherited[key] = [], []
+            for version in self.versions[key]:
+                fused = "fused" if version.op.startswith("Fused") else ""
+                inherited[key].append((version.born, fused or "merged"))
+                if version.born:
+                    marks[key].append((version.born, fused or "added", fused or "rewritten"))
+            if version.died == FOREVER:
+                continue
+            fate = [(version.died, "removed")]
+            if (heir := self.became.get(key)) is not None:
+                fate = _from_time(version.died, inherited[heir])
+            inherited[key] += fate
+            successor = None if heir is None else self.at(heir, version.died)
+            if successor and successor.born < version.died:
+                # Its readers were sent to a node that was already there: a twin, or an input.
+                mark = "merged" if successor.op == version.op else "removed"
+                fate = [(time, later if later == "removed" else mark) for time, later in fate]
+            marks[key] += [(time, "", mark) for time, mark in fate]
+        return marks
+
     def _apply(self, patch: Patch) -> None:
         self.end += 1
         if patch.region:  # which is drawn as its owner's box
@@ -165,3 +221,9 @@ class Timeline:
         edge = Edge(source, target, tensor, position, born=self.end)
         self.outgoing[source].append(edge)
         self.incoming[target].append(edge)
+
+
+def _from_time(start: int, changes: list[tuple[int, str]]) -> list[tuple[int, str]]:
+    """The mark in force at `start` and the later ones, without repeats."""
+    marks = {max(time, start): mark for time, mark in changes}
+    return [next(run) for _, run in groupby(marks.items(), lambda change: change[1])]

@@ -284,3 +284,18 @@ def test_a_comparison_counts_and_draws_only_the_nodes_of_the_two_graphs():
         ]
     found = exhibit.resources([exhibit.opening, *(f"step/{t + 1}" for t in range(timeline.end))])
     assert not any("error" in scene for scene in found.values())
+
+
+def test_a_mark_follows_a_node_through_what_it_becomes():
+    result = gvo.optimize(gvo.trace(lambda x: np.exp(x * 1) + np.exp(x), normal(4)))
+    timeline = Timeline.of(result)
+    ops = [node for node in result.original.nodes if node.op != "Const"]
+    marks = sorted((node.op, timeline.mark(node.id, 0, timeline.end)) for node in ops)
+    assert marks == [
+        ("Add", "fused"),
+        ("Exp", "fused"),
+        ("Exp", "merged"),
+        ("Input", ""),
+        ("Mul", "removed"),
+    ]
+    assert not any(timeline.mark(key, 1, 1) for key in timeline.versions)

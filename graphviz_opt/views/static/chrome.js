@@ -1,7 +1,6 @@
 // The fixed parts around the pictures: headline, stepper, legend and breadcrumbs.
 
 import { button, html, link } from "./dom.js";
-import { MARKS } from "./history.js";
 import { goToStep, moveKind, moveStep } from "./navigation.js";
 
 export function headline(app) {
@@ -64,7 +63,7 @@ export function legend(app) {
     onchange,
   });
   return [
-    Object.entries(MARKS).map(([mark, { sign, text }]) => entry(`mark-${mark}`, sign, text)),
+    Object.entries(history.marks).map(([key, { sign, text }]) => entry(`mark-${key}`, sign, text)),
     entry("control", "", "control edge"),
     history.hasBackward && entry("backward", "∇", "backward"),
     findings.heat && html("label", {}, heat, "time as heat"),

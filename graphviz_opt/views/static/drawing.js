@@ -2,7 +2,7 @@
 
 import { counted, percent, svg } from "./dom.js";
 import { drawEdges } from "./edges.js";
-import { MARKS, during } from "./history.js";
+import { during } from "./history.js";
 
 const TITLE_HEIGHT = 24;
 const ROW_HEIGHT = 13;
@@ -104,7 +104,7 @@ function drawBox(box, time, look) {
       [box.isBlock ? "data-block" : "data-node"]: face.id,
       tabindex: 0,
       role: "button",
-      "aria-label": mark ? `${said}, ${MARKS[mark].text}` : said,
+      "aria-label": mark ? `${said}, ${look.history.marks[mark].text}` : said,
     },
     svg("title", {}, said),
     face.cutAbove && svg("path", { class: "stub", d: "M18,0v-10" }),
@@ -122,19 +122,19 @@ function drawBox(box, time, look) {
       svg("tspan", { class: "title" }, face.title),
       face.note && svg("tspan", { class: "note", dx: 8 }, face.note),
     ),
-    rows.map((row, index) => svg("text", line(index), box.isBlock ? drawTotals(total) : row)),
-    mark && drawBadge(MARKS[mark].sign),
+    rows.map((row, index) => svg("text", line(index), total ? drawTotals(total, look) : row)),
+    mark && drawBadge(look.history.marks[mark].sign),
     isRefused && drawBadge("!"),
     heat > 0 && drawHeat(heat, width - 8, box.isBlock ? height - 9 : -3),
   );
 }
 
-function drawTotals({ nodes, marks }) {
-  const changes = Object.keys(MARKS).filter((mark) => marks[mark]);
+function drawTotals({ nodes, marks }, { history }) {
+  const changes = Object.keys(history.marks).filter((mark) => marks[mark]);
   return [
     counted(nodes, "node"),
     changes.map((mark) =>
-      svg("tspan", { class: `count mark-${mark}`, dx: 6 }, MARKS[mark].sign + marks[mark]),
+      svg("tspan", { class: `count mark-${mark}`, dx: 6 }, history.marks[mark].sign + marks[mark]),
     ),
   ];
 }

@@ -2,14 +2,6 @@
 
 import { grouped } from "./dom.js";
 
-export const MARKS = {
-  removed: { sign: "−", text: "removed" },
-  merged: { sign: "=", text: "merged" },
-  added: { sign: "+", text: "added" },
-  rewritten: { sign: "~", text: "rewritten in place" },
-  fused: { sign: "◆", text: "fused" },
-};
-
 export function during(span, time) {
   return span.born <= time && time < span.died;
 }
@@ -47,27 +39,10 @@ export class History {
     return versions.findLast((version) => version.born <= time) ?? versions[0];
   }
 
-  // The node that does this one's work at a later time, if any does.
-  heir(id, time) {
-    while (id != null && !this.at(id, time)) id = this.byId.get(id).became;
-    return id;
-  }
-
+  // What the steps between two times did to a node, looked up in the table of `Timeline.marks`.
   mark(id, from, to) {
-    const [before, after] = [this.at(id, from), this.at(id, to)];
-    if (before === after) return null;
-    const heir = this.heir(id, to);
-    if (heir == null) return "removed";
-    if (!after) {
-      // Its readers were sent to a node that was already there: a twin, or one of its own inputs.
-      const { versions, became } = this.byId.get(id);
-      const { died, op } = versions.at(-1);
-      const next = this.nearest(became, died);
-      if (next.born < died) return next.op === op ? "merged" : "removed";
-    }
-    const result = this.at(heir, to);
-    if (result.op.startsWith("Fused") && result.born > from) return "fused";
-    return before && after ? "rewritten" : after ? "added" : "merged";
+    const change = this.byId.get(id).marks.findLast(([time]) => from < time && time <= to);
+    return change?.[this.at(id, from) ? 2 : 1];
   }
 
   path(block) {
