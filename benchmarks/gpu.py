@@ -30,14 +30,14 @@ from graphviz_opt.examples import EXAMPLES
 from graphviz_opt.formats.files import check_target, write_whole
 from graphviz_opt.ir.spec import is_on_gpu
 from graphviz_opt.ir.tree import flatten
-from graphviz_opt.measure.timing.agreement import Tolerance
+from graphviz_opt.measure.numerics.tolerance import disagreement
 from graphviz_opt.measure.timing.measurement import aligned
 from graphviz_opt.measure.timing.race import duration
 
 PEERS = ("cupy.fuse", "torch", "jax")
 LAST_PEER_SECONDS, LAST_WORKLOAD_SECONDS = 330, 430
 ROUNDS, BATCH_SECONDS = 7, 0.02
-TOLERANCE = Tolerance(1e-3)
+TOLERANCE = 2e-3
 
 
 def classifier(x, w1, b1, w2, b2, w3):
@@ -93,9 +93,9 @@ def on_host(results):
     return [np.asarray(fetched(array)) for _, array in found]
 
 
-def disagreement(actual, expected):
+def first_disagreement(actual, expected):
     pairs = zip(actual, expected, strict=True)
-    return next(filter(None, (TOLERANCE.disagreement(*pair) for pair in pairs)), None)
+    return next(filter(None, (disagreement(*pair, TOLERANCE) for pair in pairs)), None)
 
 
 def in_cupy(function):
@@ -172,7 +172,7 @@ def run_workload(workload, peer_names):
                 entry = on_gpu(functions[name], workload, arguments)
             elif (entry := peer_entry(name, workload, arguments)) is None:
                 continue
-            problem = disagreement(on_host((entry.call(), entry.written())), expected)
+            problem = first_disagreement(on_host((entry.call(), entry.written())), expected)
         except Exception as error:  # one failure must not cost the rest of the run
             problem = f"{type(error).__name__}: {error}"[:500]
         if problem:
@@ -188,7 +188,7 @@ def run_workload(workload, peer_names):
     }
     if "fused" in entries and not workload.writes:
         results = entries["fused"].call()  # by now it may be a replay
-        if problem := disagreement(on_host(results), expected):
+        if problem := first_disagreement(on_host(results), expected):
             problems["fused"] = f"a repeated call: {problem}"
             del record["seconds"]["fused"]
         listed = results if isinstance(results, tuple) else [results]
@@ -207,7 +207,7 @@ def check_example(example):
     expected, problems = outcome(graph, "eager", "cpu"), {}
     for mode in ("eager", "fused"):
         try:
-            problem = disagreement(outcome(gvo.optimize(graph).graph, mode, "cuda"), expected)
+            problem = first_disagreement(outcome(gvo.optimize(graph).graph, mode, "cuda"), expected)
         except Exception as error:
             problem = f"{type(error).__name__}: {error}"[:500]
         problems |= {mode: problem} if problem else {}

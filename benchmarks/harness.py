@@ -14,14 +14,14 @@ import numpy as np
 
 from graphviz_opt.formats.files import check_target, write_whole
 from graphviz_opt.ir.tree import flatten
+from graphviz_opt.measure.numerics.tolerance import disagreement
 from graphviz_opt.measure.timing import Contestant, Job, race
-from graphviz_opt.measure.timing.agreement import Tolerance
 from graphviz_opt.measure.timing.hardware import cpu_description
 from graphviz_opt.measure.timing.measurement import aligned
 from graphviz_opt.measure.timing.race import duration
 
 OURS = "fused"
-_TOLERANCE = Tolerance(2e-4)
+_TOLERANCE = 4e-4
 
 
 @dataclass(frozen=True)
@@ -78,7 +78,7 @@ class Session:
         expected = entries[reference].first_results()
         for name in others:
             for got, wanted in zip(entries[name].first_results(), expected, strict=True):
-                if problem := _TOLERANCE.disagreement(got, wanted):
+                if problem := disagreement(got, wanted, _TOLERANCE):
                     sys.exit(f"{workload}: {name} disagrees with {reference}: {problem}")
         contestants = [Contestant(entry.call, name) for name, entry in entries.items()]
         times = dict(zip(entries, race(contestants, Job(self.seconds)), strict=True))

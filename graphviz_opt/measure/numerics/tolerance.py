@@ -6,12 +6,12 @@ import numpy as np
 
 from graphviz_opt.ir.spec import FLOAT64, FLOATS, Array
 
-from .compare import distance
+from .compare import changed_positions, distance, type_change
 from .running import Arrays
 
 ERROR_MULTIPLE = 8  # how many times the original's error against float64 is still rounding
 NOISE_MULTIPLE = 4  # the same for the change that noise in its sums causes
-_MOST_SAMPLED = 2**16
+_MOST_SAMPLED, _CHUNK = 2**16, 2**18
 
 
 def is_negligible(old: Array, new: Array, strict: bool) -> Array:
@@ -118,6 +118,26 @@ class Tolerance:
         for up, down in (shaken[4:6], shaken[6:]):
             moves.append(distance(up[at].astype(float) / 2 + down[at] / 2, self.before[at]))
         return np.max(moves, axis=0) / np.fmax(np.abs(self.reference[at]), self.typical)
+
+
+def disagreement(actual: Array, expected: Array, relative: float) -> str | None:
+    """How `actual` is off by more than a fixed share, where there is no graph to run in float64."""
+    if change := type_change(expected, actual):
+        return change
+    old, new = expected.ravel(), actual.ravel()
+    wrong = changed_positions(old, new)
+    if old.dtype in FLOATS:
+        scaled = Tolerance(old, new, old, strict=True, coarsest=0).scaled
+        with np.errstate(all="ignore"):
+            parts = [
+                at[(scaled(new, old, at) > relative) | (_category(old[at]) != _category(new[at]))]
+                for at in np.array_split(wrong, 1 + wrong.size // _CHUNK)
+            ]
+        wrong = np.concatenate(parts)
+    if not wrong.size:
+        return None
+    example = f"{new[wrong[0]]!s} instead of {old[wrong[0]]!s}"
+    return f"{wrong.size:,} of {old.size:,} elements differ, such as {example}"
 
 
 def _without_masks(sizes: Array) -> Array:

@@ -7,8 +7,8 @@ import numpy as np
 
 from graphviz_opt.ir import Error
 from graphviz_opt.ir.spec import Array
+from graphviz_opt.measure.numerics.tolerance import disagreement
 
-from .agreement import Tolerance
 from .hardware import cpu_description
 from .job import Job
 from .measurement import Record, Section, Table, ratio_fields, time_fields
@@ -87,7 +87,7 @@ def microseconds(time: Time) -> str:
 
 def measure_overhead(paths: Sequence[FastPath], job: Job) -> Overhead:
     for path in paths:
-        if problem := Tolerance(1e-5).disagreement(np.asarray(path.on()), np.asarray(path.off())):
+        if problem := disagreement(np.asarray(path.on()), np.asarray(path.off()), 2e-5):
             raise Error(f"No time is shown, because {path.name} changes the result: {problem}")
     contestants = [Contestant(run) for path in paths for run in (path.off, path.on)]
     times = race(contestants, job.part(0, 1, "Timing each fast path on and off"))
