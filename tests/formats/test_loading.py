@@ -9,7 +9,7 @@ import pytest
 from onnx import TensorProto, helper
 
 import graphviz_opt as gvo
-from graphviz_opt.formats import limits
+from graphviz_opt.formats import importing
 from tests.formats.onnx_models import parse
 from tests.support import assert_close, normal
 
@@ -98,7 +98,7 @@ def test_a_weight_that_is_not_as_declared(shape, message):
 
 
 def test_the_node_limit(monkeypatch):
-    monkeypatch.setattr(limits, "MOST_NODES", 1)
+    monkeypatch.setattr(importing, "MOST_NODES", 1)
     refused(parse("g (float[2] x) => (float[2] y) { a = Neg(x)  y = Neg(a) }"), "has 2 nodes")
 
 

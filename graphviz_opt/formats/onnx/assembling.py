@@ -1,12 +1,13 @@
 """Turns a graph into an ONNX model, with its large weights kept apart as arrays."""
 
 from collections.abc import Mapping, Sequence
+from copy import deepcopy
 from dataclasses import dataclass, replace
 
 from onnx import ModelProto, NodeProto, TensorProto, TypeProto, ValueInfoProto, defs, helper
 
 from graphviz_opt import ops
-from graphviz_opt.formats.names import Names
+from graphviz_opt.formats.importing import Names
 from graphviz_opt.ir import Error, Graph, Origin, Spec, dims
 from graphviz_opt.ir.graph import buffers
 from graphviz_opt.ir.liveness import needed
@@ -191,8 +192,7 @@ class _Assembler:
         self.ends = set(names.values())
         self.weights: dict[str, Array] = {}
         self.types = {item.name: item.type for item in header.graph.input}
-        self.model = ModelProto()
-        self.model.CopyFrom(header)
+        self.model = deepcopy(header)
         self.model.ClearField("functions")
         for field in ("input", "output", "initializer"):
             self.model.graph.ClearField(field)

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 
 from onnx import AttributeProto, FunctionProto, ModelProto, NodeProto, helper
 
-from graphviz_opt.formats.names import Names
+from graphviz_opt.formats.importing import Names
 
 from .header import copy_notes, header_of
 from .schemas import is_revised

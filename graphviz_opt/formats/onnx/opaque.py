@@ -11,7 +11,7 @@ from onnx import ModelProto, NodeProto, TensorProto, TypeProto, helper, numpy_he
 from onnx.shape_inference import infer_node_outputs
 
 from graphviz_opt import ops
-from graphviz_opt.formats.limits import check_tensor_size
+from graphviz_opt.formats.importing import check_tensor_size
 from graphviz_opt.ir import Builder, Tensor, Value
 
 from .schemas import ONNX_ERRORS, schema_of

@@ -11,9 +11,14 @@ from google.protobuf.message import DecodeError
 from onnx import ModelProto, NodeProto, TensorProto, version_converter
 
 from graphviz_opt import ops
-from graphviz_opt.formats.limits import MOST_NESTING, check_nesting, check_tensor_size
-from graphviz_opt.formats.names import Names
-from graphviz_opt.ir import Builder, Error, Graph, Origin, Tensor, Value, constants
+from graphviz_opt.formats.importing import (
+    MOST_NESTING,
+    ImportBuilder,
+    Names,
+    check_nesting,
+    check_tensor_size,
+)
+from graphviz_opt.ir import Error, Graph, Origin, Tensor, Value, constants
 from graphviz_opt.ir.errors import InvalidNode, unknown_name
 from graphviz_opt.ir.spec import Array
 
@@ -86,7 +91,7 @@ def _check_names(model: ModelProto) -> None:
         raise Error("the file is damaged: a name in it is not text")
 
 
-class _Builder(Builder):
+class _Builder(ImportBuilder):
     """Leaves the naming of nodes until it is known which one stands for the file's node."""
 
     def is_taken(self, name: str) -> bool:
@@ -142,52 +147,41 @@ class _Reader:
             self.opaque.foreign[value.tensor] = item.type
 
     def read_node(self, node: NodeProto) -> None:
-        builder, name, first = self.builder, name_of(node), self.builder.next_id
-        builder.origin = Origin(self.origin_names.fresh(name), node.op_type, scope=_scope(node))
+        builder, name = self.builder, name_of(node)
+        builder.begin(Origin(self.origin_names.fresh(name), node.op_type, scope=_scope(node)))
         inputs = [self.values[item] if item else None for item in node.input]
         wanted = [item in self.read and item != "" for item in node.output]
         call = readers.Call(node, builder, self.opsets, wanted, self.path, self.opaque)
         try:
             results = readers.convert(call, inputs)
             if is_opaque := results is None:
-                self._discard(first)
+                for made in builder.made():
+                    del builder.nodes[made.id]
                 results = self.opaque.node(node, inputs, [self.values[n] for n in captures(node)])
-            self._name(node, results or (), first)
+            self._name(node, results or ())
             if not is_opaque and node.op_type != "Constant":
-                self.sources[builder.origin] = Source.of(node, self.values, builder, first)
+                self.sources[builder.origin] = Source.of(node, self.values, builder)
         except Error as error:
             cause = error.cause if isinstance(error, InvalidNode) else error
             raise Error(f"{node.op_type} {name!r}: {cause}") from None
 
-    def _discard(self, first: int) -> None:
-        for key in range(first, self.builder.next_id):
-            del self.builder.nodes[key]
-
-    def _name(self, node: NodeProto, results: Sequence[Value | None], first: int) -> None:
+    def _name(self, node: NodeProto, results: Sequence[Value | None]) -> None:
         """Give the file's names to the results, and to the node that makes the first of them."""
         builder = self.builder
+        named = {name: v for name, v in zip(node.output, results, strict=False) if name and v}
         renamed: dict[Tensor, Tensor] = {}
-        for name, value in zip(node.output, results, strict=False):
-            if name and value is not None:
-                is_new = value.tensor.node >= first and value.tensor not in renamed
-                tensor = (value if is_new else ops.Identity(value)).tensor
-                renamed[tensor] = replace(tensor, name=name)
-                self.values[name] = Value(builder, renamed[tensor])
+        for name, tensor in zip(named, builder.own_tensors(named.values()), strict=True):
+            renamed[tensor] = replace(tensor, name=name)
+            self.values[name] = Value(builder, renamed[tensor])
         main = next(iter(renamed)).node if renamed else builder.next_id - 1
-        for key in range(first, builder.next_id):
-            if made := builder.nodes.get(key):
-                stem = name_of(node) if key == main else f"{name_of(node)}/{made.op.lower()}"
-                name = stem if key == main and stem in self.unclaimed else self.names.fresh(stem)
-                self.unclaimed.discard(name)
-                for tensor in made.outputs:
-                    own = f"{name}:{tensor.slot}" if tensor.slot else name
-                    _check_size(renamed.setdefault(tensor, replace(tensor, name=own)))
-                builder.nodes[key] = replace(
-                    made,
-                    name=name,
-                    inputs=tuple(renamed.get(tensor, tensor) for tensor in made.inputs),
-                    outputs=tuple(renamed[tensor] for tensor in made.outputs),
-                )
+        for made in builder.made():
+            stem = name_of(node) if made.id == main else f"{name_of(node)}/{made.op.lower()}"
+            name = stem if made.id == main and stem in self.unclaimed else self.names.fresh(stem)
+            self.unclaimed.discard(name)
+            for tensor in made.outputs:
+                own = f"{name}:{tensor.slot}" if tensor.slot else name
+                _check_size(renamed.setdefault(tensor, replace(tensor, name=own)))
+            builder.rename(made, name, renamed)
 
     def find(self, name: str) -> Value:
         """A tensor by its own name, or by its node's, as in `split:1`."""

@@ -13,7 +13,8 @@ import numpy as np
 from onnx import NodeProto
 
 from graphviz_opt import ops
-from graphviz_opt.ir import Builder, Error, Graph, Node, Origin, Spec, Tensor, Value
+from graphviz_opt.formats.importing import ImportBuilder
+from graphviz_opt.ir import Error, Graph, Node, Origin, Spec, Tensor, Value
 from graphviz_opt.ir.interpret import evaluate
 from graphviz_opt.ir.spec import Array
 
@@ -33,16 +34,14 @@ class Source:
     nodes: Mapping[int, Node]
 
     @staticmethod
-    def of(node: NodeProto, values: Mapping[str, Value], builder: Builder, first: int) -> "Source":
-        """`first` is the id of the first node that its reader made."""
+    def of(node: NodeProto, values: Mapping[str, Value], builder: ImportBuilder) -> "Source":
         operands, results = (
             tuple(values[name].tensor if name in values else None for name in names)
             for names in (node.input, node.output)
         )
-        made = filter(None, map(builder.nodes.get, range(first, builder.next_id)))
         makers = (builder.node(tensor.node) for tensor in operands if tensor and _is_small(tensor))
         small = (item for item in makers if item.op is ops.Const)
-        nodes = {item.id: item for item in (*small, *made)}
+        nodes = {item.id: item for item in (*small, *builder.made())}
         return Source(node.SerializeToString(), operands, results, nodes)
 
     @property

@@ -1,13 +1,11 @@
 """The structure of an ONNX model: nested graphs, local functions and the order of nodes."""
 
-import heapq
 from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto, TensorProto
 
-from graphviz_opt.formats.limits import check_nesting, check_node_count
+from graphviz_opt.formats.importing import check_nesting, check_node_count, topological_order
 from graphviz_opt.ir import Error
-from graphviz_opt.ir.errors import listing
 
 
 def domain_of(name: str) -> str:
@@ -80,38 +78,15 @@ def in_order(nodes: Sequence[NodeProto], given: Collection[str]) -> list[NodePro
             if name in makers or name in given:
                 raise Error(f"the tensor {name!r} is defined twice")
             makers[name] = index
-    awaited: list[set[int]] = []
-    readers: list[list[int]] = [[] for _ in nodes]
+    sources = {}
     for index, node in enumerate(nodes):
         read = [name for name in (*node.input, *captures(node)) if name and name not in given]
         if dangling := [name for name in read if name not in makers]:
             raise Error(
                 f"the node {name_of(node)!r} has a dangling input: nothing makes {dangling[0]!r}"
             )
-        awaited.append({makers[name] for name in read})
-        for maker in awaited[index]:
-            readers[maker].append(index)
-    ready, ordered = [index for index, makes in enumerate(awaited) if not makes], []
-    while ready:
-        index = heapq.heappop(ready)
-        ordered.append(nodes[index])
-        for reader in readers[index]:
-            awaited[reader].remove(index)
-            if not awaited[reader]:
-                heapq.heappush(ready, reader)
-    if len(ordered) < len(nodes):
-        names = (repr(name_of(nodes[index])) for index in _cycle(awaited))
-        raise Error(f"the graph has a cycle through {listing(names)}")
-    return ordered
-
-
-def _cycle(awaited: Sequence[set[int]]) -> list[int]:
-    index = next(index for index, makers in enumerate(awaited) if makers)
-    path: dict[int, int] = {}
-    while index not in path:
-        path[index] = len(path)
-        index = min(awaited[index])
-    return list(path)[path[index] :]
+        sources[index] = [makers[name] for name in read]
+    return [nodes[index] for index in topological_order(sources, lambda i: name_of(nodes[i]))]
 
 
 def check_size(model: ModelProto) -> None:

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 from onnx import SparseTensorProto, TensorProto, TensorShapeProto, TypeProto, helper, numpy_helper
 
-from graphviz_opt.formats.limits import check_tensor_size
+from graphviz_opt.formats.importing import check_tensor_size
 from graphviz_opt.ir import Dim, Error, Spec, dims
 from graphviz_opt.ir.spec import DTYPES, Array, DType
 

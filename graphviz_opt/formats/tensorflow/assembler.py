@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from graphviz_opt import ops
-from graphviz_opt.ir import Builder, Error, Node, Op, Tensor, Value, dims
+from graphviz_opt.formats.importing import ImportBuilder
+from graphviz_opt.ir import Error, Node, Op, Tensor, Value, dims
 from graphviz_opt.ir.builder import as_attribute
 from graphviz_opt.ir.graph import order_at
 from graphviz_opt.ir.interpret import evaluate
@@ -17,7 +18,7 @@ from graphviz_opt.ir.spec import MOST_TRACKED_ELEMENTS, Array
 from .records import Edge
 
 
-class Assembler(Builder):
+class Assembler(ImportBuilder):
     """Between `begin` and `end`, a converter adds nodes freely. `end` names those that are used.
 
     TensorFlow passes axes and shapes as tensors, often computed ones such as `range(rank(x))`. So
@@ -30,7 +31,6 @@ class Assembler(Builder):
         self.known: dict[Tensor, Array] = {}
         self.mutable: set[Tensor] = set()  # the tensors that share a variable's memory
         self._after_a_write: set[int] = set()
-        self._first_id = 0
 
     def emit(
         self, op: Op, operands: Iterable[Value], attrs: Mapping[str, Any], **options: Any
@@ -73,18 +73,13 @@ class Assembler(Builder):
                     arrays = evaluate(node, [self.known[tensor] for tensor in node.inputs], np)
                     self.known.update(zip(node.outputs, arrays, strict=True))
 
-    def begin(self) -> None:
-        self._first_id = self.next_id
-
     def end(
         self, name: str, results: Sequence[Value], inputs: Sequence[Value], control: Iterable[int]
     ) -> list[Value]:
         """The results, as tensors named `name`, `name:1`, and so on, that wait for `control`."""
-        slots: dict[Tensor, int] = {}
-        for slot, value in enumerate(results):
-            is_own = value.tensor.node >= self._first_id and value.tensor not in slots
-            slots[(value if is_own else ops.Identity(value)).tensor] = slot
-        made = self._take_those_needed(slots)
+        slots = {tensor: slot for slot, tensor in enumerate(self.own_tensors(results))}
+        self._drop_unneeded(slots)
+        made = self.made()
         read = {tensor.node for node in made for tensor in node.inputs}
         # An input that became an attribute is no longer read, but its writes must still happen.
         unread = [value.tensor.node for value in inputs if value.tensor.node not in read]
@@ -93,37 +88,23 @@ class Assembler(Builder):
         )
         renamed: dict[Tensor, Tensor] = {}
         for node in made:
-            slot_of_first = slots.get(node.outputs[0])
-            is_helper = slot_of_first is None
+            is_helper = node.outputs[0] not in slots
             own = self.unique_name(f"{name}/{node.op}") if is_helper else name
             for tensor in node.outputs:
-                renamed[tensor] = replace(
-                    tensor, name=str(Edge(own, slots.get(tensor, tensor.slot)))
-                )
-            waits = () if is_helper or node.op is ops.Input else control
-            self._put_back(
-                replace(
-                    node,
-                    name=renamed[node.outputs[0]].name,
-                    inputs=tuple(renamed.get(tensor, tensor) for tensor in node.inputs),
-                    outputs=tuple(renamed[tensor] for tensor in node.outputs),
-                    control=waits,
-                    order=order_at(node.id) if waits else node.order,
-                )
-            )
+                edge = Edge(own, slots.get(tensor, tensor.slot))
+                renamed[tensor] = replace(tensor, name=str(edge))
+            if control and not is_helper and node.op is not ops.Input:
+                node = replace(node, control=control, order=order_at(node.id))
+            self.rename(node, renamed[node.outputs[0]].name, renamed)
+            earlier = [*node.control, *(tensor.node for tensor in node.inputs)]
+            if node.written or not self._after_a_write.isdisjoint(earlier):
+                self._after_a_write.add(node.id)
         return [Value(self, renamed[tensor]) for tensor in slots]
 
-    def _take_those_needed(self, results: Iterable[Tensor]) -> list[Node]:
+    def _drop_unneeded(self, results: Iterable[Tensor]) -> None:
         wanted = {tensor.node for tensor in results}
-        made = []
-        for node in map(self.nodes.pop, reversed(range(self._first_id, self.next_id))):
+        for node in reversed(self.made()):
             if node.id in wanted:
                 wanted.update(tensor.node for tensor in node.inputs)
-                made.append(node)
-        return made[::-1]
-
-    def _put_back(self, node: Node) -> None:
-        self.nodes[node.id] = node
-        earlier = [*node.control, *(tensor.node for tensor in node.inputs)]
-        if node.written or not self._after_a_write.isdisjoint(earlier):
-            self._after_a_write.add(node.id)
+            else:
+                del self.nodes[node.id]

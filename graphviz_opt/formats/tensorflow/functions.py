@@ -5,8 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
-from graphviz_opt.formats import limits
-from graphviz_opt.formats.names import Names
+from graphviz_opt.formats.importing import Names, check_nesting, check_node_count
 from graphviz_opt.ir import Error
 
 from .converters import CONVERTERS
@@ -64,8 +63,8 @@ def _check_growth(records: Iterable[Record], functions: Mapping[str, Message]) -
         if not inner:
             return
         calls, total = inner, total + inner.total()
-        limits.check_nesting(depth)  # which a function that calls itself reaches too
-        limits.check_node_count(total)
+        check_nesting(depth)  # which a function that calls itself reaches too
+        check_node_count(total)
 
 
 class _Body:

@@ -3,13 +3,16 @@
 from collections.abc import Sequence
 
 from graphviz_opt import ops
-from graphviz_opt.formats import limits
+from graphviz_opt.formats.importing import (
+    Unsupported,
+    check_node_count,
+)
 from graphviz_opt.ir import Error, Graph, Origin, Spec, Value
 from graphviz_opt.ir.errors import unknown_name
 
 from . import tensors
 from .assembler import Assembler
-from .converters import CONVERTERS, SHARE_MEMORY, Call, Context, Unsupported, convert
+from .converters import CONVERTERS, SHARE_MEMORY, Call, Context, convert
 from .records import Edge, Record, sinks
 
 # The ops whose attribute T is not the dtype of their first input.
@@ -36,7 +39,7 @@ class Importer:
             if edge.node not in self.outputs_read:
                 raise unknown_name("output", edge.node, self.outputs_read)
             self.outputs_read[edge.node] = max(self.outputs_read[edge.node], edge.slot + 1)
-        limits.check_node_count(sum(self.outputs_read.values()))
+        check_node_count(sum(self.outputs_read.values()))
         # An unknown op does not say what it gives, but the ops that read it say what they take.
         self.read_as = {
             record.inputs[0]: tensors.dtype_of(record.attrs["T"].type)
@@ -51,7 +54,7 @@ class Importer:
                 self.values[record.name] = self._add(record)
             except Error as error:
                 raise Error(f"The {record.op} node {record.name!r} is invalid: {error}") from None
-            limits.check_node_count(len(self.builder.nodes))
+            check_node_count(len(self.builder.nodes))
         if self.outputs is not None:
             named = {output: self._value(Edge.parse(output)) for output in self.outputs}
             return self.builder.finish(named, name=name)
@@ -67,8 +70,7 @@ class Importer:
 
     def _add(self, record: Record) -> list[Value]:
         builder = self.builder
-        builder.origin = Origin(record.name, record.op, scope=tuple(record.name.split("/")[:-1]))
-        builder.begin()
+        builder.begin(Origin(record.name, record.op, scope=tuple(record.name.split("/")[:-1])))
         inputs = list(map(self._value, record.inputs))
         try:
             results = convert(Call(record, self.context, self.outputs_read[record.name]), inputs)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from graphviz_opt.formats import limits
+from graphviz_opt.formats.importing import check_node_count, topological_order
 from graphviz_opt.ir import Error, Graph
 from graphviz_opt.ir.errors import unknown_name
 
@@ -74,7 +74,7 @@ def _served(model: Message, name: str, outputs: Sequence[str] | None) -> Graph:
 def _records(graph: Message) -> dict[str, Record]:
     if not graph.node:
         raise Error("The TensorFlow graph has no nodes")
-    limits.check_node_count(len(graph.node))
+    check_node_count(len(graph.node))
     return records.by_name(map(Record.of, graph.node))
 
 
@@ -87,5 +87,6 @@ def _build(
 ) -> Graph:
     if graph.library.function:
         nodes = records.by_name(inline_calls(nodes, graph.library))
-    ordered = records.in_execution_order(records.without_back_edges(nodes))
+    nodes = records.without_back_edges(nodes)
+    ordered = [nodes[key] for key in topological_order({k: n.sources for k, n in nodes.items()})]
     return Importer(ordered, outputs, graph.versions.producer, why_no_value).graph(name)

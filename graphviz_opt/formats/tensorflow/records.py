@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from graphviz_opt.ir import Error
-from graphviz_opt.ir.errors import listing
 
 from .parsing import Message
 
@@ -93,25 +92,6 @@ def without_back_edges(records: Mapping[str, Record]) -> dict[str, Record]:
         name: opened(record) if record.op in ("Merge", "RefMerge") else record
         for name, record in records.items()
     }
-
-
-def in_execution_order(records: Mapping[str, Record]) -> list[Record]:
-    """The file's order, except that a node's sources are moved ahead of it where they are not."""
-    ordered: dict[str, Record] = {}
-    for first in records:
-        path = {first: records[first].sources}  # a stack, in which each node waits for the next
-        while path:
-            name = next(reversed(path))
-            source = next((item for item in path[name] if item not in ordered), None)
-            if source is None:
-                path.popitem()
-                ordered.setdefault(name, records[name])
-            elif source in path:
-                members = list(path)[list(path).index(source) :]
-                raise Error(f"The graph has a cycle, through {listing(map(repr, members))}")
-            else:
-                path[source] = records[source].sources
-    return list(ordered.values())
 
 
 def sinks(records: Sequence[Record]) -> list[Record]:

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from graphviz_opt.formats import limits
+from graphviz_opt.formats.importing import MOST_AXES, check_tensor_size
 from graphviz_opt.ir import Error
 from graphviz_opt.ir.spec import FLOAT16, Array, DType
 
@@ -39,8 +39,8 @@ def dtype_of(number: int) -> DType | None:
 def shape_of(shape: Message) -> list[int | None] | None:
     if shape.unknown_rank:
         return None
-    if len(shape.dim) > limits.MOST_AXES:
-        raise Error(f"a shape has {len(shape.dim)} axes, and the limit is {limits.MOST_AXES}")
+    if len(shape.dim) > MOST_AXES:
+        raise Error(f"a shape has {len(shape.dim)} axes, and the limit is {MOST_AXES}")
     return [None if dim.size == -1 else dim.size for dim in shape.dim]
 
 
@@ -58,7 +58,7 @@ def array_of(tensor: Message, name: str) -> Array:
     shape = [size for size in declared or () if size is not None and size >= 0]
     if shape != declared:
         raise Error("its value has no definite shape")
-    limits.check_tensor_size(name, shape, dtype.itemsize)
+    check_tensor_size(name, shape, dtype.itemsize)
     count = math.prod(shape)
     if content := tensor.tensor_content:
         if len(content) != count * dtype.itemsize:

@@ -9,7 +9,7 @@ import onnx
 import pytest
 
 import graphviz_opt as gvo
-from graphviz_opt.formats import limits
+from graphviz_opt.formats import importing
 from graphviz_opt.formats.tensorflow import load_graphdef, load_saved_model, looks_like_graphdef
 from tests.formats.tensorflow.graphdefs import GraphDef, calling, floats, type_number
 from tests.support import assert_same_bits, ops_of
@@ -139,7 +139,7 @@ def test_bad_constants(shape, fields, message):
         ("a", "Neg", ["x", "^missing"], {}, "dangling input.*'missing'"),
         ("a", "Neg", ["x:1"], {}, "no tensor 'x:1'"),
         ("a", "Neg", ["x:99999999999"], {}, "names no output"),
-        ("a", "Neg", ["a"], {}, "cycle, through 'a'"),
+        ("a", "Neg", ["a"], {}, "cycle through 'a'"),
         ("a", "Neg", ["x", "^a"], {}, "cycle"),
         ("x", "NoOp", [], {}, "Two nodes are named 'x'"),
         ("a", "", [], {}, "no op"),
@@ -196,7 +196,7 @@ def test_a_function_that_calls_itself():
     g = small_graph()
     g.function("f", ["x"], {"y": "again:y:0"}, [("again", "f", ["x"], {})])
     g.node("call", "PartitionedCall", "x", **calling("f"))
-    with pytest.raises(gvo.Error, match=f"nested beyond the limit of {limits.MOST_NESTING}"):
+    with pytest.raises(gvo.Error, match=f"nested beyond the limit of {importing.MOST_NESTING}"):
         g.load()
 
 

@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 
 from graphviz_opt import ops
+from graphviz_opt.formats.importing import require
 from graphviz_opt.ir import Error, Op, Value
 from graphviz_opt.ir.spec import BOOL, FLOATS, INTEGERS
 
 from ..equivalents import ELEMENTWISE, LOGICAL
 from ..tensors import DTYPE_OF
-from .table import Call, dtype_of, reads, require, scalar
+from .table import Call, dtype_of, reads, scalar
 
 
 def _read_as(name: str, op: Op) -> None:

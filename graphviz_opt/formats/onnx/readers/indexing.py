@@ -6,10 +6,11 @@ import numpy as np
 from onnx import NodeProto
 
 from graphviz_opt import ops
+from graphviz_opt.formats.importing import Unsupported, require
 from graphviz_opt.ir import Error, Node, Value, dims
 from graphviz_opt.ir.spec import INT64
 
-from .table import Call, Unsupported, integers, known, length_of, reads, require
+from .table import Call, integers, known, length_of, reads
 
 reads("Concat")(lambda call, *parts, axis: ops.Concat(*parts, axis=axis))
 reads("Gather")(lambda call, x, indices, axis=0: ops.Gather(x, indices, axis=axis))

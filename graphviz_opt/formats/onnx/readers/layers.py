@@ -5,12 +5,12 @@ from typing import Any
 import numpy as np
 
 from graphviz_opt import ops
-from graphviz_opt.formats.limits import MOST_AXES
+from graphviz_opt.formats.importing import MOST_AXES, require, static_rank
 from graphviz_opt.ir import Error, Value, dims
 from graphviz_opt.ir.spec import BOOL, FLOAT32, FLOATS, accumulator_dtype
 
 from .shapes import flatten
-from .table import Call, dtype_of, integers, rank_of, reads, require
+from .table import Call, dtype_of, integers, reads
 
 reads("MatMul")(lambda call, a, b: ops.MatMul(a, b))
 reads("Einsum")(lambda call, *operands, equation: ops.Einsum(*operands, equation=equation))
@@ -164,7 +164,7 @@ def _softmax(call: Call, x: Value, axis: int | None = None) -> Value:
     if call.opset >= 13 or axis == -1:
         return op(x, axis=-1 if axis is None else axis)
     # Before opset 13 it ran over all the axes from `axis` on.
-    axis = dims.axis_in(rank_of(x), 1 if axis is None else axis)
+    axis = dims.axis_in(static_rank(x), 1 if axis is None else axis)
     if all(size == 1 for size in (x.shape or ())[axis + 1 :]):
         return op(x, axis=axis)
     return ops.Reshape(op(flatten(call, x, axis), axis=1), shape=ops.shape_of(x))
@@ -191,7 +191,7 @@ def _layer_norm(
 
 
 def _trailing_axes(x: Value, axis: int) -> tuple[int, ...]:
-    rank = MOST_AXES if axis < 0 and x.shape is None else rank_of(x)
+    rank = MOST_AXES if axis < 0 and x.shape is None else static_rank(x)
     return tuple(range(dims.axis_in(rank, axis) - rank, 0))
 
 
@@ -221,7 +221,7 @@ def _batch_norm(
 
 @reads("InstanceNormalization")
 def _instance_norm(call: Call, x: Value, scale: Value, bias: Value, epsilon: float = 1e-5) -> Value:
-    require(rank_of(x) > 2)
+    require(static_rank(x) > 2)
     return ops.InstanceNorm(x, scale, bias, epsilon=epsilon)
 
 

@@ -4,11 +4,12 @@ from collections.abc import Callable
 from typing import Any
 
 from graphviz_opt import ops
+from graphviz_opt.formats.importing import static_rank
 from graphviz_opt.ir import Op, Value, dims
 from graphviz_opt.ir.spec import FLOAT64, INT64, INTEGERS, accumulator_dtype
 
 from ..equivalents import REDUCTIONS
-from .table import Call, dtype_of, integer, integers, length_of, rank_of, reads
+from .table import Call, dtype_of, integer, integers, length_of, reads
 
 
 def _read_reduction(name: str, reduce: Callable[..., Value], needs_floats: bool) -> None:
@@ -18,7 +19,7 @@ def _read_reduction(name: str, reduce: Callable[..., Value], needs_floats: bool)
     ) -> Value:
         axes = () if axes is None else integers(axes)
         if not noop_with_empty_axes and length_of(axes) == 0:
-            axes = tuple(range(rank_of(x)))
+            axes = tuple(range(static_rank(x)))
         operand = x.cast(FLOAT64) if needs_floats and x.dtype in INTEGERS else x
         if needs_floats and not isinstance(reduce, Op):  # it rounds more than once
             operand = operand.cast(accumulator_dtype(operand.dtype))
@@ -43,7 +44,7 @@ _read_reduction("ReduceLogSumExp", _log_sum_exp, True)
 
 
 def _read_global_pool(name: str, op: Op) -> None:
-    reads(name)(lambda call, x: op(x, axes=tuple(range(2, rank_of(x))), keepdims=True))
+    reads(name)(lambda call, x: op(x, axes=tuple(range(2, static_rank(x))), keepdims=True))
 
 
 _read_global_pool("GlobalAveragePool", ops.Mean)

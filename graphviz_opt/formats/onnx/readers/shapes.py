@@ -6,11 +6,12 @@ import numpy as np
 from onnx import SparseTensorProto, TensorProto
 
 from graphviz_opt import ops
+from graphviz_opt.formats.importing import require, static_rank
 from graphviz_opt.ir import Error, Value
 from graphviz_opt.ir.spec import FLOAT32, INT64
 
 from ..tensors import DTYPE_OF, array_of, dense_array_of
-from .table import Call, dtype_of, integer, integers, known, rank_of, reads, require, scalar
+from .table import Call, dtype_of, integer, integers, known, reads, scalar
 
 _LITERALS = {
     "value_float": FLOAT32,
@@ -85,7 +86,7 @@ def _squeeze(call: Call, x: Value, axes: Any = None) -> Value:
 
 @reads("Transpose")
 def _transpose(call: Call, x: Value, perm: Any = None) -> Value:
-    return ops.Transpose(x, perm=tuple(reversed(range(rank_of(x)))) if perm is None else perm)
+    return ops.Transpose(x, perm=tuple(reversed(range(static_rank(x)))) if perm is None else perm)
 
 
 @reads("Pad")

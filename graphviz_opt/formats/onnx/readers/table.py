@@ -4,16 +4,15 @@ A reader takes the call, then the node's inputs (None where one is left out), th
 as keywords. ONNX has turned many attributes into inputs over the years; one parameter serves both.
 """
 
-import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
 
 from onnx import IR_VERSION, AttributeProto, NodeProto, checker, helper
 
 from graphviz_opt import ops
+from graphviz_opt.formats.importing import Unsupported, accepts, require
 from graphviz_opt.ir import Builder, Error, Value, dims
 from graphviz_opt.ir.spec import DType
 
@@ -23,10 +22,6 @@ from ..structure import domain_of
 
 Reader = TypeVar("Reader", bound=Callable[..., Any])
 READERS: dict[str, Callable[..., Any]] = {}
-
-
-class Unsupported(Exception):
-    """A valid node in a form that has no counterpart here. It becomes opaque."""
 
 
 @dataclass(frozen=True)
@@ -67,7 +62,7 @@ def convert(call: Call, inputs: Sequence[Value | None]) -> Sequence[Value | None
         raise Error("one of its inputs has no name")
     attrs = {item.name: _attribute(item) for item in node.attribute}
     try:
-        require(_accepts(reader, len(inputs), tuple(attrs)))
+        require(accepts(reader, len(inputs), tuple(attrs)))
         results = reader(call, *inputs, **attrs)
         results = [results] if isinstance(results, Value) else list(results)
         require(not any(call.wanted[len(results) :]))
@@ -76,15 +71,6 @@ def convert(call: Call, inputs: Sequence[Value | None]) -> Sequence[Value | None
     except TypeError as error:  # an operand of an undeclared type, which the checker lets through
         raise Error(f"its inputs do not have the types that it needs ({error})") from error
     return results
-
-
-@cache
-def _accepts(reader: Callable[..., Any], count: int, attributes: tuple[str, ...]) -> bool:
-    try:
-        inspect.signature(reader).bind(*[None] * (1 + count), **dict.fromkeys(attributes))
-    except TypeError:
-        return False
-    return True
 
 
 def _validate(node: NodeProto, opset: int) -> None:
@@ -109,23 +95,12 @@ def _attribute(attribute: AttributeProto) -> Any:
     return tuple(value) if isinstance(value, list) else value
 
 
-def require(condition: object) -> None:
-    if not condition:
-        raise Unsupported
-
-
 def dtype_of(*values: Value) -> DType:
     """The dtype that the values share, which may be unknown after an opaque node."""
     for value in values:
         if value.dtype is not None:
             return value.dtype
     raise Unsupported
-
-
-def rank_of(value: Value) -> int:
-    if value.spec.rank is None:
-        raise Unsupported
-    return value.spec.rank
 
 
 def known(numbers: Any) -> tuple[int, ...] | None:

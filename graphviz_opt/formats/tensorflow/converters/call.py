@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from graphviz_opt.formats.importing import Unsupported, require
 from graphviz_opt.ir import Error, Value
 from graphviz_opt.ir.spec import DType
 
@@ -18,10 +19,6 @@ Converter = Callable[..., Value | Sequence[Value]]
 T = TypeVar("T")
 
 _FIELDS = {bool: "b", int: "i", float: "f", str: "s", tuple: "list"}
-
-
-class Unsupported(Exception):
-    """A valid node that cannot be expressed faithfully, and so stays opaque."""
 
 
 @dataclass
@@ -63,8 +60,7 @@ class Call:
     def choice(self, name: str, *choices: str) -> str:
         """A string attribute, of which these values are supported and the first is the default."""
         chosen = self.attr(name, choices[0])
-        if chosen not in choices:
-            raise Unsupported
+        require(chosen in choices)
         return chosen
 
     def dtype(self, name: str, default: str | None = None) -> DType:

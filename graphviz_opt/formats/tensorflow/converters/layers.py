@@ -8,12 +8,13 @@ from collections.abc import Sequence
 from typing import Any
 
 from graphviz_opt import ops
+from graphviz_opt.formats.importing import Unsupported
 from graphviz_opt.ir import Error, Op, Value
 from graphviz_opt.ir.spec import FLOAT32
 from graphviz_opt.ops.linalg import matmul
 
 from . import sizes
-from .call import Call, Converter, Unsupported
+from .call import Call, Converter
 
 
 def _matmul(call: Call, a: Value, b: Value) -> Value:

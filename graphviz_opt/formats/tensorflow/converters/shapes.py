@@ -3,11 +3,12 @@
 import numpy as np
 
 from graphviz_opt import ops
+from graphviz_opt.formats.importing import require
 from graphviz_opt.ir import Error, Value, dims
 from graphviz_opt.ir.spec import INT64
 
 from . import sizes
-from .call import Call, Converter, Unsupported, is_integer
+from .call import Call, Converter, is_integer
 
 
 def _shape(call: Call, x: Value) -> Value:
@@ -25,8 +26,7 @@ def _rank(call: Call, x: Value) -> Value:
 
 def _filled_like(number: int) -> Converter:
     def convert(call: Call, x: Value) -> Value:
-        if x.dtype is None:
-            raise Unsupported
+        require(x.dtype is not None)
         return ops.FullLike(x, value=number, dtype=x.dtype)
 
     return convert

@@ -10,13 +10,14 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from graphviz_opt import ops
+from graphviz_opt.formats.importing import Unsupported, static_rank
 from graphviz_opt.ir import Error, Value, dims
 from graphviz_opt.ir.spec import INT64, INTEGERS, Array
 from graphviz_opt.ops.indexing import INTEGER_TESTS
 
 from ..assembler import Assembler
 from ..records import MOST_OUTPUTS
-from .call import Unsupported, is_integer
+from .call import is_integer
 
 Size: TypeAlias = Any  # an int or a Value
 
@@ -102,12 +103,6 @@ def size_along(x: Value, axis: Size) -> Size:
 
 def sizes_of(x: Value) -> list[Size]:
     return [size_along(x, axis) for axis in range(static_rank(x))]
-
-
-def static_rank(x: Value) -> int:
-    if x.spec.rank is None:
-        raise Unsupported
-    return x.spec.rank
 
 
 def rank_of(x: Value) -> Size:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from graphviz_opt import ops
+from graphviz_opt.formats.importing import static_rank
 from graphviz_opt.ir import Error, Value, dims
 from graphviz_opt.ir.spec import INT64
 from graphviz_opt.ops.indexing import AFTER_LAST, BEFORE_FIRST
@@ -140,7 +141,7 @@ def _gather(call: Call, x: Value, indices: Value, index: Value | None = None) ->
     indices = sizes.checked(indices, "indices", must_be="0 or more")
     batch_rank = call.attr("batch_dims", 0)
     if batch_rank < 0:
-        batch_rank += sizes.static_rank(indices)
+        batch_rank += static_rank(indices)
     axis = batch_rank if index is None else sizes.scalar(index)
     if batch_rank == 0:
         return ops.Gather(x, indices, axis=axis)
@@ -149,7 +150,7 @@ def _gather(call: Call, x: Value, indices: Value, index: Value | None = None) ->
 
 def _batched_gather(x: Value, indices: Value, axis: int, batch_rank: int) -> Value:
     """Each batch has its own indices. Merging every axis up to `axis` makes that a plain gather."""
-    shape, own_rank = sizes.sizes_of(x), sizes.static_rank(indices) - batch_rank
+    shape, own_rank = sizes.sizes_of(x), static_rank(indices) - batch_rank
     axis = dims.axis_in(len(shape), axis)
     if not 0 <= batch_rank <= axis or own_rank < 0:
         raise Error(f"batch_dims is {batch_rank}, more than the axis or the rank of the indices")

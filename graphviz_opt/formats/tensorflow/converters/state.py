@@ -7,12 +7,16 @@ reached through a handle, which is the same thing here, and reading it takes a S
 from collections.abc import Callable
 
 from graphviz_opt import ops
-from graphviz_opt.formats import limits
+from graphviz_opt.formats.importing import (
+    Unsupported,
+    check_tensor_size,
+    require,
+)
 from graphviz_opt.ir import Error, Spec, Value, constants
 
 from .. import tensors
 from . import sizes
-from .call import Call, Converter, Unsupported
+from .call import Call, Converter
 
 # Up to this version of the format, a placeholder of unknown shape was written like a scalar.
 _LAST_AMBIGUOUS_VERSION = 21
@@ -26,7 +30,7 @@ def _declared_type(call: Call, scalar_means_unknown: bool = False) -> Spec:
     shape = tensors.shape_of(call.field("shape", "shape")) if "shape" in call.record.attrs else None
     if shape:
         itemsize = 1 if dtype is None else dtype.itemsize
-        limits.check_tensor_size(call.record.name, shape, itemsize)
+        check_tensor_size(call.record.name, shape, itemsize)
     return Spec(None if scalar_means_unknown and not shape else shape, dtype)
 
 
@@ -45,8 +49,7 @@ def _placeholder_with_default(call: Call, default: Value) -> Value:
 
 def _constant(call: Call) -> Value:
     tensor = call.field("value", "tensor")
-    if tensors.dtype_of(tensor.dtype) is None:
-        raise Unsupported
+    require(tensors.dtype_of(tensor.dtype) is not None)
     call.context.repeated_bytes += tensors.repeated_bytes(tensor)
     if call.context.repeated_bytes > _MOST_REPEATED_BYTES:
         raise Error(f"abbreviated constants exceed the limit of {_MOST_REPEATED_BYTES >> 30} GiB")
