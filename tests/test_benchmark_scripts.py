@@ -26,6 +26,7 @@ def test_script(script, workload, contestants, tmp_path):
     assert figures["targets"][0]["value"] == times["numpy"]["median"] / times["fused"]["median"]
 
 
+@pytest.mark.slow
 def test_npbench_kernels_are_right_or_refused(tmp_path):
     shared_data("npbench")
     command = [

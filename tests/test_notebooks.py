@@ -47,6 +47,7 @@ def folder(tmp_path):
     return tmp_path / "notebooks"
 
 
+@pytest.mark.slow
 @each_notebook
 def test_a_notebook_runs_with_its_solutions(path, folder):
     outputs = executed(path, folder)

@@ -2,9 +2,13 @@
 
 from collections import Counter
 
+import pytest
+
 import graphviz_opt as gvo
 from tests.formats import conformance
 from tests.formats.onnx_models import ops_in, saved
+
+pytestmark = pytest.mark.slow
 
 
 def test_node_tests():

@@ -5,6 +5,8 @@ import graphviz_opt as gvo
 from tests.formats.onnx_models import ops_in, run_in_runtime, saved
 from tests.support import minilm_path, shared_data
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize("exporter", ["dynamo", "dynamo_unopt", "legacy17"])
 def test_gpt2_matches_pytorch(exporter):

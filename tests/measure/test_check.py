@@ -272,6 +272,7 @@ def test_the_gpt2_blocks_are_ok(name):
     assert report.ok, report
 
 
+@pytest.mark.slow
 def test_minilm_is_ok_and_a_planted_fault_is_found_by_bisection():
     graph = load(minilm_path())
     assert check(gvo.optimize(graph)).ok

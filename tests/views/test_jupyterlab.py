@@ -20,6 +20,8 @@ from tests.views.browser import (
     wait_for_kernel,
 )
 
+pytestmark = pytest.mark.slow
+
 CELLS = [
     f"""import sys; sys.path.insert(0, {str(ROOT)!r})
 from graphviz_opt.examples import EXAMPLES

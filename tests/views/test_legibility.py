@@ -49,6 +49,7 @@ def hardest_views(exhibit):
     return views
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", SOURCES)
 def test_views_open_legibly(name, browser, tmp_path, monkeypatch):
     exhibit = Exhibit(subject_of(SOURCES[name]()))
