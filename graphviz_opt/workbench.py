@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from . import examples, formats, sources
+from . import examples, sources
 from .examples.fast_paths import overhead
 from .formats.files import HTML, PICTURES, check_target, write_whole
 from .ir import Error, Graph
@@ -116,7 +116,9 @@ def save(graph: Graph, path: str | os.PathLike[str], opset: int | None = None) -
         raise Error(f"save takes a graph, not a {type(graph).__name__}{hint}")
     suffix = check_target(path, (".onnx", *PICTURES))
     if suffix == ".onnx":
-        formats.save_onnx(graph, path, opset)
+        from .formats.onnx.saving import save_model
+
+        save_model(graph, path, opset)
     elif opset is not None:
         raise Error(f"An opset applies to ONNX, not to {suffix}")
     else:

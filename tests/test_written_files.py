@@ -6,7 +6,6 @@ import onnx
 import pytest
 
 import graphviz_opt as gvo
-from graphviz_opt import formats
 from tests.support import ROOT
 
 
@@ -20,7 +19,6 @@ from tests.support import ROOT
         (lambda: gvo.report("tour", path="notes.py"), "end it in .html"),
         (lambda: gvo.report("tour", path="r"), "end it in .html"),
         (lambda: gvo.save(gvo.load("m.onnx"), "m.html"), "end it in .onnx"),
-        (lambda: formats.save_onnx(gvo.load("m.onnx"), "m.html"), "end it in .onnx"),
     ],
 )
 def test_the_wrong_target_is_refused_and_nothing_changes(tmp_path, monkeypatch, write, cause):

@@ -18,7 +18,7 @@ from graphviz_opt.examples import EXAMPLES
 from graphviz_opt.formats.arrays import write_arrays
 from graphviz_opt.formats.files import HTML, PICTURES, check_target, write_whole
 from graphviz_opt.ir import Error, Graph, Spec
-from graphviz_opt.ir.errors import byte_size, counted, unknown_name
+from graphviz_opt.ir.errors import byte_size, counted
 from graphviz_opt.ir.spec import Array
 from graphviz_opt.measure.numerics.plain import document
 from graphviz_opt.passes import DEFAULT_PIPELINE, PASSES
@@ -141,10 +141,7 @@ def check(options: Namespace) -> int:
     rewrites = Rewrites.of(options)
     subject = Model.of(options.model, options, feeds_variables=True).optimized(rewrites)
     found = check(subject.result, subject.given, subject.sizes)
-    if options.json:
-        show_json(found.to_json())
-    else:
-        show(found)
+    _show_result(found, options)
     return 0 if found.ok else NOT_OK
 
 
@@ -161,27 +158,20 @@ def diff(options: Namespace) -> int:
         say("Laying out the pictures")
         write_diff_report(found, options.output)
         say(_wrote(options.output))
-    if options.json:
-        show_json(found.to_json())
-    else:
-        show(found)
+    _show_result(found, options)
     return NOT_OK if found.ok is False else 0
 
 
 def bench(options: Namespace) -> int:
-    from graphviz_opt.measure.benchmark import PARTS, benchmark
+    from graphviz_opt.measure.benchmark import benchmark, wanted_parts
 
     rewrites = Rewrites.of(options)
-    for part in options.parts or ():
-        if part not in (*PARTS, "all"):
-            raise unknown_name("part", part, (*PARTS, "all"))
+    parts = wanted_parts(options.parts or "all")
     _check_device(options.device)
     suffix = _check_output(options, (".json", ".csv", ".txt"), options.model)
     subject = Model.of(options.model, options).optimized(rewrites)
     signal.signal(signal.SIGINT, signal.default_int_handler)  # Ctrl-C keeps the finished parts
-    found = benchmark(
-        subject, options.device, options.budget, _progress(), parts=options.parts or "all"
-    )
+    found = benchmark(subject, options.device, options.budget, _progress(), parts=parts)
     texts = {".json": f"{found.to_json()}\n", ".csv": found.to_csv(), ".txt": f"{found}\n"}
     if suffix:
         write_whole(options.output, texts[suffix])
@@ -209,6 +199,13 @@ def examples(_: Namespace) -> None:
 
 def passes(_: Namespace) -> None:
     show_glossary((name, PASSES[name].summary) for name in (*DEFAULT_PIPELINE, *PASSES))
+
+
+def _show_result(found: Any, options: Namespace) -> None:
+    if options.json:
+        show_json(found.to_json())
+    else:
+        show(found)
 
 
 def _check_output(options: Namespace, suffixes: Sequence[str], *models: str) -> str | None:

@@ -82,11 +82,6 @@ class Benchmark(Measurement):
         )
 
 
-def devices() -> tuple[str, ...]:
-    """The devices that work on this machine."""
-    return tuple(device.name for device in chosen("auto"))
-
-
 def benchmark(
     subject: Subject,
     device: str = "auto",
@@ -102,7 +97,7 @@ def benchmark(
     KeyboardInterrupt, ends the call early with the parts that are finished. Without a budget,
     nothing new starts after `patience` seconds.
     """
-    wanted = _wanted(parts)
+    wanted = wanted_parts(parts)
     usual = sum(_PLAN[part][0] for part in wanted)
     targets = chosen(device)  # which may load CuPy, so the clock starts after it
     job = Job.start(budget, usual, progress, stop, patience)
@@ -136,7 +131,7 @@ def benchmark(
     return Benchmark(subject.result.original.name, skipped, interrupted, **found, notes=notes)
 
 
-def _wanted(parts: str | Iterable[str]) -> list[str]:
+def wanted_parts(parts: str | Iterable[str]) -> list[str]:
     names = list(parts) if isinstance(parts, Iterable) and not isinstance(parts, str) else [parts]
     for name in names:
         if name not in ("all", *PARTS):

@@ -16,12 +16,12 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 from graphviz_opt.backends import inspection
 from graphviz_opt.ir import Error, Graph, dims
 from graphviz_opt.ir.cost import graph_cost
 from graphviz_opt.ir.errors import byte_size, listing
+from graphviz_opt.measure.diff import Diff
 from graphviz_opt.measure.subject import Subject
 from graphviz_opt.rewrite.levels import LEVELS
 
@@ -29,9 +29,6 @@ from .layout import Layouts
 from .model import Json, graph_model, pipeline_model
 from .scenes import Scene, Scenes
 from .timeline import Timeline
-
-if TYPE_CHECKING:
-    from graphviz_opt.measure.diff import Diff
 
 _MOST_COSTED_AT_ONCE = 4000  # nodes: a larger graph's first picture does not wait for its costs
 

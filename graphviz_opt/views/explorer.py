@@ -7,12 +7,13 @@ import threading
 from collections.abc import Callable, Sequence
 from functools import partial
 from html import escape
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import ipywidgets as widgets
 from IPython.display import display
 
 from graphviz_opt.ir.errors import unknown_name
+from graphviz_opt.measure.diff import diff
 from graphviz_opt.measure.subject import Subject
 from graphviz_opt.rewrite import Refusal, Result
 from graphviz_opt.rewrite.levels import LEVELS
@@ -26,105 +27,11 @@ from .model import Json
 from .panels import DIFF_PANELS, NUMERICS, OVERHEAD, PANELS, Findings, Panel
 from .report import report_html
 
-if TYPE_CHECKING:
-    from graphviz_opt.measure.diff import Diff
-
 _DEVICES = (("every device", "auto"), ("CPU", "cpu"), ("GPU", "cuda"))
 _PATIENCE = 120  # seconds: more than a script gets, since there is a Stop button
 
 
-class _Viewer(widgets.VBox):  # type: ignore[misc]
-    """A canvas with a status line and an export button, and a still picture to fall back on."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.add_class("gvo-widget")
-        self._stop, self._has_still = threading.Event(), False
-        self.status = Status(lambda: self._stop.set())
-        self._work = Background(self.status.fail)
-        self.canvas = Canvas(self._on_request, self.status.fail)
-        self.export_button = button("Export", "Download this as one HTML file", self.export)
-
-    def export(self) -> None:
-        """Has the browser download a report, with whatever has been measured so far."""
-
-        def write() -> None:
-            say = partial(self.status.progress, 0.5)
-            page = report_html(self._exhibit, self._findings, self._panels, say)
-            name = re.sub(r"[^\w.]+", "-", self._exhibit.model["title"])
-            self.canvas.offer_file(f"{name}.html", page.encode())
-            self.status.clear()
-
-        self._work.submit(write)
-
-    def wait(self) -> None:
-        """Returns when all that was started in the background has ended."""
-        self._work.wait()
-
-    def _show(
-        self, exhibit: Exhibit, findings: Findings, panels: Sequence[Panel], route: str = ""
-    ) -> None:
-        self.canvas.show(exhibit, panels, findings.as_json(), route)
-        self._exhibit, self._findings, self._panels = exhibit, findings, panels
-        self._renew_still()
-
-    def _on_request(self, message: Json) -> None:
-        """What the browser asks for, beyond pictures."""
-
-    def _still(self) -> Bundle:
-        model = self._exhibit.model
-        figures = (
-            f"{item['label']} {item['before']} → {item['after']}" for item in model["figures"]
-        )
-        heading = f"<p><b>{escape(model['title'])}</b>: {escape(', '.join(figures))}</p>"
-        return picture_bundle(self._exhibit.scenes, repr(self), heading)
-
-    def _repr_mimebundle_(self, **options: Any) -> Bundle:
-        return {**super()._repr_mimebundle_(**options), **self._still()}
-
-    def _ipython_display_(self) -> None:
-        self.display_within(self)
-
-    def display_within(self, outer: widgets.Widget) -> None:
-        """Displays a widget that holds this one, and then a picture, which the live one hides.
-
-        Without its kernel a widget is a blank, and JupyterLab does not fall back on the other types
-        in the same output. So the picture is an output of its own.
-        """
-        still = self._hidden_still()
-        summary = {"text/plain": repr(outer).partition("\n")[0]}
-        _publish(widgets.Widget._repr_mimebundle_(outer) | summary)
-        if still:
-            _publish(still, display_id=self.canvas.still)
-            self._has_still = True
-
-    def take_place_of(self, other: _Viewer) -> None:
-        """The still picture that was shown for the other is now this one's."""
-        self.canvas.still = other.canvas.still
-        self._has_still, other._has_still = other._has_still, False
-        self._renew_still()
-
-    def _hidden_still(self) -> Bundle:
-        still = self._still()
-        if "text/html" not in still:
-            return {}
-        return still | {"text/html": f'<div class="{self.canvas.still}">{still["text/html"]}</div>'}
-
-    def _renew_still(self) -> None:
-        """A saved notebook should hold a picture of what was last on show."""
-
-        def renew() -> None:
-            if (still := self._hidden_still()) and self._has_still:
-                _publish(still, display_id=self.canvas.still, update=True)
-
-        if self._has_still:
-            self._work.submit(renew)
-
-    def __repr__(self) -> str:
-        return repr(self._exhibit.result) if hasattr(self, "_exhibit") else type(self).__name__
-
-
-class Explorer(_Viewer):
+class Explorer(widgets.VBox):  # type: ignore[misc]
     """Shows an optimization, reruns it under other options, and measures it.
 
     `overhead` measures the eager executor's fast paths. Given one, the explorer has a tab for it.
@@ -132,6 +39,12 @@ class Explorer(_Viewer):
 
     def __init__(self, subject: Subject, overhead: Callable[..., Any] | None = None) -> None:
         super().__init__()
+        self.add_class("gvo-widget")
+        self._stop, self._has_still = threading.Event(), False
+        self.status = Status(lambda: self._stop.set())
+        self._work = Background(self.status.fail)
+        self.canvas = Canvas(self._on_request, self.status.fail)
+        self.export_button = button("Export", "Download this as one HTML file", self.export)
         self._subject, self._overhead = subject, overhead
         self._own_panels = (*PANELS, OVERHEAD) if overhead else PANELS
         self._pending: list[str] = []
@@ -144,16 +57,9 @@ class Explorer(_Viewer):
         self.against.observe(lambda _: self._rerun(), "value")
         self.device = dropdown("Time on", _DEVICES)
         self.device.observe(lambda _: self.measure("timing"), "value")
-        options = self.options
-        bar = row(
-            options.level,
-            self.against,
-            self.device,
-            options.toggle,
-            self.export_button,
-            self.status.widget,
-        )
-        self.children = [bar, options.drawer, self.canvas]
+        menus = self.options.level, self.against, self.device, self.options.toggle
+        bar = row(*menus, self.export_button, self.status.widget)
+        self.children = [bar, self.options.drawer, self.canvas]
 
     @property
     def result(self) -> Result:
@@ -162,8 +68,9 @@ class Explorer(_Viewer):
         return self._subject.result
 
     def wait(self) -> None:
+        """Returns when all that was started in the background has ended."""
         self._optimizing.wait()
-        super().wait()
+        self._work.wait()
 
     def measure(self, panel: str = "timing") -> None:
         """Starts to fill a panel, and returns at once."""
@@ -227,22 +134,81 @@ class Explorer(_Viewer):
         self._optimizing.submit(rerun)
 
     def _compare(self, first: Subject, second: Subject) -> None:
-        from graphviz_opt.measure.diff import diff
-
         self.status.progress(0.7, "Comparing")
         found = diff(first.result.graph, second.result.graph, first.given, first.sizes)
         sides = f"level {first.result.level}", f"level {second.result.level}"
         self._show(Exhibit.of_diff(found, sides), Findings.of_diff(found, sides), DIFF_PANELS)
 
+    def export(self) -> None:
+        """Has the browser download a report, with whatever has been measured so far."""
 
-class DiffExplorer(_Viewer):
-    """Shows the comparison of two graphs."""
+        def write() -> None:
+            say = partial(self.status.progress, 0.5)
+            page = report_html(self._exhibit, self._findings, self._panels, say)
+            name = re.sub(r"[^\w.]+", "-", self._exhibit.model["title"])
+            self.canvas.offer_file(f"{name}.html", page.encode())
+            self.status.clear()
 
-    def __init__(self, diff: Diff) -> None:
-        super().__init__()
-        self.diff = diff
-        self._show(Exhibit.of_diff(diff), Findings.of_diff(diff), DIFF_PANELS)
-        self.children = [row(self.export_button, self.status.widget), self.canvas]
+        self._work.submit(write)
+
+    def _show(
+        self, exhibit: Exhibit, findings: Findings, panels: Sequence[Panel], route: str = ""
+    ) -> None:
+        self.canvas.show(exhibit, panels, findings.as_json(), route)
+        self._exhibit, self._findings, self._panels = exhibit, findings, panels
+        self._renew_still()
+
+    def _still(self) -> Bundle:
+        model = self._exhibit.model
+        figures = (
+            f"{item['label']} {item['before']} → {item['after']}" for item in model["figures"]
+        )
+        heading = f"<p><b>{escape(model['title'])}</b>: {escape(', '.join(figures))}</p>"
+        return picture_bundle(self._exhibit.scenes, repr(self), heading)
+
+    def _repr_mimebundle_(self, **options: Any) -> Bundle:
+        return {**super()._repr_mimebundle_(**options), **self._still()}
+
+    def _ipython_display_(self) -> None:
+        self.display_within(self)
+
+    def display_within(self, outer: widgets.Widget) -> None:
+        """Displays a widget that holds this one, and then a picture, which the live one hides.
+
+        Without its kernel a widget is a blank, and JupyterLab does not fall back on the other types
+        in the same output. So the picture is an output of its own.
+        """
+        still = self._hidden_still()
+        summary = {"text/plain": repr(outer).partition("\n")[0]}
+        _publish(widgets.Widget._repr_mimebundle_(outer) | summary)
+        if still:
+            _publish(still, display_id=self.canvas.still)
+            self._has_still = True
+
+    def take_place_of(self, other: Explorer) -> None:
+        """The still picture that was shown for the other is now this one's."""
+        self.canvas.still = other.canvas.still
+        self._has_still, other._has_still = other._has_still, False
+        self._renew_still()
+
+    def _hidden_still(self) -> Bundle:
+        still = self._still()
+        if "text/html" not in still:
+            return {}
+        return still | {"text/html": f'<div class="{self.canvas.still}">{still["text/html"]}</div>'}
+
+    def _renew_still(self) -> None:
+        """A saved notebook should hold a picture of what was last on show."""
+
+        def renew() -> None:
+            if (still := self._hidden_still()) and self._has_still:
+                _publish(still, display_id=self.canvas.still, update=True)
+
+        if self._has_still:
+            self._work.submit(renew)
+
+    def __repr__(self) -> str:
+        return repr(self._exhibit.result) if hasattr(self, "_exhibit") else type(self).__name__
 
 
 def _publish(bundle: Bundle, **options: Any) -> None:

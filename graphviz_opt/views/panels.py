@@ -6,11 +6,12 @@ import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from html import escape
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from graphviz_opt.ir import Error
 from graphviz_opt.measure.benchmark import benchmark
 from graphviz_opt.measure.check import Check, check
+from graphviz_opt.measure.diff import Diff
 from graphviz_opt.measure.subject import Subject
 from graphviz_opt.measure.timing import Ratio
 from graphviz_opt.measure.timing.job import USUAL_PATIENCE
@@ -18,9 +19,6 @@ from graphviz_opt.measure.timing.race import duration
 
 from .model import Json
 from .numerics import check_html, route_button
-
-if TYPE_CHECKING:
-    from graphviz_opt.measure.diff import Diff
 
 
 @dataclass(frozen=True)

@@ -13,15 +13,14 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict
 from html import escape
-from importlib.metadata import version
+from importlib import import_module
 from itertools import combinations
 from pathlib import Path
 from string import Template
-from typing import TYPE_CHECKING
 
-from graphviz_opt import __version__
 from graphviz_opt.formats.files import HTML, check_target, write_whole
 from graphviz_opt.ir import Error
+from graphviz_opt.measure.diff import Diff
 from graphviz_opt.measure.subject import Subject
 from graphviz_opt.measure.timing.hardware import cpu_description
 from graphviz_opt.passes import PASSES
@@ -31,9 +30,6 @@ from .exhibit import Exhibit
 from .model import Json
 from .panels import DIFF_PANELS, LAB, PANELS, TIMING, Findings, Panel, excuse
 from .picture import overview
-
-if TYPE_CHECKING:
-    from graphviz_opt.measure.diff import Diff
 
 Progress = Callable[[str], object]
 _TIMING_SECONDS, _LAYOUT_SECONDS, _BATCH = 42, 20, 100
@@ -241,6 +237,7 @@ def _transcript(model: Json) -> str:
 
 
 def _record() -> str:
-    versions = [f"Python {platform.python_version()}", f"graphviz_opt {__version__}"]
-    versions += [f"{package} {version(package)}" for package in ("numpy", "llvmlite")]
+    packages = map(import_module, ("graphviz_opt", "numpy", "llvmlite"))
+    versions = [f"Python {platform.python_version()}"]
+    versions += [f"{package.__name__} {package.__version__}" for package in packages]
     return " · ".join([*versions, f"{platform.system()} on {cpu_description()}"])

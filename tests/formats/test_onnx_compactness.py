@@ -6,7 +6,8 @@ import pytest
 from onnx import helper
 
 import graphviz_opt as gvo
-from graphviz_opt import formats, ops
+from graphviz_opt import ops
+from graphviz_opt.formats.onnx.saving import save_model
 from tests.formats.onnx_models import (
     check_against_runtime,
     ints,
@@ -146,7 +147,7 @@ def test_nodes_and_weights_keep_their_notes(opset, tmp_path):
     for weight in model.graph.initializer:
         annotate(weight, weight.name)
     graph = gvo.optimize(gvo.load(model)).graph
-    result = onnx.load(formats.save_onnx(graph, tmp_path / "m.onnx", opset))
+    result = onnx.load(save_model(graph, tmp_path / "m.onnx", opset))
     assert ops_in(result) == ["MatMul", "Add", "Relu", "Softsign", "Tanh", "Exp"]
     for item in (*result.graph.node, *result.graph.initializer):
         text = item.op_type if isinstance(item, onnx.NodeProto) else item.name

@@ -208,13 +208,15 @@ def weighty():
 
 
 def test_the_streamed_file_is_the_model(weighty, tmp_path):
-    assert onnx.load(formats.save_onnx(weighty, tmp_path / "m.onnx")) == formats.to_onnx(weighty)
+    assert onnx.load(saving.save_model(weighty, tmp_path / "m.onnx", None)) == formats.to_onnx(
+        weighty
+    )
 
 
 def test_weights_too_large_for_one_file_never_replace_other_weights(weighty, tmp_path, monkeypatch):
     monkeypatch.setattr(saving, "LARGEST_FILE", 2000)
     (tmp_path / "m.onnx.data").write_bytes(b"another model's")
-    path, x = formats.save_onnx(weighty, tmp_path / "m.onnx"), normal(2, 30)
+    path, x = saving.save_model(weighty, tmp_path / "m.onnx", None), normal(2, 30)
     onnx.checker.check_model(path, full_check=True)
     assert path.stat().st_size < 2000
     assert (tmp_path / "m.onnx.data").read_bytes() == b"another model's"
@@ -229,7 +231,7 @@ def test_a_failed_save_leaves_the_old_file(weighty, tmp_path, monkeypatch):
     (tmp_path / "m.onnx").write_bytes(b"old")
     monkeypatch.setattr(saving, "_contents", fail)
     with pytest.raises(gvo.Error, match="No space left"):
-        formats.save_onnx(weighty, tmp_path / "m.onnx")
+        saving.save_model(weighty, tmp_path / "m.onnx", None)
     assert [path.read_bytes() for path in tmp_path.iterdir()] == [b"old"]
 
 

@@ -1,6 +1,7 @@
 """Runs ONNX's checker on a model that is about to be saved."""
 
 from collections.abc import Collection, Iterable
+from copy import deepcopy
 
 from onnx import ModelProto, TensorProto, checker, helper, shape_inference
 
@@ -18,8 +19,7 @@ def check(
     `inherited` names the results of the nodes that were copied from an ONNX file, if there was one.
     Runtimes accept much that the checker does not, so a fault of that file does not block saving.
     """
-    whole = ModelProto()
-    whole.CopyFrom(model)
+    whole = deepcopy(model)
     inputs = {item.name for item in whole.graph.input}
     whole.graph.input.extend(
         helper.make_tensor_value_info(tensor.name, tensor.data_type, tensor.dims)

@@ -4,6 +4,7 @@ ONNX's own inliner drops the default values of attributes, which silently change
 """
 
 from collections.abc import Iterable
+from copy import deepcopy
 
 from onnx import AttributeProto, FunctionProto, ModelProto, NodeProto, helper
 
@@ -39,17 +40,11 @@ def inlined(model: ModelProto) -> ModelProto:
             if function := functions.get((node.domain, node.op_type, node.overload)):
                 waiting += reversed(_instance(function, node, names))
             else:
-                done.append(_copy(node))
+                done.append(deepcopy(node))
         del graph.node[:]
         graph.node.extend(done)
         graphs += [body for node in graph.node for body in bodies(node)]
     return result
-
-
-def _copy(node: NodeProto) -> NodeProto:
-    copy = NodeProto()
-    copy.CopyFrom(node)
-    return copy
 
 
 def _instance(function: FunctionProto, call: NodeProto, names: Names) -> list[NodeProto]:
@@ -57,7 +52,7 @@ def _instance(function: FunctionProto, call: NodeProto, names: Names) -> list[No
     scope = name_of(call)
     arguments = [*call.input, *[""] * len(function.input)]
     renamed = {"": "", **dict(zip(function.input, arguments, strict=False))}
-    nodes, passed_on = list(map(_copy, function.node)), []
+    nodes, passed_on = list(map(deepcopy, function.node)), []
     for formal, actual in zip(function.output, call.output, strict=False):
         if actual and renamed.setdefault(formal, actual) != actual:
             passed_on.append(helper.make_node("Identity", [renamed[formal]], [actual]))

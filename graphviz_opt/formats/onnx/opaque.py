@@ -5,6 +5,7 @@ earlier model, and runtimes do not hold it to them, so nothing here relies on on
 """
 
 from collections.abc import Sequence
+from copy import deepcopy
 from pathlib import Path
 
 from onnx import ModelProto, NodeProto, TensorProto, TypeProto, helper, numpy_helper
@@ -35,8 +36,7 @@ class OpaqueReader:
     def weight(self, original: TensorProto) -> Value:
         """An initializer of a foreign type."""
         check_tensor_size(original.name, original.dims, 1)
-        tensor = TensorProto()
-        tensor.CopyFrom(original)
+        tensor = deepcopy(original)
         embed(tensor, self.path)
         kind = helper.make_tensor_type_proto(tensor.data_type, tensor.dims)
         attrs = {
@@ -52,8 +52,7 @@ class OpaqueReader:
         self, original: NodeProto, inputs: Sequence[Value | None], captured: Sequence[Value]
     ) -> tuple[Value, ...]:
         """Its operands are the inputs that are given, and then what its bodies capture."""
-        node = NodeProto()
-        node.CopyFrom(original)
+        node = deepcopy(original)
         for tensor in tensors_in([node]):
             embed(tensor, self.path)
         operands = [*filter(None, inputs), *captured]
@@ -118,8 +117,7 @@ def _has_dtype(kind: TypeProto) -> bool:
 
 def _unannotated(original: NodeProto) -> NodeProto:
     """The node without the shapes that its bodies declare."""
-    node = NodeProto()
-    node.CopyFrom(original)
+    node = deepcopy(original)
     for body, _ in scopes(node):
         for item in (*body.input, *body.output, *body.value_info):
             if item.HasField("type"):

@@ -3,6 +3,7 @@
 import math
 import os
 from collections.abc import Callable, Iterator
+from copy import deepcopy
 from pathlib import Path
 
 import numpy as np
@@ -126,8 +127,7 @@ def tensor_types_in(kind: TypeProto) -> Iterator[TypeProto.Tensor]:
 
 
 def without_sizes(kind: TypeProto, keeps_rank: bool = False) -> TypeProto:
-    vague = TypeProto()
-    vague.CopyFrom(kind)
+    vague = deepcopy(kind)
     for tensor in tensor_types_in(vague):
         for dim in tensor.shape.dim:
             dim.ClearField("value")

@@ -52,19 +52,8 @@ def _saved_model_class(meta_graph: Any) -> Any:
         dependency=[meta_graph.file.name],
     )
     field = file.message_type.add(name="SavedModel").field
-    kinds = descriptor_pb2.FieldDescriptorProto
-    field.add(
-        name="saved_model_schema_version",
-        number=1,
-        type=kinds.TYPE_INT64,
-        label=kinds.LABEL_OPTIONAL,
-    )
-    field.add(
-        name="meta_graphs",
-        number=2,
-        type=kinds.TYPE_MESSAGE,
-        label=kinds.LABEL_REPEATED,
-        type_name=f".{meta_graph.full_name}",
-    )
+    field.add(name="saved_model_schema_version", number=1, type="TYPE_INT64")
+    graphs = field.add(name="meta_graphs", number=2, type="TYPE_MESSAGE", label="LABEL_REPEATED")
+    graphs.type_name = f".{meta_graph.full_name}"
     declared = meta_graph.file.pool.AddSerializedFile(file.SerializeToString())
     return message_factory.GetMessageClass(declared.message_types_by_name["SavedModel"])

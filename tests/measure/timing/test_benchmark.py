@@ -12,9 +12,9 @@ from graphviz_opt.examples.basics import chain
 from graphviz_opt.examples.fast_paths import overhead
 from graphviz_opt.ir.cost import Cost, graph_cost
 from graphviz_opt.measure import benchmark as lab
-from graphviz_opt.measure.benchmark import PARTS, benchmark, devices
+from graphviz_opt.measure.benchmark import PARTS, benchmark
 from graphviz_opt.measure.timing import Contestant, Interrupted, Job, Time, ceilings, race, sweep
-from graphviz_opt.measure.timing.devices import CPU
+from graphviz_opt.measure.timing.devices import CPU, chosen
 from graphviz_opt.measure.timing.kernel_times import KernelTime, KernelTimes, measure_kernels
 from graphviz_opt.measure.timing.memory import live_bytes
 from graphviz_opt.measure.timing.overhead import FastPath, measure_overhead
@@ -25,6 +25,10 @@ from graphviz_opt.sources import subject_of
 from tests.support import normal, ops_of
 
 X, Y = normal(512, 256), normal(512, 256, seed=1)
+
+
+def devices():
+    return [device.name for device in chosen("auto")]
 
 
 @pytest.fixture(scope="module", autouse=True)

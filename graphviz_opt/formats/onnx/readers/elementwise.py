@@ -1,35 +1,26 @@
 """Arithmetic, logic, casts and activations."""
 
-import functools
 import math
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
 
 from graphviz_opt import ops
 from graphviz_opt.formats.importing import require
-from graphviz_opt.ir import Error, Op, Value
+from graphviz_opt.ir import Error, Value
 from graphviz_opt.ir.spec import BOOL, FLOATS, INTEGERS
 
 from ..equivalents import ELEMENTWISE, LOGICAL
 from ..tensors import DTYPE_OF
 from .table import Call, dtype_of, reads, scalar
 
+_BITWISE = {f"Bitwise{name}": op for name, op in LOGICAL.items()}
 
-def _read_as(name: str, op: Op) -> None:
-    reads(name)(lambda call, *operands: op(*operands))
-
-
-def _read_as_chain(name: str, op: Op) -> None:
-    reads(name)(lambda call, *operands: functools.reduce(op, operands))
-
-
-for _name, _op in (ELEMENTWISE | LOGICAL | {"Identity": ops.Identity}).items():
-    _read_as(_name, _op)
-for _name, _op in LOGICAL.items():
-    _read_as(f"Bitwise{_name}", _op)
+for _name, _op in (ELEMENTWISE | LOGICAL | _BITWISE | {"Identity": ops.Identity}).items():
+    reads(_name)(partial(lambda op, call, *operands: op(*operands), _op))
 for _name, _op in {"Sum": ops.Add, "Max": ops.Maximum, "Min": ops.Minimum}.items():
-    _read_as_chain(_name, _op)
+    reads(_name)(partial(lambda op, call, *operands: reduce(op, operands), _op))
 
 
 def _typed(x: Value) -> Value:
@@ -46,7 +37,7 @@ def _erf(call: Call, x: Value) -> Value:
 
 @reads("Mean")
 def _mean(call: Call, *operands: Value) -> Value:
-    return _typed(functools.reduce(ops.Add, operands)) * (1 / len(operands))
+    return _typed(reduce(ops.Add, operands)) * (1 / len(operands))
 
 
 @reads("Div")

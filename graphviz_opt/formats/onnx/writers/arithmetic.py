@@ -1,11 +1,12 @@
 """Arithmetic, comparisons and logic."""
 
 import math
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from graphviz_opt.ir import Op, Spec
+from graphviz_opt.ir import Spec
 from graphviz_opt.ir.spec import FLOAT32, FLOATS, INT64, INTEGERS, DType
 
 from ..draft import Draft, Wire
@@ -15,22 +16,16 @@ from . import integers
 from .table import equal, where, writes
 
 
-def _write_as(op: Op, name: str) -> None:
-    writes(op.name)(lambda out, *operands: out.add(name, *operands))
+def _logical(name: str, out: Draft, *operands: Wire) -> Wire:
+    is_bitwise = any(operand.dtype in INTEGERS for operand in operands)
+    return out.add(f"Bitwise{name}" if is_bitwise else name, *operands)
 
 
-def _write_logical(name: str) -> None:
-    @writes(name)
-    def write(out: Draft, *operands: Wire) -> Wire:
-        is_bitwise = any(operand.dtype in INTEGERS for operand in operands)
-        return out.add(f"Bitwise{name}" if is_bitwise else name, *operands)
-
-
-# The writers below and in `functions` take the place of some of these.
+# The writers below take the place of some of these.
 for _name, _op in ELEMENTWISE.items():
-    _write_as(_op, _name)
+    writes(_op.name)(partial(lambda name, out, *operands: out.add(name, *operands), _name))
 for _name in LOGICAL:
-    _write_logical(_name)
+    writes(_name)(partial(_logical, _name))
 
 writes("Div")(lambda out, x, y: out.add("Div", x, y))
 writes("TruncDiv")(lambda out, x, y: integers.quotient(x, y))

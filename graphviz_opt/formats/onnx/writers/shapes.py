@@ -1,5 +1,7 @@
 """Ops that ask about shapes, fill them or change them."""
 
+import operator
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -143,7 +145,5 @@ def _broadcast_gradient_args(out: Draft, *shapes: Wire) -> list[Wire]:
         equal(out.add("Concat", out.ints([1] * (max(ranks) - rank)), shape.cast(INT64), axis=0), 1)
         for shape, rank in zip(shapes, ranks, strict=True)
     ]
-    all_one = is_one[0]
-    for other in is_one[1:]:
-        all_one = all_one & other
+    all_one = reduce(operator.and_, is_one)
     return [reshape(out, out.add("NonZero", ones & ~all_one), (-1,)) for ones in is_one]
