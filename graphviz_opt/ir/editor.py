@@ -62,8 +62,8 @@ class Editor:
         node = self._nodes[node_id]
         if node_id in self._stale:
             self._stale.remove(node_id)
-            inputs = tuple(map(self._current, node.inputs))
-            control = tuple(dict.fromkeys(map(self._successor, node.control)))
+            inputs = tuple(map(self.current, node.inputs))
+            control = tuple(dict.fromkeys(map(self.successor, node.control)))
             node = replace(node, inputs=inputs, control=control)
             if edited := self._inner.get(node_id):
                 regions = {name: editor.graph() for name, editor in edited.items()}
@@ -124,18 +124,18 @@ class Editor:
     def graph(self) -> Graph:
         nodes = sorted(map(self.node, list(self._nodes)), key=lambda node: node.order)
         outputs = tuple(
-            replace(out, tensor=self._current(out.tensor)) for out in self._start.outputs
+            replace(out, tensor=self.current(out.tensor)) for out in self._start.outputs
         )
         return replace(
             self._start, nodes=tuple(nodes), outputs=outputs, first_unused_id=self.next_id
         )
 
-    def _current(self, tensor: Tensor) -> Tensor:
+    def current(self, tensor: Tensor) -> Tensor:
         while tensor in self._forwarded:
             tensor = self._forwarded[tensor]
         return tensor
 
-    def _successor(self, node_id: int) -> int:
+    def successor(self, node_id: int) -> int:
         while node_id in self._became:
             node_id = self._became[node_id]
         return node_id

@@ -12,7 +12,7 @@ from functools import cached_property
 from itertools import groupby
 from typing import NamedTuple
 
-from graphviz_opt.ir import Graph, Node, Patch, Tensor
+from graphviz_opt.ir import Editor, Graph, Node, Patch, Tensor
 from graphviz_opt.rewrite import Result
 
 FOREVER = 2**30
@@ -105,9 +105,10 @@ class Timeline:
 
     @staticmethod
     def of(result: Result) -> Timeline:
-        timeline = Timeline(result.original)
+        timeline, editor = Timeline(result.original), Editor(result.original)
         for step in result.steps:
-            timeline._apply(step.patch)
+            editor.apply(step.patch)
+            timeline._record(step.patch, editor)
         return timeline
 
     def at(self, key: int, time: int) -> Version | None:
@@ -158,7 +159,8 @@ class Timeline:
             marks[key] += [(time, "", mark) for time, mark in fate]
         return marks
 
-    def _apply(self, patch: Patch) -> None:
+    def _record(self, patch: Patch, editor: Editor) -> None:
+        """Notes what a patch changed. The editor has applied it, and says where edges now start."""
         self.end += 1
         if patch.region:  # which is drawn as its owner's box
             self.touched.append([patch.region[0][0]])
@@ -168,12 +170,11 @@ class Timeline:
             self._remove(node.id)
         for old in dict.fromkeys([*(tensor.node for tensor in patch.forwarded), *patch.became]):
             for edge in [edge for edge in self.outgoing[old] if edge.died == FOREVER]:
-                if edge.tensor and edge.tensor in patch.forwarded:
-                    edge.died, tensor = self.end, patch.forwarded[edge.tensor]
-                    self._connect(tensor.node, edge.target, tensor, edge.position)
-                elif edge.tensor is None and old in patch.became:
+                tensor = edge.tensor and editor.current(edge.tensor)
+                source = tensor.node if tensor else editor.successor(old)
+                if (source, tensor) != (old, edge.tensor):
                     edge.died = self.end
-                    self._connect(patch.became[old], edge.target, None, -1)
+                    self._connect(source, edge.target, tensor, edge.position)
         for node in (*patch.added, *rewritten):
             self._add(node)
         self.became.update(patch.became)
