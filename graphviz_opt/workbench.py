@@ -116,7 +116,7 @@ def save(graph: Graph, path: str | os.PathLike[str], opset: int | None = None) -
         raise Error(f"save takes a graph, not a {type(graph).__name__}{hint}")
     suffix = check_target(path, (".onnx", *PICTURES))
     if suffix == ".onnx":
-        from .formats.onnx.saving import save_model
+        from .formats.onnx.write.saving import save_model
 
         save_model(graph, path, opset)
     elif opset is not None:

@@ -95,9 +95,9 @@ def _optimize_and_save(options: Namespace, rewrites: Rewrites) -> dict[str, Any]
 
 def _count_in_files(summary: dict[str, Any], options: Namespace) -> None:
     """From ONNX to ONNX, the user wants to know what the two files hold."""
-    from graphviz_opt.formats import onnx_files
+    from graphviz_opt.formats.onnx.read.model import file_op_counts
 
-    before, after = onnx_files.op_counts(options.model), onnx_files.op_counts(options.output)
+    before, after = file_op_counts(options.model), file_op_counts(options.output)
     summary["nodes_saved"] = (after or Counter()).total()
     if before is not None and after is not None:
         summary.update(counted_in="files", before=before, after=after)

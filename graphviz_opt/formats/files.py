@@ -51,7 +51,7 @@ def _files_of(sources: Iterable[object]) -> Iterator[Path]:
             yield from path.glob("saved_model.pb*")
             yield from path.glob("variables/*")
         elif os.path.exists(path):
-            from .onnx_files import weight_files
+            from .onnx.read.model import weight_files
 
             yield from weight_files(path)
 

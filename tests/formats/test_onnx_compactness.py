@@ -7,7 +7,7 @@ from onnx import helper
 
 import graphviz_opt as gvo
 from graphviz_opt import ops
-from graphviz_opt.formats.onnx.saving import save_model
+from graphviz_opt.formats.onnx.write.saving import save_model
 from tests.formats.onnx_models import (
     check_against_runtime,
     ints,

@@ -8,7 +8,7 @@ from onnx import TensorProto, helper
 
 import graphviz_opt as gvo
 from graphviz_opt import formats, ops
-from graphviz_opt.formats.onnx.draft import WRITERS
+from graphviz_opt.formats.onnx.write.draft import WRITERS
 from tests.formats.onnx_models import (
     check_against_runtime,
     ints,

@@ -5,7 +5,7 @@ import pytest
 from onnx import TensorProto, helper, numpy_helper
 
 import graphviz_opt as gvo
-from graphviz_opt.formats.onnx.readers import READERS
+from graphviz_opt.formats.onnx.read.table import READERS
 from graphviz_opt.ir.verify import verify
 from tests.formats.onnx_models import (
     check_against_runtime,

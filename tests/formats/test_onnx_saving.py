@@ -7,8 +7,8 @@ from onnx import helper
 
 import graphviz_opt as gvo
 from graphviz_opt import formats, nn, ops
-from graphviz_opt.formats.onnx import saving
-from graphviz_opt.formats.onnx.draft import WRITERS
+from graphviz_opt.formats.onnx.write import saving
+from graphviz_opt.formats.onnx.write.draft import WRITERS
 from graphviz_opt.ir import Builder, Op, Spec
 from graphviz_opt.ir.spec import DTYPES
 from tests.formats.onnx_models import ops_in, parse, run_in_runtime, saved

@@ -1,1 +1,1 @@
-"""ONNX in and out. `readers/` and `writers/` map its ops onto ours, a file for each family."""
+"""ONNX in and out: `read/`, `write/`, and what both need to know about the format."""

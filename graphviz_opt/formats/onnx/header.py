@@ -1,15 +1,28 @@
-"""What an ONNX file says beside its nodes and weights, kept so that saving can restore it."""
+"""What a graph remembers of its ONNX file, so that saving can restore it.
 
+The header is all that a model says beside its nodes and weights. A `Source` is one of its nodes.
+"""
+
+import contextlib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
+import numpy as np
 from onnx import ModelProto, NodeProto, TensorProto
 
-from graphviz_opt.ir import Graph
+from graphviz_opt import ops
+from graphviz_opt.formats.importing import ImportBuilder
+from graphviz_opt.ir import Error, Graph, Node, Origin, Tensor, Value
+from graphviz_opt.ir.interpret import evaluate
+from graphviz_opt.ir.spec import Array
 
 from .structure import tensors_in
 from .tensors import embed, tensor_types_in
 
 _MODEL_FIELDS = ("ir_version", "producer_name", "producer_version", "domain", "model_version")
+_LARGEST_REMEMBERED = 64  # elements of a constant operand. Weights must be free to be released.
 
 
 def header_of(model: ModelProto) -> ModelProto:
@@ -56,3 +69,49 @@ def recorded_header(graph: Graph) -> ModelProto:
     """An empty model for a graph that did not come from ONNX."""
     header: ModelProto = ModelProto.FromString(graph.metadata.get("onnx", b""))
     return header
+
+
+@dataclass(frozen=True)
+class Source:
+    """A node of the file. `nodes` holds what it was read as, and its small constant operands."""
+
+    encoded: bytes
+    operands: tuple[Tensor | None, ...]
+    results: tuple[Tensor | None, ...]
+    nodes: Mapping[int, Node]
+
+    @staticmethod
+    def of(node: NodeProto, values: Mapping[str, Value], builder: ImportBuilder) -> "Source":
+        operands, results = (
+            tuple(values[name].tensor if name in values else None for name in names)
+            for names in (node.input, node.output)
+        )
+        makers = (builder.node(tensor.node) for tensor in operands if tensor and _is_small(tensor))
+        small = (item for item in makers if item.op is ops.Const)
+        nodes = {item.id: item for item in (*small, *builder.made())}
+        return Source(node.SerializeToString(), operands, results, nodes)
+
+    @property
+    def node(self) -> NodeProto:
+        node: NodeProto = NodeProto.FromString(self.encoded)
+        return node
+
+    @cached_property
+    def constants(self) -> Mapping[Tensor, Array]:
+        """The small tensors that depend on nothing but constants, and so may have been folded."""
+        known: dict[Tensor, Array] = {}
+        for node in self.nodes.values():
+            if all(tensor in known for tensor in node.inputs) and all(map(_is_small, node.outputs)):
+                with contextlib.suppress(Error, ValueError), np.errstate(all="ignore"):
+                    arrays = evaluate(node, [known[tensor] for tensor in node.inputs], np)
+                    known.update(zip(node.outputs, arrays, strict=True))
+        return known
+
+
+def _is_small(tensor: Tensor) -> bool:
+    return tensor.spec.size is not None and tensor.spec.size <= _LARGEST_REMEMBERED
+
+
+def sources_of(graph: Graph) -> Mapping[Origin, Source]:
+    sources: Mapping[Origin, Source] = graph.metadata.get("onnx_sources", {})
+    return sources

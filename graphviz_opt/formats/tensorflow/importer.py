@@ -10,10 +10,9 @@ from graphviz_opt.formats.importing import (
 from graphviz_opt.ir import Error, Graph, Origin, Spec, Value
 from graphviz_opt.ir.errors import unknown_name
 
-from . import tensors
-from .assembler import Assembler
-from .converters import CONVERTERS, SHARE_MEMORY, Call, Context, convert
-from .records import Edge, Record, sinks
+from .converters import CONVERTERS, SHARE_MEMORY, convert
+from .converters.context import Assembler, Call, Context
+from .records import Edge, Record, dtype_of, shape_of, sinks
 
 # The ops whose attribute T is not the dtype of their first input.
 _TYPED_BY_A_LATER_INPUT = {"Select", "SelectV2", "Fill", "Split", "Concat", "OneHot"}
@@ -42,7 +41,7 @@ class Importer:
         check_node_count(sum(self.outputs_read.values()))
         # An unknown op does not say what it gives, but the ops that read it say what they take.
         self.read_as = {
-            record.inputs[0]: tensors.dtype_of(record.attrs["T"].type)
+            record.inputs[0]: dtype_of(record.attrs["T"].type)
             for record in records
             if record.op in CONVERTERS and record.op not in _TYPED_BY_A_LATER_INPUT
             if record.inputs and "T" in record.attrs
@@ -84,7 +83,7 @@ class Importer:
 
     def _opaque(self, record: Record, inputs: Sequence[Value]) -> Sequence[Value]:
         recorded = record.attrs.get("_output_shapes")
-        shapes = [] if recorded is None else list(map(tensors.shape_of, recorded.list.shape))
+        shapes = [] if recorded is None else list(map(shape_of, recorded.list.shape))
         # The recorded sizes may be those of one run, so only the number of axes is relied on.
         shapes = [None if shape is None else [None] * len(shape) for shape in shapes]
         shapes += [None] * (self.outputs_read[record.name] - len(shapes))

@@ -10,7 +10,8 @@ import pytest
 
 import graphviz_opt as gvo
 from graphviz_opt.formats import importing
-from graphviz_opt.formats.tensorflow import load_graphdef, load_saved_model, looks_like_graphdef
+from graphviz_opt.formats.tensorflow import load_graphdef, load_saved_model
+from graphviz_opt.formats.tensorflow.parsing import kind_of
 from tests.formats.tensorflow.graphdefs import GraphDef, calling, floats, type_number
 from tests.support import assert_same_bits, ops_of
 
@@ -41,14 +42,14 @@ def test_other_files_are_not_claimed():
     model = onnx.helper.make_model(onnx.helper.make_graph([], "node", [], []), producer_name="x")
     others = [model.SerializeToString(), str(model).encode(), b"", b"PK\x03\x04", b"\n\n\n\nnotes"]
     others += [b"version https://git-lfs.github.com/spec/v1\n", b"\n\n\nSome notes\n"]
-    assert [data for data in others if looks_like_graphdef(data)] == []
+    assert [data for data in others if kind_of(data)] == []
 
 
 def test_without_tensorboard_the_error_says_what_to_install():
     script = (
         "import sys; sys.modules['tensorboard'] = None\n"
         "from graphviz_opt.formats import tensorflow as tf\n"
-        "assert tf.looks_like_graphdef(b'node {}')\n"
+        "assert tf.kind_of(b'node {}')\n"
         "tf.load_graphdef(b'node {}')"
     )
     stderr = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stderr

@@ -7,7 +7,8 @@ import pytest
 from tensorboard.compat.proto.graph_pb2 import GraphDef
 
 import graphviz_opt as gvo
-from graphviz_opt.formats.tensorflow import load_graphdef, load_saved_model, looks_like_graphdef
+from graphviz_opt.formats.tensorflow import load_graphdef, load_saved_model
+from graphviz_opt.formats.tensorflow.parsing import kind_of
 from graphviz_opt.ir.verify import verify
 from tests.support import MODES, ops_of, shared_data
 
@@ -16,7 +17,7 @@ COUNTER, HALF_PLUS_TWO = "saved_model_counter", "saved_model_half_plus_two_tf2_c
 
 
 def load(path, outputs=None):
-    assert looks_like_graphdef(path.read_bytes())
+    assert kind_of(path.read_bytes())
     return gvo.load(path, outputs)
 
 

@@ -5,19 +5,10 @@ from collections.abc import Sequence
 from graphviz_opt.formats.importing import accepts, require
 from graphviz_opt.ir import Error, Value
 
-from . import elementwise, layers, reductions, shapes, slicing, state
-from .call import Call, Context, Converter
+from . import elementwise, layers, shapes, state
+from .context import Call, Converter
 
-__all__ = ["CONVERTERS", "SHARE_MEMORY", "Call", "Context", "convert"]
-
-CONVERTERS: dict[str, Converter] = {
-    **elementwise.TABLE,
-    **layers.TABLE,
-    **reductions.TABLE,
-    **shapes.TABLE,
-    **slicing.TABLE,
-    **state.TABLE,
-}
+CONVERTERS: dict[str, Converter] = elementwise.TABLE | layers.TABLE | shapes.TABLE | state.TABLE
 # The ops whose result is their input's memory in TensorFlow too.
 SHARE_MEMORY = state.SHARE_MEMORY | {"Reshape", "ExpandDims", "Squeeze"}
 

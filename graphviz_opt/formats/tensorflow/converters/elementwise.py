@@ -9,7 +9,7 @@ from graphviz_opt.formats.importing import Unsupported
 from graphviz_opt.ir import Op, Value
 
 from . import sizes
-from .call import Call, Converter, is_integer
+from .context import Call, Converter, is_integer
 
 _SAME_NAME_UNARY = """
     Abs Neg Sign Square Sqrt Rsqrt Exp Expm1 Log Log1p Erf Sin Cos Tan Asin Acos Atan Sinh Cosh

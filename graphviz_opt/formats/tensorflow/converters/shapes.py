@@ -1,14 +1,22 @@
-"""Ops that ask about shapes, fill them or change them."""
+"""Shapes, fills and slicing: the ops that arrange elements and compute none."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from graphviz_opt import ops
-from graphviz_opt.formats.importing import require
+from graphviz_opt.formats.importing import require, static_rank
 from graphviz_opt.ir import Error, Value, dims
 from graphviz_opt.ir.spec import INT64
+from graphviz_opt.ops.indexing import AFTER_LAST, BEFORE_FIRST
 
+from ..records import MOST_OUTPUTS
 from . import sizes
-from .call import Call, Converter, is_integer
+from .context import Call, Converter, is_integer
+from .sizes import Size, choose, packed
+
+_MASK_BITS = 32
 
 
 def _shape(call: Call, x: Value) -> Value:
@@ -89,6 +97,155 @@ def _one_hot(call: Call, indices: Value, depth: Value, on: Value, off: Value) ->
     return ops.Where(ops.Equal(ops.ExpandDims(indices.cast(INT64), axes=(axis,)), classes), on, off)
 
 
+class _Cut(NamedTuple):
+    """`start:stop:step` along one axis."""
+
+    axis: Size
+    start: Size
+    stop: Size
+    step: Size = 1
+
+
+def _sliced(x: Value, cuts: Sequence[_Cut], drop: Sequence[int] = (), **attrs: str) -> Value:
+    cuts = [cut for cut in cuts if cut[1:] != (0, AFTER_LAST, 1)]
+    if not cuts:
+        return x
+    axes, starts, stops, steps = map(packed, zip(*cuts, strict=True))
+    dropped = {"drop": tuple(drop)} if drop else {}
+    return ops.Slice(x, starts=starts, stops=stops, steps=steps, axes=axes, **dropped, **attrs)
+
+
+def _slice(call: Call, x: Value, begin: Value, size: Value) -> Value:
+    starts, lengths = _equally_long([begin, size], x.spec.rank)
+    if x.spec.rank not in (None, len(starts)):
+        raise Error(f"{x.spec} needs a start and a size for each axis")
+    cuts = []
+    for axis, (start, length) in enumerate(zip(starts, lengths, strict=True)):
+        cuts.append(_Cut(axis, start, choose(length < 0, AFTER_LAST, start + length)))
+    return _sliced(x, cuts, dialect="strict")
+
+
+def _equally_long(vectors: Sequence[Value], count: int | None = None) -> list[list[Size]]:
+    lengths = {vector.spec.size for vector in vectors} - {None}
+    if len(lengths) > 1:
+        raise Error(f"{' and '.join(vector.name for vector in vectors)} differ in length")
+    return [sizes.items(vector, next(iter(lengths), count)) for vector in vectors]
+
+
+def _strided_slice(call: Call, x: Value, begin: Value, end: Value, strides: Value) -> Value:
+    """Python's `x[...]`. Bit i of each mask says what the i-th entry between the brackets is."""
+    starts, stops, steps = _equally_long([begin, end, strides])
+    entries = range(len(starts))
+    if len(entries) > _MASK_BITS:
+        raise Error(f"a slice has {len(entries)} entries, and its masks only {_MASK_BITS} bits")
+
+    def marked(mask: str) -> set[int]:
+        return {entry for entry in entries if call.attr(f"{mask}_mask", 0) >> entry & 1}
+
+    ellipses = marked("ellipsis")
+    if len(ellipses) > 1:
+        raise Error("a slice can have only one ellipsis")
+    ellipsis = min(ellipses, default=len(entries))
+    new = marked("new_axis") - ellipses
+    indexed = marked("shrink_axis") - ellipses - new
+    open_start, open_stop = marked("begin"), marked("end")
+    taking = [entry for entry in entries if entry not in ellipses | new]
+    if x.spec.rank is not None and len(taking) > x.spec.rank:
+        raise Error(f"{x.spec} has fewer axes than the {len(taking)} that are sliced")
+
+    def axis_of(entry: int, among: list[int]) -> int:
+        """Entries after the ellipsis count from the end, so the rank need not be known."""
+        return among.index(entry) - (len(among) if entry > ellipsis else 0)
+
+    cuts = []
+    for entry in taking:
+        axis, start, stop, step = axis_of(entry, taking), starts[entry], stops[entry], steps[entry]
+        if entry in indexed:
+            stop, step = choose(start < 0, choose(start < -1, start + 1, AFTER_LAST), start + 1), 1
+        else:
+            start = choose(step > 0, 0, AFTER_LAST) if entry in open_start else start
+            stop = choose(step > 0, AFTER_LAST, BEFORE_FIRST) if entry in open_stop else stop
+        cuts.append(_Cut(axis, start, stop, step))
+    result = _sliced(x, cuts, drop=[axis_of(entry, taking) for entry in sorted(indexed)])
+    giving = [entry for entry in entries if entry not in ellipses | indexed]
+    added = tuple(axis_of(entry, giving) for entry in sorted(new))
+    return ops.ExpandDims(result, axes=added) if added else result
+
+
+def _reverse(call: Call, x: Value, axes: Value) -> Value:
+    return _sliced(x, [_Cut(axis, AFTER_LAST, BEFORE_FIRST, -1) for axis in sizes.items(axes)])
+
+
+def _count(call: Call, name: str) -> int:
+    count: int = call.field(name, "i")
+    if not 1 <= count <= MOST_OUTPUTS:
+        raise Error(f"{name} is {count}, but a node has from 1 to {MOST_OUTPUTS:,} outputs")
+    return count
+
+
+def _split(call: Call, axis: Value, x: Value) -> Sequence[Value]:
+    return ops.Split.many(x, axis=sizes.scalar(axis), count=_count(call, "num_split"))
+
+
+def _split_by_sizes(call: Call, x: Value, parts: Value, index: Value) -> Sequence[Value]:
+    count, axis = _count(call, "num_split"), sizes.scalar(index)
+    lengths = sizes.items(parts, count)
+    rest = sizes.size_along(x, axis) - (sum(lengths) + 1)  # what a size of -1 stands for
+    lengths = [choose(length < 0, rest, length) for length in lengths]
+    return ops.Split.many(x, axis=axis, count=count, sizes=packed(lengths))
+
+
+def _unpack(call: Call, x: Value) -> Sequence[Value]:
+    count, axis = _count(call, "num"), call.attr("axis", 0)
+    if dims.differ(length := sizes.size_along(x, axis), count):
+        raise Error(f"axis {axis} has {length} elements, not {count}")
+    return [_sliced(x, [_Cut(axis, index, index + 1)], drop=[axis]) for index in range(count)]
+
+
+def _pack(call: Call, first: Value, *rest: Value) -> Value:
+    axis = call.attr("axis", 0)
+    parts = [ops.ExpandDims(x, axes=(axis,)) for x in (first, *rest)]
+    return ops.Concat(*parts, axis=axis) if rest else parts[0]
+
+
+def _concat(call: Call, axis: Value, first: Value, *rest: Value) -> Value:
+    return ops.Concat(first, *rest, axis=sizes.scalar(axis))
+
+
+def _concat_with_axis_last(call: Call, first: Value, second: Value, *rest: Value) -> Value:
+    *others, axis = second, *rest
+    return _concat(call, axis, first, *others)
+
+
+def _gather(call: Call, x: Value, indices: Value, index: Value | None = None) -> Value:
+    indices = sizes.checked(indices, "indices", must_be="0 or more")
+    batch_rank = call.attr("batch_dims", 0)
+    if batch_rank < 0:
+        batch_rank += static_rank(indices)
+    axis = batch_rank if index is None else sizes.scalar(index)
+    if batch_rank == 0:
+        return ops.Gather(x, indices, axis=axis)
+    return _batched_gather(x, indices, sizes.static(axis), batch_rank)
+
+
+def _batched_gather(x: Value, indices: Value, axis: int, batch_rank: int) -> Value:
+    """Each batch has its own indices. Merging every axis up to `axis` makes that a plain gather."""
+    shape, own_rank = sizes.sizes_of(x), static_rank(indices) - batch_rank
+    axis = dims.axis_in(len(shape), axis)
+    if not 0 <= batch_rank <= axis or own_rank < 0:
+        raise Error(f"batch_dims is {batch_rank}, more than the axis or the rank of the indices")
+    outer, length, inner = shape[:axis], shape[axis], shape[axis + 1 :]
+    merged = ops.Reshape(x, shape=packed([sizes.product([*outer, length]), *inner]))
+    rows = ops.Reshape(
+        sizes.count_to(sizes.product(outer), x), shape=packed(outer + [1] * own_rank)
+    )
+    if axis > batch_rank:
+        indices = ops.ExpandDims(indices, axes=tuple(range(batch_rank, axis)))
+    # An index that is out of range must be an error, not an element of the next batch.
+    checked = ops.Gather(sizes.count_to(length, x), indices.cast(INT64), axis=0)
+    return ops.Gather(merged, rows * length + checked, axis=0)
+
+
 TABLE: dict[str, Converter] = {
     "Shape": _shape,
     "ShapeN": lambda call, first, *rest: [_shape(call, x) for x in (first, *rest)],
@@ -108,4 +265,16 @@ TABLE: dict[str, Converter] = {
     "Pad": lambda call, x, paddings: ops.Pad(x, pads=_widths(paddings)),
     "PadV2": lambda call, x, paddings, value: ops.Pad(x, value, pads=_widths(paddings)),
     "MirrorPad": _mirror_pad,
+    "Slice": _slice,
+    "StridedSlice": _strided_slice,
+    "ReverseV2": _reverse,
+    "Split": _split,
+    "SplitV": _split_by_sizes,
+    "Unpack": _unpack,
+    "Pack": _pack,
+    "Concat": _concat,
+    "ConcatV2": _concat_with_axis_last,
+    "Gather": lambda call, x, indices: _gather(call, x, indices),
+    "GatherV2": lambda call, x, indices, axis: _gather(call, x, indices, axis),
+    "ResourceGather": lambda call, handle, indices: _gather(call, handle, indices),
 }

@@ -15,9 +15,8 @@ from graphviz_opt.ir import Error, Value, dims
 from graphviz_opt.ir.spec import INT64, INTEGERS, Array
 from graphviz_opt.ops.indexing import INTEGER_TESTS
 
-from ..assembler import Assembler
 from ..records import MOST_OUTPUTS
-from .call import is_integer
+from .context import Assembler, is_integer
 
 Size: TypeAlias = Any  # an int or a Value
 

@@ -14,9 +14,9 @@ from graphviz_opt.formats.importing import (
 )
 from graphviz_opt.ir import Error, Spec, Value, constants
 
-from .. import tensors
+from ..records import array_of, dtype_of, repeated_bytes, shape_of
 from . import sizes
-from .call import Call, Converter
+from .context import Call, Converter
 
 # Up to this version of the format, a placeholder of unknown shape was written like a scalar.
 _LAST_AMBIGUOUS_VERSION = 21
@@ -26,8 +26,8 @@ _ANONYMOUS = "cd2c89b7-88b7-44c8-ad83-06c2a9158347"
 
 
 def _declared_type(call: Call, scalar_means_unknown: bool = False) -> Spec:
-    dtype = tensors.dtype_of(call.field("dtype", "type"))
-    shape = tensors.shape_of(call.field("shape", "shape")) if "shape" in call.record.attrs else None
+    dtype = dtype_of(call.field("dtype", "type"))
+    shape = shape_of(call.field("shape", "shape")) if "shape" in call.record.attrs else None
     if shape:
         itemsize = 1 if dtype is None else dtype.itemsize
         check_tensor_size(call.record.name, shape, itemsize)
@@ -49,11 +49,11 @@ def _placeholder_with_default(call: Call, default: Value) -> Value:
 
 def _constant(call: Call) -> Value:
     tensor = call.field("value", "tensor")
-    require(tensors.dtype_of(tensor.dtype) is not None)
-    call.context.repeated_bytes += tensors.repeated_bytes(tensor)
+    require(dtype_of(tensor.dtype) is not None)
+    call.context.repeated_bytes += repeated_bytes(tensor)
     if call.context.repeated_bytes > _MOST_REPEATED_BYTES:
         raise Error(f"abbreviated constants exceed the limit of {_MOST_REPEATED_BYTES >> 30} GiB")
-    return call.builder.constant(tensors.array_of(tensor, call.record.name))
+    return call.builder.constant(array_of(tensor, call.record.name))
 
 
 def _variable(call: Call) -> Value:

@@ -1,27 +1,31 @@
-"""An ONNX graph in the making: nodes joined by wires, which are named only once all are known."""
+"""An ONNX graph in the making: nodes joined by wires, which are named only once all are known.
+
+A writer takes the draft, then a wire for each operand, then the attributes as keywords. One that
+is only known at run time is a wire too. A composite op with no writer is written as it expands.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from onnx import defs, numpy_helper
 
-from graphviz_opt.ir import Error, Node, Spec, constants
+from graphviz_opt.ir import Error, Node, Spec, constants, dims
 from graphviz_opt.ir.scalar import Arithmetic
 from graphviz_opt.ir.spec import INT64, Array, DType
 
-from .carriers import carrier, result_dtype
-from .schemas import schema_of
-from .tensors import CODES
+from ..schemas import carrier, result_dtype, schema_of
+from ..tensors import CODES
 
 # For each of our ops, a function from the draft, operand wires and attributes to result wires.
 WRITERS: dict[str, Callable[..., Any]] = {}
 _LARGEST_STORED_FILL = 1_000_000  # bytes
 _LARGEST_COMPUTED_FILL = 1024  # for one that its source did not store either
 _LARGEST_SHARED = 64  # elements
+Writer = TypeVar("Writer", bound=Callable[..., Any])
 
 
 class Result(NamedTuple):
@@ -180,3 +184,62 @@ class Draft:
             return self.constant(np.array(numbers, INT64).reshape(-1))
         wire = numbers.cast(INT64)
         return wire if numbers.spec.rank in (1, None) else self.add("Reshape", wire, self.ints(-1))
+
+
+class Expand(Exception):
+    """Raised by a writer that would rather have its op written as its decomposition."""
+
+
+def writes(*names: str) -> Callable[[Writer], Writer]:
+    def register(writer: Writer) -> Writer:
+        WRITERS.update(dict.fromkeys(names, writer))
+        return writer
+
+    return register
+
+
+def fixed(value: Any, what: str) -> Any:
+    if isinstance(value, Wire):
+        raise Error(f"its {what} is computed at run time, where ONNX needs a fixed one")
+    return value
+
+
+def rank_of(x: Wire) -> int:
+    if x.spec.rank is None:
+        raise Error("the number of axes of its operand is not known")
+    return x.spec.rank
+
+
+def axes_for(out: Draft, axes: Sequence[int], rank: int | None) -> list[int]:
+    """Axes cannot count from the end before opset 11."""
+    if out.opset >= 11 or min(axes, default=0) >= 0:
+        return list(axes)
+    if rank is None:
+        out.need(11)
+    return list(dims.axes_in(rank or 0, axes))
+
+
+def axis_for(out: Draft, axis: Any, x: Wire) -> int:
+    return axes_for(out, [fixed(axis, "axis")], x.spec.rank)[0]
+
+
+def with_axes(
+    out: Draft, op: str, x: Wire, axes: Any, since: int, rank: int | None, **attrs: Any
+) -> Wire:
+    """An op whose axes are an attribute before the opset `since`, and an input from then on."""
+    if out.opset >= since or isinstance(axes, Wire):
+        out.need(since)
+        return out.add(op, x, out.ints(axes), **attrs)
+    return out.add(op, x, axes=axes_for(out, axes, rank), **attrs)
+
+
+def shape_of(x: Wire) -> Wire:
+    return x.draft.ints(x.spec.sizes) if dims.all_ints(x.spec.shape) else x.draft.add("Shape", x)
+
+
+def where(condition: Wire, if_true: Any, if_false: Any) -> Wire:
+    return condition.draft.add("Where", condition, if_true, if_false)
+
+
+def equal(x: Wire, y: Any) -> Wire:
+    return x.draft.add("Equal", x, y)

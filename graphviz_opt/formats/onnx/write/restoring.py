@@ -1,73 +1,92 @@
-"""Remembers what each ONNX node was read as, so that saving gives back one node and its notes.
+"""Writes nodes back as their source file had them, under the names and opset of the new file.
 
-A reader may make several of our nodes from one, and a writer several steps from one of those. Where
-the graph still computes exactly what the reader made, the file's own node takes their place.
+An opaque node is always restored. Any other may have become several of our nodes, and each of those
+several ONNX nodes: where they still compute exactly what was read, the original takes their place.
 """
 
-import contextlib
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
-from onnx import NodeProto
+from onnx import FunctionProto, ModelProto, NodeProto, TypeProto, helper, version_converter
 
 from graphviz_opt import ops
-from graphviz_opt.formats.importing import ImportBuilder
-from graphviz_opt.ir import Error, Graph, Node, Origin, Spec, Tensor, Value
-from graphviz_opt.ir.interpret import evaluate
-from graphviz_opt.ir.spec import Array
+from graphviz_opt.ir import Error, Node, Origin, Spec, Tensor
 
+from ..header import Source
+from ..schemas import ONNX_ERRORS, first_line, is_revised
+from ..structure import captures, name_of, nested, opsets_of, scopes
 from .draft import Draft, Step, Wire
-from .schemas import is_revised
-
-_LARGEST_REMEMBERED = 64  # elements of a constant operand. Weights must be free to be released.
 
 
-@dataclass(frozen=True)
-class Source:
-    """A node of the file. `nodes` holds what it was read as, and its small constant operands."""
-
-    encoded: bytes
-    operands: tuple[Tensor | None, ...]
-    results: tuple[Tensor | None, ...]
-    nodes: Mapping[int, Node]
-
-    @staticmethod
-    def of(node: NodeProto, values: Mapping[str, Value], builder: ImportBuilder) -> "Source":
-        operands, results = (
-            tuple(values[name].tensor if name in values else None for name in names)
-            for names in (node.input, node.output)
-        )
-        makers = (builder.node(tensor.node) for tensor in operands if tensor and _is_small(tensor))
-        small = (item for item in makers if item.op is ops.Const)
-        nodes = {item.id: item for item in (*small, *builder.made())}
-        return Source(node.SerializeToString(), operands, results, nodes)
-
-    @property
-    def node(self) -> NodeProto:
-        node: NodeProto = NodeProto.FromString(self.encoded)
-        return node
-
-    @cached_property
-    def constants(self) -> Mapping[Tensor, Array]:
-        """The small tensors that depend on nothing but constants, and so may have been folded."""
-        known: dict[Tensor, Array] = {}
-        for node in self.nodes.values():
-            if all(tensor in known for tensor in node.inputs) and all(map(_is_small, node.outputs)):
-                with contextlib.suppress(Error, ValueError), np.errstate(all="ignore"):
-                    arrays = evaluate(node, [known[tensor] for tensor in node.inputs], np)
-                    known.update(zip(node.outputs, arrays, strict=True))
-        return known
+def inner_names(node: NodeProto) -> set[str]:
+    """What a node's bodies define, which the graph around them must not define too."""
+    return set().union(*(local for _, local in scopes(node)))
 
 
-def _is_small(tensor: Tensor) -> bool:
-    return tensor.spec.size is not None and tensor.spec.size <= _LARGEST_REMEMBERED
+def rewire(node: NodeProto, operands: Sequence[str], results: Sequence[str]) -> None:
+    """`operands` has a name for each input that is given, and then for each captured tensor."""
+    names, captured = iter(operands), captures(node)
+    node.input[:] = [name and next(names) for name in node.input]
+    node.output[:] = [old and new for old, new in zip(node.output, results, strict=True)]
+    _rename_captured(node, dict(zip(captured, names, strict=True)))
 
 
-def sources_of(graph: Graph) -> Mapping[Origin, Source]:
-    sources: Mapping[Origin, Source] = graph.metadata.get("onnx_sources", {})
-    return sources
+def _rename_captured(node: NodeProto, renamed: dict[str, str]) -> None:
+    for graph, local in scopes(node):
+        for inner in graph.node:
+            inner.input[:] = [n if n in local else renamed.get(n, n) for n in inner.input]
+        for output in graph.output:
+            if output.name not in local:
+                output.name = renamed.get(output.name, output.name)
+
+
+def in_opset(
+    node: NodeProto,
+    header: ModelProto,
+    opset: int,
+    type_of: Callable[[str], TypeProto],
+    fresh_name: Callable[[str], str],
+) -> list[NodeProto]:
+    """The node, or what ONNX's version converter puts in its place. `header` is its source's."""
+    old = opsets_of(header).get("", opset)
+    if old == opset or not is_revised([node], {"": old}, {"": opset}):
+        return [node]
+    read = dict.fromkeys([*filter(None, node.input), *captures(node)])
+    made = list(filter(None, node.output))
+    ins, outs = ([helper.make_value_info(n, type_of(n)) for n in names] for names in (read, made))
+    alone = helper.make_model(
+        helper.make_graph([node], "node", ins, outs), opset_imports=header.opset_import
+    )
+    try:
+        converted = version_converter.convert_version(alone, opset).graph
+    except ONNX_ERRORS as error:
+        raise Error(
+            f"{node.op_type} {name_of(node)!r} cannot be moved from opset {old} to {opset}:"
+            f" {first_line(error).rpartition(': ')[2]}. Leave the opset as it is"
+        ) from None
+    weights = [helper.make_node("Constant", [], [t.name], value=t) for t in converted.initializer]
+    nodes = [*weights, *converted.node]
+    added = {n: fresh_name(n) for item in nodes for n in item.output if n and n not in made}
+    for item in nodes:
+        item.input[:] = [added.get(name, name) for name in item.input]
+        item.output[:] = [added.get(name, name) for name in item.output]
+    return nodes
+
+
+def called_functions(
+    nodes: Sequence[NodeProto], header: ModelProto, opset: int
+) -> list[FunctionProto]:
+    """The local functions that could not be inlined, and that these nodes still call."""
+    functions = {(f.domain, f.name, f.overload): f for f in header.functions}
+    called: list[FunctionProto] = []
+    waiting = list(nested(nodes)) if functions else []
+    for node in waiting:
+        if function := functions.pop((node.domain, node.op_type, node.overload), None):
+            called.append(function)
+            waiting += nested(function.node)
+    if called and opset != opsets_of(header).get("", opset):
+        raise Error(f"The function {called[0].name!r} cannot be moved to opset {opset}")
+    return called
 
 
 def source_of(step: Step, sources: Mapping[Origin, Source]) -> Source | None:

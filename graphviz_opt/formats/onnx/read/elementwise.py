@@ -11,7 +11,7 @@ from graphviz_opt.formats.importing import require
 from graphviz_opt.ir import Error, Value
 from graphviz_opt.ir.spec import BOOL, FLOATS, INTEGERS
 
-from ..equivalents import ELEMENTWISE, LOGICAL
+from ..schemas import ELEMENTWISE, LOGICAL
 from ..tensors import DTYPE_OF
 from .table import Call, dtype_of, reads, scalar
 

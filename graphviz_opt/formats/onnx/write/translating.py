@@ -16,10 +16,9 @@ from graphviz_opt.ir.errors import listing
 from graphviz_opt.ir.graph import buffers, walk
 from graphviz_opt.ir.interpret import expansion
 
-from .draft import WRITERS, Draft, Result, Wire
-from .writers import indexing
-from .writers.shapes import reshape
-from .writers.table import Expand, shape_of
+from . import elementwise, layers, reductions  # noqa: F401 (they fill the table)
+from .draft import WRITERS, Draft, Expand, Result, Wire, shape_of
+from .shapes import gather, positions_in, reshape, scatter, wrap_index
 
 
 class Translator:
@@ -154,9 +153,9 @@ class Translator:
             contents = value if fits else self.draft.add("Expand", value, shape_of(target))
         else:
             whole = self.wires[buffer]
-            places = self._viewed(indexing.positions_in(whole), node.inputs[0])
+            places = self._viewed(positions_in(whole), node.inputs[0])
             places = _picked(places, indices, node.attrs["axis"]) if indices else places
-            contents = indexing.scatter(whole, places, value)
+            contents = scatter(whole, places, value)
         contents.spec = buffer.spec
         self.wires[buffer] = contents
         return self._viewed(contents, node.inputs[0])
@@ -166,16 +165,14 @@ def _picked(places: Wire, indices: Sequence[Wire], axis: int) -> Wire:
     """`places[:, i, j]`, for index arrays on neighbouring axes."""
     out = places.draft
     if len(indices) == 1:
-        return indexing.gather(out, places, indices[0], axis)
+        return gather(out, places, indices[0], axis)
     if not places.spec.is_static:
         raise Error("a write through several index arrays needs fixed shapes")
     sizes, end = places.spec.sizes, axis + len(indices)
-    joined = indexing.wrap_index(out, indices[0], sizes[axis])
+    joined = wrap_index(out, indices[0], sizes[axis])
     for index, size in zip(indices[1:], sizes[axis + 1 : end], strict=True):
-        joined = joined * size + indexing.wrap_index(out, index, size)
-    return indexing.gather(
-        out, reshape(out, places, (*sizes[:axis], -1, *sizes[end:])), joined, axis
-    )
+        joined = joined * size + wrap_index(out, index, size)
+    return gather(out, reshape(out, places, (*sizes[:axis], -1, *sizes[end:])), joined, axis)
 
 
 def _as_list(results: Any) -> list[Wire]:

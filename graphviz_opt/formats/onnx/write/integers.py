@@ -13,9 +13,8 @@ import numpy as np
 from graphviz_opt.ir import dims
 from graphviz_opt.ir.spec import FLOATS, INT64, INTEGERS
 
-from ..draft import Wire
+from .draft import Wire, equal, rank_of, where
 from .shapes import squeeze
-from .table import equal, rank_of, where
 
 _EXACT_BITS = 53  # of a float64
 _MOST_TERMS = 2**31  # of a sum whose length is not known

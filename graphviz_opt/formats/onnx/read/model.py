@@ -1,6 +1,8 @@
-"""Turns an ONNX model into a graph."""
+"""Turns an ONNX model into a graph, and answers questions about a file without loading it."""
 
+import os
 import re
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -22,14 +24,23 @@ from graphviz_opt.ir import Error, Graph, Origin, Tensor, Value, constants
 from graphviz_opt.ir.errors import InvalidNode, unknown_name
 from graphviz_opt.ir.spec import Array
 
-from . import readers
+from ..header import Source, as_metadata
+from ..schemas import OLDEST_OPSET, ONNX_ERRORS, first_line
+from ..structure import (
+    bodies,
+    captures,
+    check_size,
+    in_order,
+    name_of,
+    nested,
+    opsets_of,
+    tensors_in,
+)
+from ..tensors import DTYPE_OF, array_of, dense_array_of, is_foreign, spec_of
+from . import elementwise, layers, shapes  # noqa: F401 (they fill the table)
 from .functions import inlined
-from .header import as_metadata
 from .opaque import OpaqueReader
-from .schemas import OLDEST_OPSET, ONNX_ERRORS, first_line
-from .sources import Source
-from .structure import bodies, captures, check_size, in_order, name_of, nested, opsets_of
-from .tensors import DTYPE_OF, array_of, dense_array_of, is_foreign, spec_of
+from .table import Call, convert
 
 
 def parse_model(data: bytes) -> ModelProto:
@@ -151,9 +162,9 @@ class _Reader:
         builder.begin(Origin(self.origin_names.fresh(name), node.op_type, scope=_scope(node)))
         inputs = [self.values[item] if item else None for item in node.input]
         wanted = [item in self.read and item != "" for item in node.output]
-        call = readers.Call(node, builder, self.opsets, wanted, self.path, self.opaque)
+        call = Call(node, builder, self.opsets, wanted, self.path, self.opaque)
         try:
-            results = readers.convert(call, inputs)
+            results = convert(call, inputs)
             if is_opaque := results is None:
                 for made in builder.made():
                     del builder.nodes[made.id]
@@ -198,7 +209,7 @@ class _Reader:
         used = {value.tensor.node for value in results.values()}
         for node in reversed(list(nodes.values())):
             was_read = any(t.name in self.read or t.name not in self.values for t in node.outputs)
-            absorbable = node.op is ops.Const or readers.is_sequence(node)
+            absorbable = node.op is ops.Const or shapes.is_sequence(node)
             if absorbable and was_read and node.id not in used:
                 del nodes[node.id]
             else:
@@ -222,3 +233,36 @@ def _scope(node: NodeProto) -> tuple[str, ...]:
                 for outer, path in zip(["", *paths], paths, strict=False)
             )
     return tuple(filter(None, node.name.split("/")[:-1]))
+
+
+def file_op_counts(path: str) -> Counter[str] | None:
+    """How many nodes have each op, constants aside. None if the file is not ONNX."""
+    model = _parsed(path)
+    if model is None:
+        return None
+    return Counter(str(node.op_type) for node in model.graph.node if node.op_type != "Constant")
+
+
+def weight_files(path: str | os.PathLike[str]) -> set[Path]:
+    """The files that hold a model's external data."""
+    model = _parsed(path)
+    if model is None:
+        return set()
+    nodes = [*model.graph.node, *(node for function in model.functions for node in function.node)]
+    return {
+        Path(path).parent / os.fsdecode(entry.value)
+        for tensor in (*model.graph.initializer, *tensors_in(nodes))
+        for entry in tensor.external_data
+        if entry.key == "location"
+    }
+
+
+def _parsed(path: str | os.PathLike[str]) -> ModelProto | None:
+    """If something is wrong with the file, loading it will say what."""
+    try:
+        if not os.path.isfile(path) or os.path.getsize(path) >= 2**31:
+            return None
+        model = parse_model(Path(path).read_bytes())
+    except (OSError, Error):
+        return None
+    return model if model.opset_import else None

@@ -10,9 +10,9 @@ from onnx import AttributeProto, FunctionProto, ModelProto, NodeProto, helper
 
 from graphviz_opt.formats.importing import Names
 
-from .header import copy_notes, header_of
-from .schemas import is_revised
-from .structure import bodies, defined_in, domain_of, name_of, nested, opsets_of
+from ..header import copy_notes, header_of
+from ..schemas import is_revised
+from ..structure import bodies, defined_in, domain_of, name_of, nested, opsets_of
 
 
 def inlined(model: ModelProto) -> ModelProto:

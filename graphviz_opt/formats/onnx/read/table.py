@@ -16,9 +16,9 @@ from graphviz_opt.formats.importing import Unsupported, accepts, require
 from graphviz_opt.ir import Builder, Error, Value, dims
 from graphviz_opt.ir.spec import DType
 
-from ..opaque import OpaqueReader
 from ..schemas import NEWEST_OPSET, ONNX_ERRORS, first_line, schema_of
 from ..structure import domain_of
+from .opaque import OpaqueReader
 
 Reader = TypeVar("Reader", bound=Callable[..., Any])
 READERS: dict[str, Callable[..., Any]] = {}

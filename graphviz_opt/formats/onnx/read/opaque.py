@@ -15,9 +15,9 @@ from graphviz_opt import ops
 from graphviz_opt.formats.importing import check_tensor_size
 from graphviz_opt.ir import Builder, Tensor, Value
 
-from .schemas import ONNX_ERRORS, schema_of
-from .structure import captures, domain_of, nested, opsets_of, scopes, tensors_in
-from .tensors import embed, is_foreign, spec_of, type_of, without_sizes
+from ..schemas import ONNX_ERRORS, schema_of
+from ..structure import captures, domain_of, nested, opsets_of, scopes, tensors_in
+from ..tensors import embed, is_foreign, spec_of, type_of, without_sizes
 
 _LARGEST_CONSULTED = 64  # inference reads constants such as shapes and scales, never weights
 # ONNX's inference and ONNX Runtime give some forms of these different sizes.

@@ -13,13 +13,13 @@ from graphviz_opt.ir.graph import buffers
 from graphviz_opt.ir.liveness import needed
 from graphviz_opt.ir.spec import Array
 
+from ..header import Source, copy_notes, recorded_header, sources_of
+from ..schemas import NEWEST_OPSET, OLDEST_OPSET
+from ..structure import domain_of, nested, opsets_of
+from ..tensors import CODES, is_complete, is_foreign, spec_of, type_of
 from . import restoring
 from .draft import Draft, Step, Wire
-from .header import copy_notes, recorded_header
-from .schemas import NEWEST_OPSET, OLDEST_OPSET
-from .sources import Source, restore_sources, source_of, sources_of
-from .structure import domain_of, nested, opsets_of
-from .tensors import CODES, is_complete, is_foreign, spec_of, type_of
+from .restoring import restore_sources, source_of
 from .translating import Translator, check_expressible
 
 DEFAULT_OPSET = 20  # the first with Gelu

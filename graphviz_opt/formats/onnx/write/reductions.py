@@ -7,10 +7,9 @@ import numpy as np
 from graphviz_opt.ir import Spec
 from graphviz_opt.ir.spec import BOOL, FLOAT32, FLOATS, INT64, accumulator_dtype
 
-from ..draft import Draft, Wire
-from ..equivalents import REDUCTIONS
+from ..schemas import REDUCTIONS
 from . import integers
-from .table import axis_for, fixed, shape_of, where, with_axes, writes
+from .draft import Draft, Wire, axis_for, fixed, shape_of, where, with_axes, writes
 
 
 def reduction(out: Draft, op: str, x: Wire, axes: Any, keepdims: bool = False, **_: Any) -> Wire:

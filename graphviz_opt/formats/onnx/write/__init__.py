@@ -1,0 +1,1 @@
+"""To ONNX: `translating` drafts the nodes, `assembling` names them, and `saving` writes them."""
