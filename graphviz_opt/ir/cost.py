@@ -57,6 +57,6 @@ def _flops(node: Node) -> int:
     output = node.outputs[0].spec.sizes
     if op.flops is not None:
         return op.flops([tensor.spec.sizes for tensor in node.operands], output, **node.attrs)
-    if op.expand is not None and not node.dynamic:
+    if op.expand is not None and not (node.dynamic or op.elementwise):
         return graph_cost(expansion(node)).flops
     return 0 if op.aliases else math.prod(output)

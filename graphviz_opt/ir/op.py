@@ -8,7 +8,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 
 from .errors import Error
-from .scalar import Expr
+from .scalar import Arithmetic, Expr
 from .spec import Spec
 
 if TYPE_CHECKING:
@@ -38,10 +38,12 @@ class Op(str):
     evaluate: Callable[..., Any] | None = None
     # (*values) -> the same result from simpler ops, for an op with no `evaluate` of its own
     expand: Callable[..., Value | Sequence[Value]] | None = None
-    # (upstream gradient, output, *values) -> a gradient or None for each operand
+    # The VJP: (upstream gradient, output, *values) -> a gradient or None for each operand
     gradient: Callable[..., Sequence[Value | None]] | None = None
     # (*expressions) -> one element of the result, for generated kernels
     scalar: Callable[..., Expr] | None = None
+    # (*operands) -> the result, from other elementwise ops: see `ops.define.elementwise`
+    formula: Callable[..., Any] | None = None
     # (input shapes, output shape) -> arithmetic operations; by default one for each element
     flops: Callable[..., int] | None = None
     # (node) -> the positions of the inputs that it overwrites
@@ -93,6 +95,11 @@ class Op(str):
         return along_axes or self.contracts or self.spatial
 
     def __call__(self, *operands: Any, **attrs: Any) -> Value:
+        """Adds a node. In a formula it computes with whatever stands for the operands."""
+        last: Any = next((x for x in reversed(operands) if isinstance(x, Arithmetic)), None)
+        if last is not None and not hasattr(last, "builder"):
+            result: Value = last._apply(self, *operands, **attrs)
+            return result
         return self.many(*operands, **attrs)[0]
 
     def many(self, *operands: Any, **attrs: Any) -> tuple[Value, ...]:

@@ -30,19 +30,18 @@ CopySign: Op = _basic(
 )
 
 Square = elementwise(
-    "Square", "square", NUMBERS, scalar=lambda x: x * x, gradient=lambda g, out, x: [g * (x * 2)]
+    "Square", "square", NUMBERS, formula=lambda x: x * x, gradient=lambda g, out, x: [g * (x * 2)]
 )
 Reciprocal = elementwise(
     "Reciprocal",
     "reciprocal",
-    scalar=lambda x: 1 / x,
+    formula=lambda x: 1 / x,
     gradient=lambda g, out, x: [-g * out * out],
     jumps="at zero",
 )
 Rsqrt = elementwise(
     "Rsqrt",
-    lambda xp, x: xp.reciprocal(xp.sqrt(x)),
-    scalar=lambda x: 1 / apply("Sqrt", x),
+    formula=lambda x: Reciprocal(Sqrt(x)),
     gradient=lambda g, out, x: [g * (out / x * -0.5)],
     jumps="at zero",
 )

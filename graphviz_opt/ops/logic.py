@@ -23,7 +23,7 @@ GreaterEqual = _comparison("GreaterEqual", "greater_equal")
 
 IsNaN = elementwise("IsNaN", "isnan", scalar=lambda x: x.differs(x), returns=BOOL)
 IsInf = elementwise("IsInf", "isinf", scalar=lambda x: abs(x).equals(math.inf), returns=BOOL)
-IsFinite = elementwise("IsFinite", "isfinite", scalar=lambda x: abs(x) < math.inf, returns=BOOL)
+IsFinite = elementwise("IsFinite", "isfinite", formula=lambda x: abs(x) < math.inf, returns=BOOL)
 
 # Logical on bool, and bit by bit on integers.
 And = elementwise("And", "bitwise_and", INTEGERS | {BOOL}, scalar=primitive("And"))

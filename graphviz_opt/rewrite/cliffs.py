@@ -9,8 +9,9 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from enum import Enum, IntEnum
 
-from graphviz_opt.ir import Editor, Node, Tensor, constants
+from graphviz_opt.ir import Editor, Node, Op, Tensor, constants
 from graphviz_opt.ir.aliasing import Aliases
+from graphviz_opt.ir.interpret import expansion
 from graphviz_opt.ir.scalar import COMPARISONS
 from graphviz_opt.ir.spec import BOOL, FLOATS
 
@@ -174,7 +175,9 @@ class Cliffs:
             return Fate.ABSOLUTE
         if op == "Cast" and node.attrs["dtype"] == BOOL:
             return Fate.ABSOLUTE
-        has_edge = any(item.op.jumps or item.op in ("Div", "Cast") for item in node.nested())
+        is_own_formula = op.formula is not None and op not in Op.built_in
+        inner = expansion(node).nodes if is_own_formula else node.nested()
+        has_edge = any(item.op.jumps or item.op in ("Div", "Cast") for item in inner)
         gives_whole_numbers = not all(map(_is_float, node.outputs))
         return Fate.RELATIVE if op.jumps or has_edge or gives_whole_numbers else None
 

@@ -51,7 +51,7 @@ def describe(op):
     """Its number of operands, and a value for each attribute."""
     if op.ufunc:
         return getattr(np, op.ufunc).nin, {}
-    names = list(inspect.signature(op.evaluate).parameters)[1:]
+    names = list(inspect.signature(op.formula or op.evaluate).parameters)[not op.formula :]
     attrs = {name: ATTRIBUTES[name] for name in names if name in ATTRIBUTES}
     return len(names) - len(attrs), attrs
 

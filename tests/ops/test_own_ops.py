@@ -8,9 +8,12 @@ import numpy as np
 import pytest
 
 import graphviz_opt as gvo
+from graphviz_opt import ops
 from graphviz_opt.frontend.tracer import record
 from graphviz_opt.ir import Op
 from graphviz_opt.ops.define import elementwise
+from tests.formats.onnx_models import run_in_runtime, saved
+from tests.support import assert_close
 
 
 @pytest.fixture(autouse=True)
@@ -36,6 +39,51 @@ def test_an_op_of_ones_own_can_be_defined_again():
     assert gvo.jit(lambda x: record(old, x))(x).tolist() == [2, 2]
     assert gvo.jit(lambda x: record(new, x))(x).tolist() == [3, 3]
     assert gvo.jit(lambda x: record(new, x) - record(old, x))(x).tolist() == [1, 1]
+
+
+def mish(x, scale):
+    return np.where(x > 0, x * np.tanh(np.log1p(np.exp(x))), x / (1 + abs(x))) * scale
+
+
+def test_a_formula_is_a_whole_definition():
+    def formula(x, scale):
+        return ops.Where(x > 0, x * ops.Tanh(ops.Softplus(x)), x / (1 + abs(x))) * scale
+
+    op = elementwise("Mish", formula=formula)
+    x, scale = np.linspace(-3, 3, 12).reshape(3, 4), np.arange(4.0)
+
+    def layer(x, scale):
+        return record(op, x * 2, scale) + 1
+
+    graph = gvo.trace(layer, x, scale)
+    optimized, expected = gvo.optimize(graph).graph, mish(x * 2, scale) + 1
+    assert op in [node.op for node in graph.nodes]
+    assert_close(gvo.compile(graph, "eager")(x, scale), expected)
+    assert_close(gvo.compile(optimized)(x, scale), expected)
+    assert len(gvo.kernels(optimized)) == 1
+    for version in (graph, optimized):
+        assert_close(run_in_runtime(saved(version), {"x": x, "scale": scale})[0], expected)
+    by_x, by_scale = gvo.grad(lambda pair: layer(*pair).sum())([x, scale])
+    slope = (mish((x + 1e-6) * 2, scale) - mish((x - 1e-6) * 2, scale)) / 2e-6
+    np.testing.assert_allclose(by_x, slope, atol=1e-6)
+    np.testing.assert_allclose(by_scale, mish(x * 2, 1).sum(0))
+
+
+def test_a_jump_inside_a_formula_is_a_cliff():
+    op = elementwise("Stairs", formula=lambda x, rise: ops.Floor(x) * rise)
+    x = np.array([41], "float32")
+    assert gvo.jit(lambda x: record(op, x / 41, rise=3))(x).tolist() == [3]
+
+
+@pytest.mark.parametrize("mode", ["eager", "fused"])
+@pytest.mark.parametrize(
+    ("formula", "message"),
+    [(lambda x: x > 0, "gives bool"), (lambda x: ops.Sum(x, axes=(0,)), "Sum is not one")],
+)
+def test_a_wrong_formula_is_reported(formula, message, mode):
+    op, x = elementwise("Wrong", formula=formula), np.ones(3)
+    with pytest.raises(gvo.Error, match=message):
+        gvo.compile(gvo.trace(lambda x: record(op, x), x), mode)(x)
 
 
 def test_the_order_of_imports_gives_an_op_no_built_in_place():

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from graphviz_opt import ops
 from graphviz_opt.ir import Spec
 from graphviz_opt.ir.spec import FLOAT32, FLOAT64, FLOATS, INT64, INTEGERS, DType, compute_dtype
 
@@ -38,7 +39,6 @@ writes("TruncDiv")(lambda out, x, y: integers.quotient(x, y))
 writes("Square")(lambda out, x: out.add("Mul", x, x))
 writes("NotEqual")(lambda out, x, y: ~equal(x, y))
 writes("IsInf")(lambda out, x: out.add("IsInf", x))
-writes("IsFinite")(lambda out, x: abs(x) < math.inf)
 writes("Trunc")(lambda out, x: where(x < 0, out.add("Ceil", x), out.add("Floor", x)))
 writes("Relu6")(lambda out, x: clip(out, x, *(out.constant(np.array(n, x.dtype)) for n in (0, 6))))
 
@@ -202,7 +202,7 @@ def _call(op: str, *operands: Any, **attrs: Any) -> Wire:
 
 def _spelled(
     name: str, has_node: Callable[[Draft, Wire], bool] | None = None
-) -> Callable[[Formula], Formula]:
+) -> Callable[[Any], Formula]:
     """Write an op as the ONNX node of its name where `has_node`, and as a formula elsewhere."""
 
     def register(formula: Formula) -> Formula:
@@ -252,12 +252,6 @@ def _expm1(x: Wire) -> Wire:
     return where(abs(x) < 1, corrected, power - 1)
 
 
-@_spelled("LogAddExp")
-def _log_add_exp(x: Wire, y: Wire) -> Wire:
-    gap = where(equal(x, y), 0, abs(x - y))
-    return _call("Maximum", x, y) + _call("Log1p", _call("Exp", -gap))
-
-
 @_spelled("Hypot")
 def _hypot(x: Wire, y: Wire) -> Wire:
     larger, smaller = _call("Maximum", abs(x), abs(y)), _call("Minimum", abs(x), abs(y))
@@ -293,16 +287,11 @@ _spelled("Exp2")(lambda x: _call("Pow", 2, x))
 _spelled("Log2")(lambda x: _call("Log", x) / math.log(2))
 _spelled("Log10")(lambda x: _call("Log", x) / math.log(10))
 _spelled("Cbrt")(lambda x: _call("Sign", x) * _call("Pow", abs(x), 1 / 3))
-_spelled("Tan", _is_narrow)(lambda x: _call("Sin", x) / _call("Cos", x))
 _spelled("Cosh", _is_narrow)(lambda x: (_call("Exp", x) + _call("Exp", -x)) * 0.5)
 _spelled("Atanh", _is_narrow)(lambda x: (_call("Log1p", x) - _call("Log1p", -x)) * 0.5)
-_spelled("Softplus", _is_narrow)(lambda x: _call("LogAddExp", x, 0))
-_spelled("LeakyRelu", _is_narrow)(lambda x, alpha: where(x > 0, x, x * alpha))
-_spelled("PRelu", _is_narrow)(lambda x, slope: where(x < 0, x * slope, x))
-_spelled("Elu", _is_narrow)(lambda x, alpha: where(x > 0, x, _call("Expm1", x) * alpha))
-_spelled("HardSigmoid", _is_narrow)(
-    lambda x, alpha, beta: _call("Minimum", _call("Maximum", x * alpha + beta, 0), 1)
-)
+_spelled("LogAddExp")(ops.LogAddExp.formula)
+for _op in (ops.Tan, ops.Softplus, ops.LeakyRelu, ops.PRelu, ops.Elu, ops.HardSigmoid):
+    _spelled(_op.name, _is_narrow)(_op.formula)
 
 
 @writes("Gelu")
