@@ -11,7 +11,7 @@ def verify(graph: Graph) -> None:
     """Raise an Error unless names and ids are unique, edges point backwards and types agree."""
     if twice := [key for key, n in Counter(node.id for node in graph.all_nodes()).items() if n > 1]:
         sharing = listing(node.name for node in graph.all_nodes() if node.id == twice[0])
-        raise Error(f"Two nodes share the name or the id of {sharing}")
+        raise Error(f"{sharing} share the id {twice[0]}")
     earlier: dict[int, Node] = {}
     names: set[str] = set()
 
@@ -21,7 +21,7 @@ def verify(graph: Graph) -> None:
 
     for node in graph.nodes:
         if node.name in names:
-            raise Error(f"Two nodes share the name or the id of {node.name}")
+            raise Error(f"Two nodes share the name {node.name}")
         for tensor in node.inputs:
             require(tensor, node.name)
         if any(source not in earlier for source in node.control):

@@ -11,15 +11,15 @@ from graphviz_opt.rewrite import Match, Outcome, rule
 
 from .matching import (
     RECIPROCAL_ROUNDS,
-    beside,
     between,
     collapse,
     either_order,
     floats_need,
-    holds,
     inverted,
+    is_filled_with,
     is_negative,
     keeps_shape,
+    other_operand,
 )
 from .polynomial import Polynomial, mismatch, nearby, polynomial
 
@@ -42,11 +42,11 @@ _MIRRORED = {
 def recognise_sigmoid(node: Match) -> Outcome:
     """1 / (1 + exp(-x))  ->  Sigmoid(x)"""
     total = inverted(node)
-    power = total and beside(total, ops.Add, 1)
+    power = total and other_operand(total, ops.Add, 1)
     if power is None or power.op is not ops.Exp:
         return None
     (negated,) = power.inputs
-    x = negated.inputs[0] if negated.op is ops.Neg else beside(negated, ops.Mul, -1)
+    x = negated.inputs[0] if negated.op is ops.Neg else other_operand(negated, ops.Mul, -1)
     if x is None or not keeps_shape(node, x):
         return None
     if node.dtype is None or node.dtype == FLOAT16:
@@ -76,9 +76,9 @@ def _sign_test(test: Value) -> tuple[Value, str] | None:
     if test.op not in _MIRRORED:
         return None
     x, y = test.inputs
-    if holds(y, 0):
+    if is_filled_with(y, 0):
         return x, test.op
-    return (y, _MIRRORED[test.op].name) if holds(x, 0) else None
+    return (y, _MIRRORED[test.op].name) if is_filled_with(x, 0) else None
 
 
 def _below_zero(node: Match) -> tuple[Value, Value, str] | None:
@@ -107,7 +107,7 @@ def recognise_relu(node: Match) -> Outcome:
     if node.op is ops.Mul:
         x = _masked(node)
         changes = {"finite": "NaN at -inf", "signed_zeros": "-0.0 at -1"}
-    elif (found := _below_zero(node)) and holds(found[1], 0):
+    elif (found := _below_zero(node)) and is_filled_with(found[1], 0):
         x, zero, comparison = found
         if "Greater" in comparison:
             changes["finite"] = "0 at NaN"

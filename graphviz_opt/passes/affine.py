@@ -95,7 +95,7 @@ class Folding:
             stored = np.asarray(array, self.dtype)
         self._check_finite(stored)
         full = stored if shape is None else np.broadcast_to(stored, tuple(map(int, shape)))
-        return self.node.builder.constant(full)
+        return self.node.new_constant(full)
 
     def product(self, a: Array, b: Array) -> Array:
         result = np.empty(np.broadcast_shapes(a.shape, b.shape), self.dtype)

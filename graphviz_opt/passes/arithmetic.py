@@ -9,13 +9,13 @@ from graphviz_opt.rewrite import Match, Outcome, rule
 
 from .matching import (
     RECIPROCAL_ROUNDS,
-    beside,
     either_order,
     floats_need,
-    holds,
     inverted,
+    is_filled_with,
     keeps_shape,
     needed_elsewhere,
+    other_operand,
 )
 
 _OPPOSITES = {
@@ -149,7 +149,7 @@ def _near_zero(node: Match, x: Value, inner: Value, fused: Value, formula: str) 
 def log_of_one_plus(node: Match) -> Outcome:
     """log(1 + x)  ->  log1p(x)"""
     (total,) = node.inputs
-    x = beside(total, ops.Add, 1)
+    x = other_operand(total, ops.Add, 1)
     return None if x is None else _near_zero(node, x, total, ops.Log1p(x), "log(1 + x)")
 
 
@@ -157,7 +157,7 @@ def log_of_one_plus(node: Match) -> Outcome:
 def exp_minus_one(node: Match) -> Outcome:
     """exp(x) - 1  ->  expm1(x)"""
     power, one = node.inputs
-    if power.op is not ops.Exp or not holds(one, 1):
+    if power.op is not ops.Exp or not is_filled_with(one, 1):
         return None
     (x,) = power.inputs
     return _near_zero(node, x, power, ops.Expm1(x), "exp(x) - 1")
@@ -176,7 +176,7 @@ def _common_operand(left: Value, right: Value) -> tuple[Value, Value, Value] | N
 
 def _same(x: Value, y: Value) -> bool:
     """Each number in the code is a constant of its own."""
-    return x == y or (x.shape == y.shape == () and x.fill is not None and holds(y, x.fill))
+    return x == y or (x.shape == y.shape == () and x.fill is not None and is_filled_with(y, x.fill))
 
 
 @rule(ops.Add, ops.Sub, pass_name="arithmetic", example=lambda a, b, x: a * x + b * x)
@@ -197,7 +197,7 @@ def common_factor(node: Match) -> Outcome:
     if a.is_constant and b.is_constant:
         with np.errstate(all="ignore"):
             combine = getattr(np, str(node.op.ufunc))
-            total = node.builder.constant(np.asarray(combine(a.constant, b.constant)))
+            total = node.new_constant(np.asarray(combine(a.constant, b.constant)))
     else:
         total = node.op(a, b)
     verb = "multiply" if left.op is ops.Mul else "divide"

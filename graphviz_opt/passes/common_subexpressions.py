@@ -1,4 +1,4 @@
-"""Computes each value once."""
+"""Common-subexpression elimination: computes each value once."""
 
 from collections.abc import Hashable, Mapping
 from typing import Any
@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from graphviz_opt import ops
-from graphviz_opt.ir import Node, Tensor, Value, constants
+from graphviz_opt.ir import Node, Tensor, constants
 from graphviz_opt.ops.define import COMMUTATIVE
 from graphviz_opt.rewrite import Match, Outcome, rule
 
@@ -27,10 +27,10 @@ def _frozen(value: Any) -> Hashable:
 
 
 def _operand(node: Match, tensor: Tensor) -> Hashable:
-    source = node.builder.editor.peek(tensor.node)
-    if source.op is ops.Identity and not node.builder.editor.writers:
-        tensor = node.builder.node(source.id).inputs[0]
-        source = node.builder.editor.peek(tensor.node)
+    source = node.graph.peek(tensor.node)
+    if source.op is ops.Identity and not node.graph.writers:
+        tensor = node.graph.node(source.id).inputs[0]
+        source = node.graph.peek(tensor.node)
     if source.op is ops.Const and source.attrs["value"].size < _SMALLEST_MERGED_CONSTANT:
         return constants.fingerprint(source.attrs["value"])
     return tensor
@@ -49,12 +49,12 @@ def _key(node: Match, record: Node) -> Hashable:
 @rule(pass_name="common_subexpressions", example=lambda x: np.exp(x) + np.exp(x))
 def merge_duplicates(node: Match) -> Outcome:
     """Two nodes with the same op, attributes and operands  ->  the first of them."""
-    record, editor = node.node, node.builder.editor
+    record, editor = node.node, node.graph
     if (not node.node.is_pure and node.op is not ops.Dropout) or node.op is ops.Identity:
         return None
     if node.is_constant and node.attrs["value"].size < _SMALLEST_MERGED_CONSTANT:
         return None
-    key, memo = _key(node, record), node.builder.memo
+    key, memo = _key(node, record), node.memo
     earlier = [
         item for item in memo.get(key, ()) if item in editor and editor.order(item) < record.order
     ]
@@ -66,7 +66,7 @@ def merge_duplicates(node: Match) -> Outcome:
         memo[key] = [*earlier[-1:], record.id]
         return node.refuse(objection) if objection else None
     return node.rewrite(
-        [Value(node.builder, tensor) for tensor in twin.outputs],
+        [node.value(tensor) for tensor in twin.outputs],
         f"{node.name} computes the same as {twin.name}, so its readers use that instead",
     )
 
@@ -77,12 +77,12 @@ def _unchanged(node: Match, twin: Node, key: Hashable) -> bool:
 
 
 def _objection(node: Match, twin: Node) -> str | None:
-    record, aliases = node.node, node.builder.aliases
+    record, aliases = node.node, node.aliases
     if not node.node.is_pure:
         return f"{node.name} and {twin.name} are random, so they are never merged"
     awaited = [key for key in twin.control if key not in record.control]
-    if awaited and node.builder.editor.writers:
-        earlier = node.builder.editor.peek(awaited[0])
+    if awaited and node.graph.writers:
+        earlier = node.graph.peek(awaited[0])
         return f"{twin.name} has to wait for {earlier.name}, and {node.name} does not"
     for tensor in record.inputs:
         if writer := aliases.write_between(tensor, twin.order, record.order):

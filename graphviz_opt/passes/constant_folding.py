@@ -1,7 +1,6 @@
 """Computes once, now, whatever does not depend on the inputs."""
 
 from collections.abc import Hashable, Iterable, Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,7 +12,6 @@ from graphviz_opt.ir.inference import infer
 from graphviz_opt.ir.interpret import evaluate
 from graphviz_opt.ir.spec import Array
 from graphviz_opt.rewrite import Match, Outcome, rule
-from graphviz_opt.rewrite.rule import Rewrite
 
 from .matching import LARGEST_COPY, retyped
 
@@ -29,7 +27,7 @@ def fold_constants(node: Match) -> Outcome:
     op, record = node.op, node.node
     if not record.inputs or not (op.evaluate or op.expand):
         return None
-    if not all(node.builder.op_of(tensor.node) is ops.Const for tensor in record.inputs):
+    if not all(node.graph.peek(tensor.node).op is ops.Const for tensor in record.inputs):
         return None
     if op is ops.Dropout:
         return node.refuse(f"{node.name} is random, so it is never folded")
@@ -47,23 +45,25 @@ def fold_constants(node: Match) -> Outcome:
             results = results or evaluate(record, arrays, np)
     except (Error, ValueError) as error:
         return node.refuse(f"{node.name} cannot be computed: {error}")
-    folded = [node.builder.constant(result) for result in results]
+    folded = [node.new_constant(result) for result in results]
     shown = constants.describe(folded[0].constant) if len(folded) == 1 else None
-    rewrite = node.rewrite(
-        folded,
+    reason = (
         f"{node.name} reads only constants ({listing(dict.fromkeys(node.inputs))}), so it is"
-        f" computed now{f': {shown}' if shown else ''}",
+        f" computed now{f': {shown}' if shown else ''}"
     )
-    return rewrite if node.spec.is_static else _with_its_own_types(node, rewrite)
+    if node.spec.is_static:
+        return node.rewrite(folded, reason)
+    return _with_own_types(node, folded, reason)
 
 
 def _is_weight(value: Value) -> bool:
     return _stored_bytes(value.constant) > LARGEST_COPY
 
 
-def _with_its_own_types(node: Match, rewrite: Rewrite) -> Rewrite:
-    """A node that is rewritten in place keeps its recorded types. One that is absorbed does not."""
-    return replace(rewrite, absorbed=(node.tensor.node,))
+def _with_own_types(node: Match, values: Sequence[Value], reason: str) -> Outcome:
+    """A node that is rewritten in place keeps its recorded types. One in a group does not."""
+    replacements = dict(zip(node.node.outputs, values, strict=True))
+    return node.rewrite_group(replacements, reason, [node.node.id])
 
 
 def _inferred_afresh(node: Match) -> tuple[Spec, ...]:
@@ -97,7 +97,7 @@ def _enlarges_weights(node: Match, size: int) -> str | None:
     room, needed, keeper = LARGEST_COPY, {_work_of(node.node): size}, None
     for weight in weights:
         others = [item for item in node.readers(weight) if item.id != node.tensor.node]
-        others = [node.builder.node(item.id) for item in others if not item.op.shape_only]
+        others = [node.graph.node(item.id) for item in others if not item.op.shape_only]
         if node.is_output(weight) or not all(_will_fold(node, item) for item in others):
             keeper = node.other_use(weight)
             continue
@@ -113,7 +113,7 @@ def _enlarges_weights(node: Match, size: int) -> str | None:
 def _will_fold(match: Match, node: Node) -> bool:
     """An Identity does not count, because it only hands its operand on to further readers."""
     op = node.op
-    is_constant = all(match.builder.op_of(tensor.node) is ops.Const for tensor in node.inputs)
+    is_constant = all(match.graph.peek(tensor.node).op is ops.Const for tensor in node.inputs)
     return is_constant and op.pure and op is not ops.Identity
 
 
@@ -150,7 +150,7 @@ def fold_fill(node: Match) -> Outcome:
     """zeros_like(x)  ->  a constant, where the shape is known. One element is stored."""
     if not node.spec.is_static:
         return None
-    filled = node.builder.constant(np.broadcast_to(np.asarray(node.fill), node.spec.sizes))
+    filled = node.new_constant(np.broadcast_to(np.asarray(node.fill), node.spec.sizes))
     return node.rewrite(
         filled, f"{node.name} has the known shape {dims.show(node.shape)}, so it is a constant"
     )
@@ -168,9 +168,9 @@ def fold_known_sizes(node: Match) -> Outcome:
     elements = node.spec.elements
     if node.is_constant or not node.node.is_pure or not dims.all_ints(elements):
         return None
-    if node.builder.editor.writers and node.op is not ops.Shape:
+    if node.graph.writers and node.op is not ops.Shape:
         return None  # what is known of the elements may have been overwritten on the way
-    known = node.builder.constant(np.array(elements, node.dtype).reshape(node.spec.sizes))
+    known = node.new_constant(np.array(elements, node.dtype).reshape(node.spec.sizes))
     return node.rewrite(known, f"{node.name} is {known} whatever the inputs are")
 
 
@@ -191,7 +191,7 @@ def bind_attributes(node: Match) -> Outcome:
     if not fixed:
         return None
     try:
-        bound = node.builder.emit(node.op, node.inputs[: len(record.operands)], attrs)
+        bound = node.build(node.op, node.inputs[: len(record.operands)], attrs)
     except Error as error:
         return node.refuse(f"{node.name} cannot be computed: {error}")
     reason = f"The {listing(fixed)} of {node.name} can be fixed now, as a constant"
@@ -232,7 +232,7 @@ def sharpen_type(node: Match) -> Outcome:
         sizes.append(None)
     if old.shape is not None and not any(map(_is_vague, sizes)):
         return None
-    if not record.inputs or not node.node.is_pure or node.builder.editor.writers:
+    if not record.inputs or not node.node.is_pure or node.graph.writers:
         return None
     try:
         new, *others = _inferred_afresh(node)
@@ -248,4 +248,4 @@ def sharpen_type(node: Match) -> Outcome:
     same = retyped(node, specs)
     news = f"has the type {known}" if shape is not None else "holds sizes that are known"
     reason = f"Now that more is known of what it reads, {node.name} {news}"
-    return _with_its_own_types(node, node.rewrite(same, reason))
+    return _with_own_types(node, same, reason)

@@ -7,7 +7,7 @@ from graphviz_opt.ir import Builder, Graph, Spec
 from graphviz_opt.rewrite import Match, Outcome, rule
 
 from .epilogue import ACTIVATION_ROOTS, as_activation
-from .matching import holds, rebuilt
+from .matching import is_filled_with, rebuilt
 
 
 def _padded_convolution() -> Graph:
@@ -25,7 +25,9 @@ def fuse_padding(node: Match) -> Outcome:
     if padded.op is not ops.Pad or padded.node.dynamic or isinstance(own, str) or rank is None:
         return None
     (x, *filler), attrs = padded.inputs, padded.attrs
-    if attrs.get("mode", "constant") != "constant" or not all(holds(item, 0) for item in filler):
+    if attrs.get("mode", "constant") != "constant" or not all(
+        is_filled_with(item, 0) for item in filler
+    ):
         return node.refuse(f"{padded.name} does not pad with zeros, as a convolution does")
     axes = range(rank) if attrs.get("axes", "all") == "all" else attrs["axes"]
     margins = np.zeros((2, rank), int)

@@ -5,7 +5,6 @@ from graphviz_opt.ir import Node, Tensor
 from graphviz_opt.ir.errors import listing
 from graphviz_opt.ir.spec import Array
 from graphviz_opt.rewrite import Match, Outcome, rule
-from graphviz_opt.rewrite.rule import Rewrite
 
 _OUTLIVE_THE_CALL = {"Input": "the caller's", "Variable": "a variable", "Const": "a constant"}
 
@@ -14,10 +13,10 @@ def _still_needed(
     node: Match, owner: Tensor, writer: Node, without: int | None = None
 ) -> str | None:
     """Why a tensor or a view of it matters once the writer has started, leaving one node aside."""
-    editor = node.builder.editor
+    editor = node.graph
     if kind := _OUTLIVE_THE_CALL.get(editor.peek(owner.node).op):
         return f"is {kind}"
-    for view in node.builder.aliases.views(owner, without):
+    for view in node.aliases.views(owner, without):
         if editor.is_output(view):
             return "is returned"
         for reader in editor.readers(view):
@@ -28,8 +27,8 @@ def _still_needed(
 
 def _is_reshaped(node: Match, owner: Tensor) -> bool:
     """Whether a reshape is a view or a copy depends on the layout, which a write would reveal."""
-    views = node.builder.aliases.views(owner)
-    return any(node.builder.op_of(view.node) is ops.Reshape for view in views)
+    views = node.aliases.views(owner)
+    return any(node.graph.peek(view.node).op is ops.Reshape for view in views)
 
 
 def _copy_then_write(x: Array, z: Array) -> Array:
@@ -41,7 +40,7 @@ def _copy_then_write(x: Array, z: Array) -> Array:
 @rule(ops.Snapshot, pass_name="copy_elision", example=_copy_then_write)
 def elide_copy(node: Match) -> Outcome:
     """Snapshot(x)  ->  Identity(x), unless a write to one comes while the other is needed."""
-    (x,), aliases, order = node.inputs, node.builder.aliases, node.node.order
+    (x,), aliases, order = node.inputs, node.aliases, node.node.order
     writer = aliases.next_write(x.tensor, order)
     if writer and (need := _still_needed(node, node.tensor, writer)):
         return node.refuse(
@@ -71,9 +70,9 @@ def _update_a_temporary(x: Array) -> Array:
 
 def _can_stand_in(node: Match, write: Node) -> bool:
     """Whether the value that is written is a whole array, made for this write alone."""
-    editor, (target, value) = node.builder.editor, write.inputs
+    editor, (target, value) = node.graph, write.inputs
     source = editor.peek(value.node).op
-    if source.aliases or source.is_source or node.builder.aliases.writers(value):
+    if source.aliases or source.is_source or node.aliases.writers(value):
         return False
     if value.spec.shape is None or value.spec.shape != target.spec.shape:
         return False
@@ -87,9 +86,9 @@ def _old_contents_needed(node: Match, write: Node) -> str | None:
 
 def _run_of_writes(node: Match) -> list[Node]:
     """This write and those like it that follow, as in a loop of `total += x`. They go together."""
-    run, editor = [node.node], node.builder.editor
+    run, editor = [node.node], node.graph
     for write in run:
-        later = node.builder.aliases.next_write(write.outputs[0], write.order)
+        later = node.aliases.next_write(write.outputs[0], write.order)
         if later is None or later.op is not ops.Assign or write.control or later.control:
             break
         later = editor.node(later.id)
@@ -102,7 +101,7 @@ def _run_of_writes(node: Match) -> list[Node]:
 @rule(ops.Assign, pass_name="copy_elision", example=_update_a_temporary)
 def elide_write(node: Match) -> Outcome:
     """Assign(t, v)  ->  v, where t is a temporary that is not seen again: v takes its place."""
-    (target, value), record, aliases = node.inputs, node.node, node.builder.aliases
+    (target, value), record, aliases = node.inputs, node.node, node.aliases
     if target.op.aliases or target.op.is_source or not _can_stand_in(node, record):
         return None
     if need := _old_contents_needed(node, record):
@@ -117,11 +116,11 @@ def elide_write(node: Match) -> Outcome:
             f" {value.name} can take its place"
         )
         return node.rewrite(value, reason, writes_checked=True)
-    return Rewrite(
-        {write.outputs[0]: write.inputs[1] for write in run},
+    return node.rewrite_group(
+        {write.outputs[0]: node.value(write.inputs[1]) for write in run},
         f"{listing(write.name for write in run)} overwrite the temporary {target.name}, whose old"
         " contents nothing sees again, so each new value can take its place",
-        absorbed=tuple(write.id for write in run),
+        nodes=[write.id for write in run],
         before=run[-1].order,
         writes_checked=True,
     )

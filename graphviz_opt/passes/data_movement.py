@@ -75,14 +75,14 @@ def delay_transpose(node: Match) -> Outcome:
     return node.rewrite(ops.Transpose(rebuilt(node, operands, **changes), perm=order), reason)
 
 
-def _untransposed(operand: Value, order: tuple[int, ...], reader: Value) -> Value:
+def _untransposed(operand: Value, order: tuple[int, ...], reader: Match) -> Value:
     array = operand.constant
     if array is None:
         return operand.inputs[0]
     if array.ndim == 0 or reader.op is ops.BatchNorm:
         return operand
     full = array.reshape((1,) * (len(order) - array.ndim) + array.shape)
-    return operand.builder.constant(full.transpose(dims.inverse_order(order)))
+    return reader.new_constant(full.transpose(dims.inverse_order(order)))
 
 
 def _inserted_axes(old: dims.Shape, new: dims.Shape) -> tuple[int, ...] | None:

@@ -7,7 +7,7 @@ from graphviz_opt import ops
 from graphviz_opt.ir import Op, Value
 from graphviz_opt.rewrite import Match
 
-from .matching import either_order, holds, is_negative, keeps_shape
+from .matching import either_order, is_filled_with, is_negative, keeps_shape
 
 ACTIVATION_ROOTS = (*(op for op in Op.registry.values() if op.epilogue), ops.Maximum, ops.Minimum)
 # For each side of a clip: its bound, the activation that it follows, and the one that it makes.
@@ -24,7 +24,12 @@ def as_activation(node: Match, layers: Sequence[Op]) -> tuple[Value, dict[str, A
         bound, earlier, name = _CLIPS[node.op]
         for x, limit in either_order(node, node.op):
             fits = limit.shape == () or keeps_shape(node, x)
-            if x.op in layers and fits and holds(limit, bound) and not is_negative(limit.fill):
+            if (
+                x.op in layers
+                and fits
+                and is_filled_with(limit, bound)
+                and not is_negative(limit.fill)
+            ):
                 return (x, {"activation": name}) if activation_of(x) == earlier else None
         return None
     x = node.inputs[0]

@@ -12,9 +12,16 @@ from collections.abc import Iterable
 from graphviz_opt import ops
 from graphviz_opt.ir import Node, Tensor, dims
 from graphviz_opt.ir.graph import Order
-from graphviz_opt.rewrite.scratch import Scratch
+from graphviz_opt.rewrite import Match
 
-from .loop_shapes import Reduction, alike, is_along_rows, once_per_row, reduction_of, shape_of
+from .loop_shapes import (
+    Reduction,
+    is_along_rows,
+    once_per_row,
+    reduction_of,
+    same_loop_shape,
+    shape_of,
+)
 
 MOST_MEMBERS = 96  # beyond this, compiling takes long and registers run out
 _MOST_COPIES = 8  # of one member's code
@@ -39,8 +46,8 @@ def _is_view(node: Node) -> bool:
 class Group:
     """Starts from one node, and takes in readers and producers for as long as that pays."""
 
-    def __init__(self, root: Node, scratch: Scratch) -> None:
-        self.editor, self.aliases = scratch.editor, scratch.aliases
+    def __init__(self, match: Match) -> None:
+        root, self.editor, self.aliases = match.node, match.graph, match.aliases
         self.members: dict[int, Node] = {}
         self.left_out: dict[int, str] = {}  # for a node that could be fused, why it is not here
         self.ready: Order = (-math.inf,)
@@ -113,7 +120,9 @@ class Group:
     def _shape_objection(self, node: Node) -> str | None:
         inner = [tensor for tensor in node.inputs if tensor.node in self.members]
         if reduction := reduction_of(node):
-            if self.reduction not in (None, reduction) or not alike(reduction[0], self.domain):
+            if self.reduction not in (None, reduction) or not same_loop_shape(
+                reduction[0], self.domain
+            ):
                 return "it reduces over other elements than that loop runs over"
             if not is_along_rows(reduction) and len(self.editor.readers(node.inputs[0])) > 1:
                 return "it reduces across rows, while that loop runs along them"
@@ -121,13 +130,13 @@ class Group:
         shape = shape_of(node.outputs[0])
         if node.op.is_view and node.op is not ops.BroadcastTo:
             return None if self._can_view(node) else "the loop would have to store both forms"
-        if all(alike(shape_of(tensor), shape) for tensor in inner):
+        if all(same_loop_shape(shape_of(tensor), shape) for tensor in inner):
             return None
         if self.reduction is not None and not is_along_rows(self.reduction):
             return "it needs a reduction across rows to have finished"
         widest = shape if self.reduction is None else self.reduction[0]
         small = [self.domain, *map(shape_of, inner)]
-        if alike(shape, widest) and all(once_per_row(item, shape) for item in small):
+        if same_loop_shape(shape, widest) and all(once_per_row(item, shape) for item in small):
             return None
         return f"its shape, {dims.show(shape)}, would make that loop repeat its work"
 
@@ -137,7 +146,7 @@ class Group:
             return True
         if self.reduction is not None:
             keeps_order = node.op in (ops.Reshape, ops.ExpandDims, ops.Squeeze)
-            return keeps_order and not alike(shape_of(source), self.domain)
+            return keeps_order and not same_loop_shape(shape_of(source), self.domain)
         while source.node in self.members and self.members[source.node].op.is_view:
             source = self.members[source.node].inputs[0]
         readers = self.editor.readers(source)
@@ -202,7 +211,9 @@ class Group:
         if any(map(self.escapes, node.outputs)) and not self._can_store_for_others(node):
             return False
         if reduction := reduction_of(node):
-            matches = self.reduction in (None, reduction) and alike(reduction[0], self.domain)
+            matches = self.reduction in (None, reduction) and same_loop_shape(
+                reduction[0], self.domain
+            )
             if not matches or not is_along_rows(reduction):
                 return False
         if node.op.is_view:
@@ -218,7 +229,7 @@ class Group:
         """Whether the loop could write out a producer's result in time for its other readers."""
         result = producer.outputs[0]
         readers = self.editor.readers(result)
-        if producer.op.is_view or not alike(shape_of(result), self.domain):
+        if producer.op.is_view or not same_loop_shape(shape_of(result), self.domain):
             return False
         outside = (key for key in readers if key not in self.members)
         return len(readers) <= MOST_MEMBERS and all(

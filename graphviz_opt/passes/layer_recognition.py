@@ -14,8 +14,8 @@ from .matching import (
     RECIPROCAL_ROUNDS,
     collapse,
     either_order,
-    holds,
     inverted,
+    is_filled_with,
     keeps_shape,
     rebuilt,
 )
@@ -113,7 +113,7 @@ def _mean(value: Value) -> Reduced | None:
     if not isinstance(count, int) or count == 0:
         return None
     size = np.dtype(value.dtype).type(count)
-    return found if holds(factor, size if value.op is ops.Div else 1 / size) else None
+    return found if is_filled_with(factor, size if value.op is ops.Div else 1 / size) else None
 
 
 def _centred(value: Value) -> Reduced | None:
@@ -128,17 +128,21 @@ def _variance(value: Value) -> Reduced | None:
         return None
     square, axes = outer
     base, last = square.inputs[0], square.inputs[-1]
-    found = _centred(base) if (holds(last, 2) if square.op is ops.Pow else base == last) else None
+    found = (
+        _centred(base)
+        if (is_filled_with(last, 2) if square.op is ops.Pow else base == last)
+        else None
+    )
     return found if found and found[1] == axes and keeps_shape(square, base) else None
 
 
 def _over_roots(value: Value) -> Iterator[tuple[Value, Value]]:
     """a and v, for `a / sqrt(v)` in any of its spellings."""
     for a, b in _quotients(value):
-        if b.op is ops.Sqrt or (b.op is ops.Pow and holds(b.inputs[1], 0.5)):
+        if b.op is ops.Sqrt or (b.op is ops.Pow and is_filled_with(b.inputs[1], 0.5)):
             yield a, b.inputs[0]
     for a, b in either_order(value, ops.Mul):
-        if b.op is ops.Rsqrt or (b.op is ops.Pow and holds(b.inputs[1], -0.5)):
+        if b.op is ops.Rsqrt or (b.op is ops.Pow and is_filled_with(b.inputs[1], -0.5)):
             yield a, b.inputs[0]
 
 

@@ -6,7 +6,6 @@ from graphviz_opt import ops
 from graphviz_opt.ir import Builder, Graph, Node, Tensor, Value
 from graphviz_opt.ir.errors import byte_size, listing
 from graphviz_opt.rewrite import Match, Outcome, rule
-from graphviz_opt.rewrite.rule import Rewrite
 
 from .fusion_group import Group, computes
 
@@ -14,14 +13,14 @@ from .fusion_group import Group, computes
 @rule(pass_name="loop_fusion", example=lambda x: np.exp(x - x.max(-1, keepdims=True)) * 2)
 def fuse_loops(node: Match) -> Outcome:
     """A connected group of elementwise ops, views and reductions  ->  one Fused kernel."""
-    scratch, root = node.builder, node.node
+    root = node.node
     if root.op.is_library:
         return node.refuse(
             f"{root.name} calls {root.attrs['function']}, whose loops are the library's own: fusion"
             " ends here, and its operands and results are stored"
         )
-    kept_apart: dict[int, str] = scratch.memo.setdefault("kept apart", {})
-    group = Group(root, scratch) if computes(root) else None
+    kept_apart: dict[int, str] = node.memo.setdefault("kept apart", {})
+    group = Group(node) if computes(root) else None
     if group is not None:
         kept_apart.update(group.left_out)
     if group is None or sum(map(computes, group.members.values())) < 2:
@@ -32,19 +31,19 @@ def fuse_loops(node: Match) -> Outcome:
     made = [tensor for member in members for tensor in member.outputs]
     results = [tensor for tensor in made if group.escapes(tensor)] or made[-1:]
     body, inputs = _body(members, inputs, results, node)
-    fused = scratch.emit(
+    fused = node.build(
         ops.Fused,
-        [Value(scratch, tensor) for tensor in inputs],
+        map(node.value, inputs),
         {"body": body},
         specs=[tensor.spec for tensor in results],
     )
     if reasons := [kept_apart[member.id] for member in members if member.id in kept_apart]:
         kept_apart[fused[0].tensor.node] = reasons[0]
-    return Rewrite(
-        {old: new.tensor for old, new in zip(results, fused, strict=True)},
+    return node.rewrite_group(
+        dict(zip(results, fused, strict=True)),
         _reason(members, results),
         control=tuple(key for member in members for key in member.control),
-        absorbed=tuple(group.members),
+        nodes=group.members,
         before=group.place,
         writes_checked=True,
     )
@@ -58,7 +57,7 @@ def _body(
     inner: dict[Tensor, Value] = {}
     outside: list[Tensor] = []
     for tensor in inputs:
-        source = node.builder.editor.peek(tensor.node)
+        source = node.graph.peek(tensor.node)
         is_scalar = source.op is ops.Const and source.attrs["value"].size == 1
         if is_scalar and not source.control and (outside or tensor != inputs[-1]):
             inner[tensor] = builder.copy(source, ())[0]

@@ -37,7 +37,7 @@ def _repeated_axes(small: Shape, large: Shape) -> list[bool]:
     return [a == 1 for a, b in pairs if b != 1]
 
 
-def alike(a: Shape, b: Shape) -> bool:
+def same_loop_shape(a: Shape, b: Shape) -> bool:
     """Whether one loop could run over both: no sizes differ, and neither is broadcast."""
     pairs = zip_longest(reversed(a), reversed(b), fillvalue=1)
     return not any(dims.differ(x, y) or (x == 1) != (y == 1) for x, y in pairs)

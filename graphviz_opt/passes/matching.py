@@ -15,7 +15,7 @@ RECIPROCAL_ROUNDS = "in float32, 5/3 is 1.6666666 but 5*(1/3) is 1.6666667"
 LARGEST_COPY = 1024  # bytes by which one rewrite may enlarge a model's weights
 
 
-def holds(value: Value, number: float) -> bool:
+def is_filled_with(value: Value, number: float) -> bool:
     """Whether every element is known to be exactly this number."""
     fill = value.fill
     return fill is not None and bool(fill == number)
@@ -29,14 +29,16 @@ def either_order(value: Value, op: Op) -> list[tuple[Value, Value]]:
     return [(x, y), (y, x)]
 
 
-def beside(value: Value, op: Op, number: float) -> Value | None:
+def other_operand(value: Value, op: Op, number: float) -> Value | None:
     """x, for `op(x, number)` or `op(number, x)`."""
-    return next((x for x, other in either_order(value, op) if holds(other, number)), None)
+    return next((x for x, other in either_order(value, op) if is_filled_with(other, number)), None)
 
 
 def inverted(value: Value) -> Value | None:
     """x, for `1 / x`."""
-    is_inverse = value.op is ops.Reciprocal or (value.op is ops.Div and holds(value.inputs[0], 1))
+    is_inverse = value.op is ops.Reciprocal or (
+        value.op is ops.Div and is_filled_with(value.inputs[0], 1)
+    )
     return value.inputs[-1] if is_inverse else None
 
 
@@ -90,7 +92,7 @@ def rebuilt(value: Value, operands: Sequence[Value], **changes: Any) -> Value:
     return value.op(*operands, **value.node.attrs_given(value.inputs) | changes)
 
 
-def retyped(value: Value, specs: Sequence[Spec]) -> tuple[Value, ...]:
+def retyped(value: Match, specs: Sequence[Spec]) -> tuple[Value, ...]:
     """The outputs of a node that does the same as this one, with these types."""
     operands = value.inputs[: len(value.node.operands)]
-    return value.builder.emit(value.op, operands, value.node.attrs_given(value.inputs), specs=specs)
+    return value.build(value.op, operands, value.node.attrs_given(value.inputs), specs=specs)

@@ -7,7 +7,7 @@ from graphviz_opt.ir import Op, Value, dims
 from graphviz_opt.ir.spec import BOOL, FLOATS
 from graphviz_opt.rewrite import Match, Outcome, rule
 
-from .matching import floats_need, holds, is_negative
+from .matching import floats_need, is_filled_with, is_negative
 
 _SYMBOLS = {"Add": "+", "Sub": "-", "Mul": "*", "And": "and", "Or": "or", "MatMul": "@"}
 
@@ -15,9 +15,9 @@ _SYMBOLS = {"Add": "+", "Sub": "-", "Mul": "*", "And": "and", "Or": "or", "MatMu
 def _split(node: Match, number: int) -> tuple[Value, Value] | None:
     """A commutative node's operands, with the one that holds `number` last."""
     x, y = node.inputs
-    if holds(y, number):
+    if is_filled_with(y, number):
         return x, y
-    return (y, x) if holds(x, number) else None
+    return (y, x) if is_filled_with(x, number) else None
 
 
 def _formula(node: Match) -> str:
@@ -45,12 +45,12 @@ def _forward(node: Match, value: Value, why: str, *unread: Value) -> Outcome:
     full = _at_full_size(node, value)
     if full is None:
         return _unproven_shape(node, value)
-    editor = node.builder.editor
+    editor = node.graph
     if editor.writers:
         writer = editor.peek(next(iter(editor.writers)))
         how = f"{writer.name} {'may write' if writer.op == 'Opaque' else 'writes'} in place"
         reason = f"{why}; {how}, so {node.name} becomes a Snapshot, which copies"
-        if full == value or node.builder.aliases.writers(node.tensor):
+        if full == value or node.aliases.writers(node.tensor):
             return node.rewrite(ops.Snapshot(full), reason, unread)
         # Nothing writes to the result, so it is enough to copy the operand before it is repeated.
         repeated = ops.BroadcastTo(ops.Snapshot(value), shape=node.spec.sizes)
@@ -68,7 +68,7 @@ def _filled(node: Match, absorbing: Value, other: Value, number: int) -> Outcome
     why = f"{_formula(node)} is {result} whatever {other.name} holds{caveat}"
     if node.spec.is_static:
         filled = np.broadcast_to(np.array(number, node.dtype), node.spec.sizes)
-        return node.rewrite(node.builder.constant(filled), why, node.inputs)
+        return node.rewrite(node.new_constant(filled), why, node.inputs)
     if node.shape is not None and absorbing.shape == node.shape:
         return _forward(node, absorbing, why, other)
     if node.op is not ops.MatMul and _at_full_size(node, other) == other:
@@ -89,7 +89,7 @@ def multiply_by_one(node: Match) -> Outcome:
 def divide_by_one(node: Match) -> Outcome:
     """x / 1  ->  x"""
     x, one = node.inputs
-    if not holds(one, 1) or (node.op is ops.FloorDiv and node.dtype in FLOATS):
+    if not is_filled_with(one, 1) or (node.op is ops.FloorDiv and node.dtype in FLOATS):
         return None
     return _forward(node, x, f"{_formula(node)} is {x.name}", one)
 
@@ -98,7 +98,7 @@ def divide_by_one(node: Match) -> Outcome:
 def add_zero(node: Match) -> Outcome:
     """x + 0  ->  x. In floating point only x + (-0.0) and x - 0.0 keep the sign of a zero."""
     operands = _split(node, 0)
-    if not operands or (node.op is ops.Sub and not holds(node.inputs[1], 0)):
+    if not operands or (node.op is ops.Sub and not is_filled_with(node.inputs[1], 0)):
         return None
     x, zero = operands
     why = f"{_formula(node)} is {x.name}"
@@ -114,7 +114,7 @@ def add_zero(node: Match) -> Outcome:
 def subtract_from_zero(node: Match) -> Outcome:
     """0 - y  ->  -y"""
     zero, y = node.inputs
-    if not holds(zero, 0):
+    if not is_filled_with(zero, 0):
         return None
     if not is_negative(zero.fill):
         because = f"where {y.name} is 0.0, 0 - {y.name} is +0.0 but -{y.name} is -0.0"
@@ -129,7 +129,7 @@ def subtract_from_zero(node: Match) -> Outcome:
 def one_over(node: Match) -> Outcome:
     """1 / y  ->  Reciprocal(y), which is correctly rounded and so has the same bits."""
     one, y = node.inputs
-    if not holds(one, 1):
+    if not is_filled_with(one, 1):
         return None
     if (full := _at_full_size(node, y)) is None:
         return _unproven_shape(node, y)
@@ -152,7 +152,7 @@ def multiply_by_zero(node: Match) -> Outcome:
 def divide_zero(node: Match) -> Outcome:
     """0 / y  ->  0"""
     zero, y = node.inputs
-    if not holds(zero, 0):
+    if not is_filled_with(zero, 0):
         return None
     because = "0 / 0 is NaN, and 0 / -1 is -0.0"
     return floats_need(node, "finite", "signed_zeros", because=because) or _filled(node, zero, y, 0)

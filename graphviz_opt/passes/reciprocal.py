@@ -1,4 +1,4 @@
-"""Turns a division by a constant into a multiplication."""
+"""Strength reduction: turns a division by a constant into a multiplication."""
 
 from itertools import islice
 

@@ -45,12 +45,12 @@ def _fixed_reshape(reshape: Node) -> dict[str, Any] | None:
 
 def _sizes_may_be_overwritten(node: Match, sizes: Value) -> bool:
     """What is known of a computed shape assumes that nothing wrote to it on the way."""
-    editor = node.builder.editor
+    editor = node.graph
     if not editor.writers:
         return False
     chain = _chain(sizes)
     return len(chain) >= _LONGEST_CHAIN or any(
-        node.builder.aliases.writers(value.tensor) for value in chain
+        node.aliases.writers(value.tensor) for value in chain
     )
 
 
@@ -90,7 +90,7 @@ def fix_reshape_target(node: Match) -> Outcome:
 
 def _ends_a_chain(node: Match) -> bool:
     """Whether these sizes are wanted for their own sake, and not just on the way to others."""
-    readers = (node.builder.node(reader.id) for reader in node.readers(node))
+    readers = (node.graph.node(reader.id) for reader in node.readers(node))
     return node.is_output(node) or any(
         reader.outputs[0].spec.elements is None
         and not (reader.op == "Reshape" and reader.dynamic and _fixed_reshape(reader))

@@ -112,7 +112,15 @@ def _check(
 ) -> None:
     if root.op is ops.Input:
         raise Error("an input belongs to the caller, and is never replaced")
+    replaced = {root.id, *rewrite.absorbed}
+    for node in map(editor.peek, replaced):
+        for tensor in node.outputs:
+            is_read = not replaced.issuperset(editor.readers(tensor))
+            if tensor not in rewrite.replacements and (is_read or editor.is_output(tensor)):
+                raise Error(f"it would remove {tensor}, which is still read")
     for old, replacement in rewrite.replacements.items():
+        if old.node not in replaced:
+            raise Error(f"it replaces {old}, but not the node that makes it")
         if old.spec.contradicts(replacement.spec):
             raise Error(f"it would change the type of {old} from {old.spec} to {replacement.spec}")
     for tensor in rewrite.tensors_read(new):

@@ -10,7 +10,8 @@ from typing import Any, overload
 import numpy as np
 
 from graphviz_opt import ops
-from graphviz_opt.ir import Error, Graph, Node, Op, Tensor, Value
+from graphviz_opt.ir import Editor, Error, Graph, Node, Op, Spec, Tensor, Value
+from graphviz_opt.ir.aliasing import Aliases
 from graphviz_opt.ir.errors import counted, listing, unknown_name
 from graphviz_opt.ir.graph import Order
 from graphviz_opt.ir.spec import Array
@@ -56,7 +57,40 @@ class Match(Term):
     @property
     def name(self) -> str:
         """The node's name, which in a model file may differ from that of its output."""
-        return self.builder.editor.peek(self.tensor.node).name
+        return self.graph.peek(self.tensor.node).name
+
+    @property
+    def graph(self) -> Editor:
+        """The graph as it stands, by node id. A rule only reads it."""
+        return self.builder.editor
+
+    @property
+    def aliases(self) -> Aliases:
+        """What shares memory with what, and who writes to it."""
+        return self.builder.aliases
+
+    @property
+    def memo(self) -> dict[Any, Any]:
+        """For rules to keep notes in during one pass."""
+        return self.builder.memo
+
+    def value(self, tensor: Tensor) -> Value:
+        """Any tensor of the graph, as a value to build on."""
+        return Term(self.builder, tensor)
+
+    def new_constant(self, array: Array) -> Value:
+        """A constant that takes over the array, with the array's own shape and dtype."""
+        return self.builder.constant(array)
+
+    def build(
+        self,
+        op: Op,
+        operands: Iterable[Value],
+        attrs: Mapping[str, Any],
+        specs: Sequence[Spec] | None = None,
+    ) -> tuple[Value, ...]:
+        """All the outputs of a new node, whose types are inferred unless they are given."""
+        return self.builder.emit(op, operands, attrs, specs=specs)
 
     def refuse(self, reason: str) -> Refused:
         """The pattern is there, but the rewrite would be wrong or useless."""
@@ -131,6 +165,24 @@ class Match(Term):
             writes_checked=writes_checked,
         )
 
+    def rewrite_group(
+        self,
+        replacements: Mapping[Tensor, Value],
+        reason: str,
+        nodes: Iterable[int] = (),
+        before: Order | None = None,
+        control: Iterable[int] | None = None,
+        writes_checked: bool = False,
+    ) -> Rewrite:
+        """Replace this node and other `nodes`, giving a value for each result that is still read.
+
+        The new nodes go just `before` an order, and wait for `control`, if not as this one does.
+        """
+        self.builder.proposed = True
+        tensors = {old: new.tensor for old, new in replacements.items()}
+        waits = None if control is None else tuple(control)
+        return Rewrite(tensors, reason, waits, tuple(nodes), before, writes_checked)
+
     def _as_constant(self, content: Any) -> Value:
         array = np.array(content, self.dtype)
         if array.dtype.kind != "f" and not np.array_equal(array, content):
@@ -144,15 +196,15 @@ class Match(Term):
 
     def readers(self, value: Value) -> list[Node]:
         """The nodes that read a value. Their `inputs` may be out of date."""
-        editor = self.builder.editor
+        editor = self.graph
         return [editor.peek(reader) for reader in editor.readers(value.tensor)]
 
     def is_output(self, value: Value) -> bool:
-        return self.builder.editor.is_output(value.tensor)
+        return self.graph.is_output(value.tensor)
 
     def other_use(self, value: Value, *inside: Value) -> str | None:
         """Why a value must exist even if this node and those `inside` stop reading it, if so."""
-        editor = self.builder.editor
+        editor = self.graph
         if self.is_output(value):
             return f"{value.name} is an output"
         own = {self.tensor.node, *(item.tensor.node for item in inside)}

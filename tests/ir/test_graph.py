@@ -1,5 +1,8 @@
 """The graph's text form, its look-ups and the verifier."""
 
+import copy
+import json
+import pickle
 from dataclasses import replace
 
 import numpy as np
@@ -31,6 +34,15 @@ def test_look_ups():
     assert GRAPH.tensor("split:1").slot == 1
     with pytest.raises(gvo.Error, match="Did you mean 'split'"):
         GRAPH["splat"]
+
+
+def test_an_op_is_itself_on_a_node_and_also_its_name():
+    op = GRAPH["add"].op
+    assert op is gvo.ops.Add is copy.deepcopy(op) is pickle.loads(pickle.dumps(op))
+    assert op == "Add" and {"Add": 1}[op] and op.lower() == "add" and f"{op:>4}" == " Add"
+    names = sorted(node.op for node in GRAPH.nodes)
+    assert json.dumps({op: names[:2]}) == '{"Add": ["Add", "Const"]}'
+    assert ",".join(names[:2]) == "Add,Const" and repr(names[:1]) == "['Add']"
 
 
 def test_the_verifier_rejects_a_backward_edge_and_a_wrong_type():

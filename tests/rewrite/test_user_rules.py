@@ -215,3 +215,19 @@ def test_the_walk_through_runs_and_prints_what_it_shows(page, capsys, tmp_path):
         file.write_text(code)
         exec(compile(code, file, "exec"), names)
         assert capsys.readouterr().out == shown
+
+
+def test_built_in_rules_use_only_what_users_get():
+    for path in (ROOT / "graphviz_opt" / "passes").glob("*.py"):
+        assert not re.findall(r"\.builder\b|graphviz_opt\.rewrite\.\w+", path.read_text()), path
+
+
+def test_a_group_is_replaced_at_once_but_never_what_is_still_read():
+    @rule(ops.Sqrt)
+    def root_of_square(node):
+        square = first(node)
+        return node.rewrite_group({node.tensor: abs(first(square))}, "", [square.node.id])
+
+    assert ops_of(run(lambda x: np.sqrt(x * x), root_of_square).graph) == ["Abs"]
+    with pytest.raises(gvo.Error, match="would remove mul, which is still read"):
+        run(lambda x: (np.sqrt(square := x * x), square), root_of_square)
