@@ -31,7 +31,7 @@ from graphviz_opt.formats.files import check_target, write_whole
 from graphviz_opt.ir.spec import is_on_gpu
 from graphviz_opt.ir.tree import flatten
 from graphviz_opt.measure.numerics.tolerance import disagreement
-from graphviz_opt.measure.timing.measurement import aligned
+from graphviz_opt.measure.results import aligned
 from graphviz_opt.measure.timing.race import duration
 
 PEERS = ("cupy.fuse", "torch", "jax")

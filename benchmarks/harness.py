@@ -15,10 +15,9 @@ import numpy as np
 from graphviz_opt.formats.files import check_target, write_whole
 from graphviz_opt.ir.tree import flatten
 from graphviz_opt.measure.numerics.tolerance import disagreement
-from graphviz_opt.measure.timing import Contestant, Job, race
-from graphviz_opt.measure.timing.hardware import cpu_description
-from graphviz_opt.measure.timing.measurement import aligned
-from graphviz_opt.measure.timing.race import duration
+from graphviz_opt.measure.results import aligned
+from graphviz_opt.measure.timing.race import Contestant, Job, duration, race
+from graphviz_opt.measure.timing.runs import cpu_description
 
 OURS = "fused"
 _TOLERANCE = 4e-4

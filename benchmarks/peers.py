@@ -10,7 +10,7 @@ import numpy as np
 from harness import Entry
 from workloads import chain as numpy_chain
 
-from graphviz_opt.measure.timing.hardware import core_count
+from graphviz_opt.measure.timing.runs import core_count
 
 
 def in_jax(function):

@@ -7,8 +7,7 @@ from typing import Any
 from . import examples, formats
 from .frontend import trace
 from .ir import Graph
-from .measure.inputs import Inputs, by_name, complete_inputs
-from .measure.subject import Subject
+from .measure.inputs import Inputs, Subject, by_name, complete_inputs
 from .passes import optimize
 from .rewrite import Result, Rule
 

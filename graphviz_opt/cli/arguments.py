@@ -12,9 +12,8 @@ from graphviz_opt.examples import EXAMPLES
 from graphviz_opt.formats.arrays import read_arrays
 from graphviz_opt.ir import Error, Graph
 from graphviz_opt.ir.errors import unknown_name
-from graphviz_opt.measure.inputs import by_name, complete_inputs
+from graphviz_opt.measure.inputs import Subject, by_name, complete_inputs
 from graphviz_opt.measure.numerics.running import variables_as_inputs
-from graphviz_opt.measure.subject import Subject
 from graphviz_opt.passes import PASSES, optimize
 from graphviz_opt.rewrite import Result, levels
 

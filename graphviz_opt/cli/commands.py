@@ -20,7 +20,7 @@ from graphviz_opt.formats.files import HTML, PICTURES, check_target, write_whole
 from graphviz_opt.ir import Error, Graph, Spec
 from graphviz_opt.ir.errors import byte_size, counted
 from graphviz_opt.ir.spec import Array
-from graphviz_opt.measure.numerics.plain import document
+from graphviz_opt.measure.results import document
 from graphviz_opt.passes import DEFAULT_PIPELINE, PASSES
 
 from .arguments import Model, Rewrites, open_model

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Mapping
 
 from graphviz_opt.ir import Graph
-from graphviz_opt.measure.timing.measurement import aligned
+from graphviz_opt.measure.results import aligned
 
 
 def op_counts(graph: Graph) -> Counter[str]:

@@ -13,8 +13,8 @@ from graphviz_opt.frontend.tracer import record
 from graphviz_opt.ir import Graph
 from graphviz_opt.ir.interpret import interpret
 from graphviz_opt.ir.spec import Array
-from graphviz_opt.measure.timing import Job, Progress
 from graphviz_opt.measure.timing.overhead import FastPath, Overhead, measure_overhead
+from graphviz_opt.measure.timing.race import Job, Progress
 
 from .example import normal
 

@@ -8,19 +8,15 @@ from typing import Any
 from graphviz_opt.ir import Error
 from graphviz_opt.ir.errors import unknown_name
 
-from .subject import Subject
-from .timing.ceilings import Ceilings, measure_ceilings
-from .timing.devices import CPU, Device, chosen, on_host
-from .timing.gains import PassGains, measure_gains
-from .timing.job import USUAL_PATIENCE, Interrupted, Job, Progress
+from .inputs import Subject
+from .results import Measurement, Record, Section
 from .timing.kernel_times import KernelTimes, measure_kernels
-from .timing.measurement import Measurement, Record, Section
 from .timing.memory import Memory, measure_memory
-from .timing.resize import dimension_to_sweep
-from .timing.roofline import Roofline, roofline
-from .timing.runs import Reference
-from .timing.speed import Speed, measure_speed, without_fusion
-from .timing.sweep import Sweep, measure_sweep
+from .timing.race import USUAL_PATIENCE, Interrupted, Job, Progress
+from .timing.roofline import Ceilings, Roofline, measure_ceilings, place_on_roofline
+from .timing.runs import CPU, Device, Reference, chosen, on_host
+from .timing.speed import PassGains, Speed, measure_gains, measure_speed, without_fusion
+from .timing.sweep import Sweep, dimension_to_sweep, measure_sweep
 
 # The seconds of timed calls that each part gets by default, and what it says meanwhile.
 _PLAN = {
@@ -173,7 +169,7 @@ class _Lab:
         before = after
         if self.unfused is not self.result.graph:
             before = measure_kernels(self.unfused, self.inputs, seconds, job.part(0.25, 0.5))
-        return roofline(self._ceilings_of(CPU, job.part(0.5, 1)), before, after)
+        return place_on_roofline(self._ceilings_of(CPU, job.part(0.5, 1)), before, after)
 
     def sweep(self, job: Job) -> Sweep:
         device = self.targets[-1]

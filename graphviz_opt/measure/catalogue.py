@@ -12,7 +12,7 @@ from graphviz_opt.passes import DEFAULT_PIPELINE, PASSES
 from graphviz_opt.rewrite import Pass, Result, Rule
 from graphviz_opt.rewrite.levels import LEVELS, PERMISSIONS
 
-from .numerics.cases import applied, cases_of
+from .check_rule import applied, cases_of
 
 _INTRODUCTION = """\
 # The rules

@@ -12,15 +12,21 @@ from graphviz_opt.ir import Error, Graph
 from graphviz_opt.ir.errors import counted, listing
 from graphviz_opt.rewrite import Result, Step
 
-from .inputs import Inputs, by_name
-from .numerics.compare import ULP_BINS, Difference, difference, identical
+from .inputs import Inputs, by_name, checked_sizes
 from .numerics.counterexample import Counterexample, smallest_counterexample
-from .numerics.given import blank, checked_sizes, ordinary_trial
-from .numerics.judge import CANNOT_RUN, KERNEL_STANDARD, Baseline, Finding, Trial
-from .numerics.landmarks import landmark_probes, landmarks
-from .numerics.plain import document
-from .numerics.probes import Probe, awkward_probes, resized_probes
+from .numerics.judge import (
+    CANNOT_RUN,
+    KERNEL_STANDARD,
+    Baseline,
+    Finding,
+    Trial,
+    blank,
+    ordinary_trial,
+)
+from .numerics.probes import Probe, awkward_probes, landmark_probes, landmarks, resized_probes
 from .numerics.running import Arrays, RememberingRunner, Runner, result_named, variables_as_inputs
+from .numerics.tolerance import ULP_BINS, Difference, difference, identical
+from .results import document
 
 KERNELS = "kernels"
 

@@ -1,7 +1,11 @@
 """Inputs to run a graph on: the user's, completed with generated ones that are valid."""
 
+from __future__ import annotations
+
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -12,6 +16,9 @@ from graphviz_opt.formats.arrays import read_arrays
 from graphviz_opt.ir import Error, Graph, Node, Spec, dims
 from graphviz_opt.ir.errors import byte_size, listing, unknown_name
 from graphviz_opt.ir.spec import Array, is_on_gpu
+from graphviz_opt.passes import optimize
+from graphviz_opt.rewrite import Result
+from graphviz_opt.rewrite.levels import LEVELS
 
 DEFAULT_BATCH, DEFAULT_SIZE = 1, 16  # for a symbol on the first of several axes, and any other
 _MOST_GENERATED_BYTES = 2**32
@@ -42,6 +49,12 @@ def by_name(graph: Graph, inputs: Inputs) -> dict[str, Array]:
         for name, value in named.items()
         if not isinstance(value, Spec)
     }
+
+
+def checked_sizes(sizes: Mapping[str, int] | None) -> Mapping[str, int]:
+    if sizes is not None and not isinstance(sizes, Mapping):
+        raise Error(f"dims is a dict such as {{'batch': 8}}, not a {type(sizes).__name__}")
+    return sizes or {}
 
 
 def _flattened(graph: Graph, inputs: Mapping[str, Any]) -> Mapping[str, Any]:
@@ -138,3 +151,47 @@ def _generated(node: Node, bound: dict[dims.Dim, int], generator: np.random.Gene
     if declared.dtype.kind != "f":
         return np.asarray(generator.integers(0, 2, shape), declared.dtype)
     return np.asarray(generator.standard_normal(shape) if shape else 0.5, declared.dtype)
+
+
+@dataclass(frozen=True, eq=False)
+class Subject:
+    result: Result
+    given: Mapping[str, Any] = field(default_factory=dict)  # arrays, by input name
+    sizes: Mapping[str, int] = field(default_factory=dict)  # of symbolic dimensions
+
+    @cached_property
+    def _completed(self) -> tuple[dict[str, Array], list[str]]:
+        return complete_inputs(self.result.original, self.given, self.sizes)
+
+    def inputs(self) -> dict[str, Array]:
+        """New copies, which a run may write to. An Error if an input cannot be generated."""
+        return {name: array.copy(order="K") for name, array in self._completed[0].items()}
+
+    @property
+    def notes(self) -> list[str]:
+        """Sentences that say which inputs and sizes were made up."""
+        return self._completed[1]
+
+    @cached_property
+    def _graphs(self) -> dict[int, Graph]:
+        return {0: self.result.original, len(self.result.steps): self.result.graph}
+
+    def graph_at(self, count: int) -> Graph:
+        """The same object each time it is asked for, so that what was compiled for it is found."""
+        if count not in self._graphs:
+            self._graphs[count] = self.result.graph_at(count)
+        return self._graphs[count]
+
+    def reoptimized(
+        self,
+        level: str | None = None,
+        passes: Iterable[str] | None = None,
+        allow: Iterable[str] | None = None,
+    ) -> Subject:
+        """The same graph and inputs under other options. Those left out stay as they were."""
+        old = self.result
+        names = [run.name for run in old.passes] if passes is None else list(passes)
+        extra = old.permissions - LEVELS[old.level] if allow is None else allow
+        rules = [rule for rule in old.user_rules if rule.pass_name in names]
+        result = optimize(old.original, level or old.level, names, extra, rules)
+        return replace(self, result=replace(result, user_rules=old.user_rules))

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from graphviz_opt.measure.check import Check
     from graphviz_opt.measure.check_rule import RuleCheck
     from graphviz_opt.measure.diff import Diff
-    from graphviz_opt.measure.timing.measurement import Measurement
+    from graphviz_opt.measure.results import Measurement
 
 Bundle = dict[str, Any]
 

@@ -22,7 +22,7 @@ from graphviz_opt.ir import Error, Graph, dims
 from graphviz_opt.ir.cost import graph_cost
 from graphviz_opt.ir.errors import byte_size, listing
 from graphviz_opt.measure.diff import Diff
-from graphviz_opt.measure.subject import Subject
+from graphviz_opt.measure.inputs import Subject
 from graphviz_opt.rewrite.levels import LEVELS
 
 from .layout import Layouts

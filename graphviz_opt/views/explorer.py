@@ -14,7 +14,7 @@ from IPython.display import display
 
 from graphviz_opt.ir.errors import unknown_name
 from graphviz_opt.measure.diff import diff
-from graphviz_opt.measure.subject import Subject
+from graphviz_opt.measure.inputs import Subject
 from graphviz_opt.rewrite import Refusal, Result
 from graphviz_opt.rewrite.levels import LEVELS
 

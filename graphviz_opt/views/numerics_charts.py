@@ -4,7 +4,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from graphviz_opt.measure.check import Check, Stage
-from graphviz_opt.measure.numerics.compare import ULP_BINS
+from graphviz_opt.measure.numerics.tolerance import ULP_BINS
 
 from .timing_charts import style
 

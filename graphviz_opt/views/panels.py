@@ -12,10 +12,8 @@ from graphviz_opt.ir import Error
 from graphviz_opt.measure.benchmark import benchmark
 from graphviz_opt.measure.check import Check, check
 from graphviz_opt.measure.diff import Diff
-from graphviz_opt.measure.subject import Subject
-from graphviz_opt.measure.timing import Ratio
-from graphviz_opt.measure.timing.job import USUAL_PATIENCE
-from graphviz_opt.measure.timing.race import duration
+from graphviz_opt.measure.inputs import Subject
+from graphviz_opt.measure.timing.race import USUAL_PATIENCE, Ratio, duration
 
 from .model import Json
 from .numerics import check_html, route_button

@@ -21,8 +21,8 @@ from string import Template
 from graphviz_opt.formats.files import HTML, check_target, write_whole
 from graphviz_opt.ir import Error
 from graphviz_opt.measure.diff import Diff
-from graphviz_opt.measure.subject import Subject
-from graphviz_opt.measure.timing.hardware import cpu_description
+from graphviz_opt.measure.inputs import Subject
+from graphviz_opt.measure.timing.runs import cpu_description
 from graphviz_opt.passes import PASSES
 
 from . import assets

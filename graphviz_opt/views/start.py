@@ -11,7 +11,7 @@ from typing import Any
 import ipywidgets as widgets
 
 from graphviz_opt.ir import Error
-from graphviz_opt.measure.subject import Subject
+from graphviz_opt.measure.inputs import Subject
 
 from .background import Background
 from .controls import Status, button, dropdown, row

@@ -5,7 +5,7 @@ import numpy as np
 import graphviz_opt as gvo
 from graphviz_opt import ops
 from graphviz_opt.ir import Builder, Spec
-from graphviz_opt.measure.subject import Subject
+from graphviz_opt.measure.inputs import Subject
 from graphviz_opt.sources import subject_of
 from tests.support import normal
 

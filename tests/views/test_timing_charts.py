@@ -5,14 +5,12 @@ import pytest
 
 from graphviz_opt.ir.cost import Cost
 from graphviz_opt.measure.benchmark import Benchmark
-from graphviz_opt.measure.timing import Time
-from graphviz_opt.measure.timing.ceilings import Ceilings
-from graphviz_opt.measure.timing.gains import PassGains, Stage
 from graphviz_opt.measure.timing.kernel_times import KernelTime, KernelTimes
 from graphviz_opt.measure.timing.memory import Memory, Usage
 from graphviz_opt.measure.timing.overhead import Overhead, Saving
-from graphviz_opt.measure.timing.roofline import Roofline
-from graphviz_opt.measure.timing.speed import Bar, Speed
+from graphviz_opt.measure.timing.race import Time
+from graphviz_opt.measure.timing.roofline import Ceilings, Roofline
+from graphviz_opt.measure.timing.speed import Bar, PassGains, PassTime, Speed
 from graphviz_opt.measure.timing.sweep import Point, Sweep
 from graphviz_opt.views import timing_charts
 
@@ -44,7 +42,7 @@ def texts(section):
     [
         (SPEED, ["1 ms, 4.0× faster", "on the CPU", "on the GPU"]),
         (
-            PassGains((Stage("original", 0, FAST, GAIN), Stage("mine", 1, SLOW, LOSS))),
+            PassGains((PassTime("original", 0, FAST, GAIN), PassTime("mine", 1, SLOW, LOSS))),
             ["+ mine", "4 ms, 4.0× slower"],
         ),
         (KernelTimes(KERNELS), [ODD_NAME[:-1], "10 more, with 1 ms or 50%"]),

@@ -1,6 +1,192 @@
 """Compares two models, from any optimizer: what became what, the numbers, and the times."""
 
-from .comparison import Diff, Matched, diff
-from .history import Change
+from __future__ import annotations
 
-__all__ = ["Change", "Diff", "Matched", "diff"]
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from graphviz_opt.ir import Error, Graph, Node, Spec, dims
+from graphviz_opt.ir.errors import counted, listing
+from graphviz_opt.measure.check import Check, Retold, check
+from graphviz_opt.measure.inputs import Inputs, by_name, checked_sizes, complete_inputs
+from graphviz_opt.measure.numerics.running import Arrays, Runner, variables_as_inputs
+from graphviz_opt.measure.results import document
+from graphviz_opt.measure.timing.race import Job, Ratio, Time, race
+from graphviz_opt.measure.timing.runs import CPU, Run
+from graphviz_opt.rewrite import Pass, PassRun, Result
+
+from .history import PASS_NAME, Change, Retelling
+from .interface import Aligned, align, is_stand_in
+from .matching import Keys, Matcher, sketches
+
+_PASS = Pass(PASS_NAME, "What differs between the two graphs.", ())
+_CHANGES_SHOWN, _TIMING_SECONDS = 12, 1.0
+
+
+@dataclass(frozen=True)
+class Matched:
+    """A node of each graph that do the same, and the evidence: "name", "structure" or "value"."""
+
+    a: str
+    b: str
+    by: str
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Diff:
+    """`result` is a history from `a` to `b`, with a step for each of `changes`."""
+
+    a: Graph
+    b: Graph
+    result: Result
+    matches: tuple[Matched, ...]
+    changes: tuple[Change, ...]
+    ok: bool | None  # whether they give the same results; None if they could not be compared
+    check: Check | None
+    times: tuple[Time, Time] | None
+    notes: tuple[str, ...]
+    _constants_in_common: int = 0  # which `matches` leaves out
+
+    @property
+    def seconds(self) -> tuple[float, float] | None:
+        return self.times and (self.times[0].median, self.times[1].median)
+
+    @property
+    def speedup(self) -> Ratio | None:
+        """Of the second graph over the first."""
+        return self.times and self.times[1].speedup_over(self.times[0])
+
+    @property
+    def summary(self) -> str:
+        changes = counted(len(self.changes), "change") if self.changes else "No change"
+        verdict = {True: "agree", False: "differ", None: "could not be compared"}[self.ok]
+        common = counted(len(self.matches) + self._constants_in_common, "node")
+        return f"{changes}, and {common} in common. The results {verdict}."
+
+    def to_json(self) -> dict[str, Any]:
+        keys = ("ok", "summary", "changes", "matches", "seconds", "notes")
+        content = {key: getattr(self, key) for key in keys}
+        return document(
+            "diff", **content, check=None if self.check is None else self.check.to_json()
+        )
+
+    def __repr__(self) -> str:
+        lines = [self.summary, *(f"  {change}" for change in self.changes[:_CHANGES_SHOWN])]
+        if len(self.changes) > _CHANGES_SHOWN:
+            lines.append(f"  ... and {len(self.changes) - _CHANGES_SHOWN} more, in .changes")
+        if self.times:
+            first, second = self.times
+            lines.append(f"Time: {first}, then {second}: {self.speedup}.")
+        lines += self.notes
+        return "\n".join(lines if self.check is None else [*lines, "", repr(self.check)])
+
+    def _repr_mimebundle_(self, **_: Any) -> dict[str, Any]:
+        from graphviz_opt.views import display
+
+        return display.diff_bundle(self)
+
+
+def diff(
+    a: Graph,
+    b: Graph,
+    inputs: Inputs = None,
+    dims: Mapping[str, int] | None = None,
+    timed: bool = True,
+) -> Diff:
+    """Match the nodes of two graphs, check that they compute the same, and time both.
+
+    `inputs` and `dims` are as for `check`, in the first graph's names.
+    """
+    for graph in (a, b):
+        if not isinstance(graph, Graph):
+            raise Error(
+                f"diff compares two graphs, from trace or load, not a {type(graph).__name__}"
+            )
+    given, pair = by_name(variables_as_inputs(a), inputs), align(a, b)
+    sizes = checked_sizes(dims)
+    if given or sizes:
+        complete_inputs(variables_as_inputs(a), given, sizes)  # a mistake is the caller's error
+    sizes = {**_sizes_fixed_by_b(pair, given), **sizes}
+    notes, arrays = list(pair.notes), dict[str, Any]()
+    try:
+        arrays.update(complete_inputs(variables_as_inputs(pair.a), given, sizes)[0])
+        _require_runnable(pair, arrays)
+        runs = True
+    except Error as error:
+        notes.append(f"The results are not compared. {str(error).removesuffix('.')}.")
+        runs = False
+
+    keys = Keys()
+    matcher = Matcher(pair.a, pair.b, keys, (sketches(pair.a, arrays), sketches(pair.b, arrays)))
+    story = Retelling(pair.a, pair.b, matcher.partner, keys)
+    passes = (PassRun(_PASS, 0, len(story.steps), ()),)
+    result = Result(pair.a, story.graph, story.steps, passes, "default", frozenset())
+    kept = (_matched(old, new, pair, matcher) for old, new in story.kept if not is_stand_in(old))
+    matches, constants = tuple(kept), _constants_in_common(pair, keys)
+
+    checked, times = None, None
+    if runs:
+        real = Retold(pair.a, pair.b, story.steps, passes, "default", frozenset())
+        checked = check(real, given, sizes)
+        problems = (*checked.problems, *pair.unpaired_outputs)
+        checked = replace(checked, result=result, problems=problems)
+        if timed:
+            times = _times(pair, arrays)
+            notes += times[0].warnings
+    ok = None if checked is None else checked.ok
+    if pair.unpaired_outputs:
+        ok = False
+    changes = tuple(story.changes)
+    return Diff(a, b, result, matches, changes, ok, checked, times, tuple(notes), constants)
+
+
+def _matched(old: Node, new: Node, pair: Aligned, matcher: Matcher) -> Matched:
+    name = pair.names_in_b.get(new.name, new.name) if new.op == "Input" else new.name
+    if old.name == name:
+        return Matched(old.name, name, "name")
+    return Matched(old.name, name, "value" if new.id in matcher.by_value else "structure")
+
+
+def _constants_in_common(pair: Aligned, keys: Keys) -> int:
+    first, second = (
+        Counter(keys.of(node.attrs["value"]) for node in graph.nodes if node.op == "Const")
+        for graph in (pair.a, pair.b)
+    )
+    return (first & second).total()
+
+
+def _sizes_fixed_by_b(pair: Aligned, given: Arrays) -> dict[str, int]:
+    """An optimizer may have settled a size that the first graph leaves open."""
+    shapes = {node.name: node.outputs[0].spec.shape or () for node in pair.b.inputs}
+    own = {node.name: node.outputs[0].spec.shape or () for node in pair.a.inputs}
+    decided = {dim for name in given for dim in own.get(name, ())}
+    return {
+        str(dim): size
+        for name, shape in own.items()
+        for dim, size in zip(shape, shapes.get(name, ()), strict=False)
+        if dims.is_named(dim) and isinstance(size, int) and dim not in decided
+    }
+
+
+def _require_runnable(pair: Aligned, arrays: Arrays) -> None:
+    first, second = Runner(pair.a), Runner(pair.b)
+    if extra := [node.name for node in second.graph.inputs if node.name not in arrays]:
+        raise Error(f"Only the second graph takes {listing(extra)}")
+    if pair.unpaired_outputs and not pair.a.outputs:
+        raise Error("The graphs have no output in common")
+    for node in second.graph.inputs:
+        own, other = arrays[node.name], node.outputs[0].spec
+        sizes = own.shape if other.shape is None else other.shape
+        same_shape = len(sizes) == own.ndim and not any(map(dims.differ, sizes, own.shape))
+        if not same_shape or (other.dtype is not None and other.dtype != own.dtype):
+            raise Error(f"The second graph takes {node.name} as {other}, not {Spec.of(own)}")
+    first(arrays)
+    second(arrays)
+
+
+def _times(pair: Aligned, arrays: Arrays) -> tuple[Time, Time]:
+    runs = [Run(variables_as_inputs(graph), arrays, "fused", CPU) for graph in (pair.a, pair.b)]
+    first, second = race([run.warmed_up().contestant for run in runs], Job(_TIMING_SECONDS))
+    return first, second

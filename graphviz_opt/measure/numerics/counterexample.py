@@ -8,10 +8,10 @@ import numpy as np
 from graphviz_opt.ir import Graph, Spec, constants
 from graphviz_opt.ir.spec import Array
 
-from .compare import changed_positions, type_change
 from .judge import Finding, Trial, element
 from .probes import FEWEST_RUNS, affordable_runs
 from .running import Arrays, Runner, result_named
+from .tolerance import changed_positions, type_change
 
 _MOST_INPUTS_SHOWN, _MOST_ELEMENTS_SHOWN, _MOST_EXCEPTIONS = 8, 8, 3
 

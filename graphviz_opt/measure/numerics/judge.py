@@ -2,29 +2,42 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
-from graphviz_opt.ir import Error, Tensor
+from graphviz_opt.ir import Error, Graph, Tensor
 from graphviz_opt.ir.liveness import needed
 from graphviz_opt.ir.spec import FLOAT64, FLOATS, Array, DType
+from graphviz_opt.measure.inputs import complete_inputs
 
-from . import shaking
-from .compare import changed_positions, distance, type_change
-from .probes import Probe
-from .running import Arrays, Runner, in_float64, result_named, weights_as_inputs, widened
-from .tolerance import Tolerance, is_negligible, nudges
+from .probes import Probe, landmarks
+from .running import (
+    FAR,
+    NEAR,
+    Arrays,
+    Choice,
+    Runner,
+    Shaken,
+    all_arithmetic,
+    in_float64,
+    result_named,
+    sums,
+    sums_and_functions,
+    weights_as_inputs,
+    widened,
+)
+from .tolerance import Tolerance, changed_positions, distance, is_negligible, nudges, type_change
 
 # What a run raises on values that the program is not meant for, such as a size of infinity.
 CANNOT_RUN = (Error, ArithmeticError, ValueError, MemoryError)
 _TRIES_AT_A_TIE = 16  # each has an even chance of breaking one
-_NOISE: dict[shaking.Choice, str] = {
-    shaking.sums: "another order of the original's sums changes it as much",
-    shaking.sums_and_functions: "the last bit of a sum or a function changes it as much",
-    shaking.all_arithmetic: "the last bit of an intermediate changes it as much",
+_NOISE: dict[Choice, str] = {
+    sums: "another order of the original's sums changes it as much",
+    sums_and_functions: "the last bit of a sum or a function changes it as much",
+    all_arithmetic: "the last bit of an intermediate changes it as much",
 }
 
 
@@ -34,10 +47,10 @@ class Standard:
 
     same_bits: bool = False
     excused: frozenset[str] = frozenset()  # permissions, whose effects are overlooked
-    noisy: shaking.Choice = shaking.sums  # the nodes whose last bits nothing promises
+    noisy: Choice = sums  # the nodes whose last bits nothing promises
 
 
-KERNEL_STANDARD = Standard(noisy=shaking.sums_and_functions)
+KERNEL_STANDARD = Standard(noisy=sums_and_functions)
 
 
 @dataclass(frozen=True)
@@ -126,13 +139,13 @@ class Trial:
         """
         runner, noisy = self.baseline.runner, self.baseline.standard.noisy
         spared: frozenset[bytes] = frozenset()
-        if other is not None and noisy is shaking.sums:
-            self.baseline.run(watched := shaking.Shaken(other, noisy), self.inputs)
+        if other is not None and noisy is sums:
+            self.baseline.run(watched := Shaken(other, noisy), self.inputs)
             spared = frozenset(watched.seen)
         if (key := (spared, far)) not in self._shaken:
-            reaches = enumerate([shaking.NEAR] * 2 + [shaking.FAR] * far)
+            reaches = enumerate([NEAR] * 2 + [FAR] * far)
             runs = (
-                shaking.Shaken(runner, noisy, seed, sign * reach, spared)
+                Shaken(runner, noisy, seed, sign * reach, spared)
                 for seed, reach in reaches
                 for sign in (1, -1)
             )
@@ -244,3 +257,46 @@ def _not_excused(positions: Array, old: Array, new: Array, excused: frozenset[st
         a, b = old[positions], new[positions]
         positions = positions[~((a == -b) & ((a == 0) | np.isinf(a)))]  # 1/-0.0 is -infinity
     return positions
+
+
+def ordinary_trial(
+    baseline: Baseline, given: Arrays, sizes: Mapping[str, int]
+) -> tuple[Trial, list[str]]:
+    """The baseline on the given inputs, completed at random, and notes on what was made up."""
+    inputs, notes = complete_inputs(baseline.graph, given, sizes)
+    description = "the given inputs" if given else "random inputs"
+    trial = Trial(baseline, Probe(description, "ordinary", inputs))
+    made = [
+        n.name for n in baseline.graph.inputs if n.name not in given and "default" not in n.attrs
+    ]
+    floats = [name for name in made if inputs[name].dtype in FLOATS]
+    # A negative variance or probability turns everything into NaN, which would hide any fault.
+    for wording, move in _domains(baseline.graph) if floats and _spoilt(trial) else ():
+        with np.errstate(all="ignore"):
+            moved = {name: np.array(move(inputs[name]), inputs[name].dtype) for name in floats}
+        retry = baseline.trial(Probe(description, "ordinary", {**inputs, **moved}))
+        if retry and _spoilt(retry) < _spoilt(trial):
+            notes.append(
+                f"The generated inputs are {wording}, since others gave few finite results."
+            )
+            return retry, notes
+    return trial, notes
+
+
+def _spoilt(trial: Trial) -> int:
+    """How many outputs have no finite element, or are NaN to a good part."""
+    arrays = trial.expected
+    return len({*blank(arrays), *(k for k, a in arrays.items() if np.isnan(a).sum() > a.size / 8)})
+
+
+def _domains(graph: Graph) -> Iterator[tuple[str, Callable[[Array], Array]]]:
+    beyond = 2 * max([1, *map(abs, landmarks([graph], largest=1e15))])
+    yield "positive", abs
+    yield "between 0 and 1", lambda x: 1 / (1 + np.exp(-x))
+    yield f"above {beyond:g}", lambda x: beyond + abs(x)
+    yield f"below {-beyond:g}", lambda x: -beyond - abs(x)
+
+
+def blank(results: Arrays) -> list[str]:
+    """The outputs without one finite element, which would agree with almost anything."""
+    return [name for name, array in results.items() if array.size and not np.isfinite(array).any()]

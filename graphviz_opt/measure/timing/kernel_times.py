@@ -8,11 +8,10 @@ from graphviz_opt.ir import Graph, Origin
 from graphviz_opt.ir.cost import Cost, node_cost
 from graphviz_opt.ir.errors import byte_size, counted, listing
 from graphviz_opt.ir.spec import Array
+from graphviz_opt.measure.results import Record, Section, Table, shortened
 
-from .hardware import cpu_description
-from .job import Job
-from .measurement import Record, Section, Table, shortened
-from .race import duration, wait_for_idle_threads
+from .race import Job, duration, wait_for_idle_threads
+from .runs import cpu_description
 
 _MOST_REPEATS, _MOST_ROWS = 200, 15
 

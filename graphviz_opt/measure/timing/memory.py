@@ -13,11 +13,10 @@ from graphviz_opt.ir import Graph, Tensor
 from graphviz_opt.ir.errors import byte_size
 from graphviz_opt.ir.graph import buffers
 from graphviz_opt.ir.spec import Array
+from graphviz_opt.measure.results import Record, Section, Table
 
-from .devices import CPU
-from .job import Job
-from .measurement import Record, Section, Table
-from .runs import Reference, Run
+from .race import Job
+from .runs import CPU, Reference, Run
 
 
 @dataclass(frozen=True)

@@ -8,11 +8,10 @@ import numpy as np
 from graphviz_opt.ir import Error
 from graphviz_opt.ir.spec import Array
 from graphviz_opt.measure.numerics.tolerance import disagreement
+from graphviz_opt.measure.results import Record, Section, Table
 
-from .hardware import cpu_description
-from .job import Job
-from .measurement import Record, Section, Table, ratio_fields, time_fields
-from .race import Contestant, Ratio, Time, duration, race
+from .race import Contestant, Job, Ratio, Time, duration, race
+from .runs import cpu_description
 
 
 @dataclass(frozen=True)
@@ -72,9 +71,9 @@ class Overhead(Section):
         return [
             {
                 "name": saving.name,
-                **time_fields(saving.off, "off_"),
-                **time_fields(saving.on, "on_"),
-                **ratio_fields(saving.speedup),
+                **saving.off.fields("off_"),
+                **saving.on.fields("on_"),
+                **saving.speedup.fields(),
                 "changes_workload": saving.changes_workload,
             }
             for saving in self.savings

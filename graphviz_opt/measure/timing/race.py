@@ -1,19 +1,30 @@
-"""Times several functions against each other, so that the machine's moods hit them all alike."""
+"""Times functions within a budget, and interleaves the runs so that noise affects all equally."""
 
 from __future__ import annotations
 
 import math
+import numbers
+import os
 import random
 import statistics
+import threading
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
 
 import numpy as np
 
-from .contention import BUSY_NOTE, Contention
-from .job import Job
+from graphviz_opt.ir import Error
 
+Progress = Callable[[float, str], object]
+
+USUAL_PATIENCE = 28.0  # seconds after which a job without a budget starts nothing new
+OUT_OF_TIME = "The time budget ran out. To measure it, give gvo.benchmark a larger budget"
+_SHARE_FOR_TIMING = 0.8  # the rest of a budget goes to compiling and comparing
+BUSY_NOTE = "Other programs were competing for this machine, which distorts the times."
+_MOST_WAITING = 0.25  # of the time that this process's threads ran
 _FEWEST_FOR_AN_INTERVAL, _ENOUGH_ROUNDS, _MOST_ROUNDS = 3, 5, 200
 _BATCH_SECONDS = 0.001  # long enough that reading the clock costs nothing
 _TURN_SECONDS = 0.03
@@ -22,6 +33,105 @@ _LONGEST_PAUSE, _LISTEN_SECONDS = 0.3, 0.012
 # Where buffers happen to lie in memory moves a time by this much, however often it is repeated.
 _SMALLEST_REAL_CHANGE = 1.03
 _CLEAR_CHANGE = 1.25
+
+
+class Interrupted(Error):
+    """A measurement was stopped before it had anything to show."""
+
+
+class OutOfTime(Error):
+    """The budget ran out before a measurement had anything to show."""
+
+
+@dataclass(frozen=True)
+class Job:
+    """May spend `seconds` on timed calls, and starts nothing new after `deadline`."""
+
+    seconds: float
+    deadline: float = math.inf
+    progress: Progress | None = None
+    stop: threading.Event | None = None
+    span: tuple[float, float] = (0.0, 1.0)  # its stretch of the progress bar
+    message: str = ""
+
+    @staticmethod
+    def start(
+        budget: float | None,
+        usual_seconds: float,
+        progress: Progress | None = None,
+        stop: threading.Event | None = None,
+        patience: float = USUAL_PATIENCE,
+    ) -> Job:
+        if progress is not None and not callable(progress):
+            raise Error(f"progress is a function of a fraction and a message, not {progress!r}")
+        if stop is not None and not hasattr(stop, "is_set"):
+            raise Error(f"stop is a threading.Event, not {stop!r}")
+        if budget is None:
+            return Job(usual_seconds, time.monotonic() + patience, progress, stop)
+        if not isinstance(budget, numbers.Real) or not 0 < budget < math.inf:
+            raise Error(f"The budget is a number of seconds above 0, not {budget!r}")
+        return Job(_SHARE_FOR_TIMING * budget, time.monotonic() + budget, progress, stop)
+
+    @property
+    def remaining(self) -> float:
+        return self.deadline - time.monotonic()
+
+    def part(self, start: float, end: float, message: str | None = None) -> Job:
+        """The stretch of this job between two fractions. It gets less if earlier ones overran."""
+        left = min(self.seconds * (1 - start), _SHARE_FOR_TIMING * self.remaining)
+        return replace(
+            self,
+            seconds=left * (end - start) / (1 - start),
+            span=(self._overall(start), self._overall(end)),
+            message=message or self.message,
+        )
+
+    def report(self, fraction: float, message: str | None = None) -> None:
+        """Tell the caller how far the job is. This is also where an interrupt takes effect."""
+        if self.stop is not None and self.stop.is_set():
+            raise Interrupted("The measurement was stopped before it had a result")
+        if self.progress is not None:
+            self.progress(self._overall(fraction), message or self.message)
+
+    def prepare(self, message: str) -> None:
+        """Announce slow work, such as compiling, which must not begin after the deadline."""
+        self.report(0, message)
+        if self.remaining <= 0:
+            raise OutOfTime(OUT_OF_TIME)
+
+    def _overall(self, fraction: float) -> float:
+        start, end = self.span
+        return start + (end - start) * min(fraction, 1.0)
+
+
+class Contention:
+    """Watches from the moment it is made."""
+
+    def __init__(self) -> None:
+        self._start = _scheduler_counts()
+
+    def was_high(self) -> bool:
+        ran = waited = 0
+        for thread, (running, waiting) in _scheduler_counts().items():
+            running_before, waiting_before = self._start.get(thread, (0, 0))
+            ran += running - running_before
+            waited += waiting - waiting_before
+        return waited > _MOST_WAITING * ran if ran else _load_is_high()
+
+
+def _scheduler_counts() -> dict[str, tuple[int, int]]:
+    """How long each of our threads has run, and has waited for a core. Only Linux tells."""
+    counts = {}
+    for path in Path("/proc/self/task").glob("*/schedstat"):
+        with suppress(OSError, ValueError):
+            running, waiting, _ = map(int, path.read_text().split())
+            counts[path.parent.name] = running, waiting
+    return counts
+
+
+def _load_is_high() -> bool:
+    """Whether more threads have lately wanted to run than the machine and a race account for."""
+    return hasattr(os, "getloadavg") and os.getloadavg()[0] > (os.cpu_count() or 1) + 1
 
 
 def wall_clock(run: Callable[[], object], calls: int) -> float:
@@ -95,6 +205,11 @@ class Time:
             return Ratio(value, 0.0, math.inf, was_busy)  # not proved, but unlike noise
         return Ratio(value, min(low, value), max(high, value), was_busy)
 
+    def fields(self, prefix: str = "") -> dict[str, float]:
+        """The columns of a record."""
+        own = {"seconds": self.median, "seconds_q1": self.low, "seconds_q3": self.high}
+        return {prefix + key: value for key, value in own.items()}
+
     def __repr__(self) -> str:
         return f"{duration(self.median)} ({duration(self.low)} to {duration(self.high)})"
 
@@ -139,6 +254,12 @@ class Ratio:
     @property
     def interval(self) -> str:
         return f"{self.low:.2f} to {self.high:.2f}" if self.is_known else "too few rounds"
+
+    def fields(self) -> dict[str, object]:
+        """The columns of a record."""
+        low, high = (self.low, self.high) if self.is_known else (None, None)
+        interval = {"speedup": self.value, "speedup_low": low, "speedup_high": high}
+        return {**interval, "verdict": self.verdict, "busy": self.was_busy}
 
     def __repr__(self) -> str:
         if self.is_noise:

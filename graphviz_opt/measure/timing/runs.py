@@ -1,24 +1,118 @@
-"""A graph, compiled and given private inputs, ready to be timed."""
+"""The devices that can be timed, and a graph that is compiled for one and given private inputs."""
 
+import functools
+import platform
+import re
+import subprocess
+import sys
 import time
-from collections.abc import Mapping
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import partial
-from typing import Self
+from pathlib import Path
+from typing import Any, Self
 
 import numpy as np
 
-from graphviz_opt.backends.backend import generator
+from graphviz_opt.backends.backend import check_choice, generator
 from graphviz_opt.backends.executable import Executable
 from graphviz_opt.frontend import trace
 from graphviz_opt.ir import Error, Graph, Node
-from graphviz_opt.ir.spec import Array
+from graphviz_opt.ir.errors import counted
+from graphviz_opt.ir.spec import Array, is_on_gpu
 from graphviz_opt.measure.numerics.judge import KERNEL_STANDARD, Baseline, Trial
 from graphviz_opt.measure.numerics.probes import Probe
 from graphviz_opt.measure.numerics.running import WRITTEN, Runner
 
-from .devices import CPU, Device
-from .race import Contestant
+from .race import Contestant, wall_clock
+
+
+def core_count() -> int:
+    """How many threads generated kernels use, which heeds quotas and the user's setting."""
+    from graphviz_opt.backends.cpu import threads
+
+    return threads.count()
+
+
+def cpu_description() -> str:
+    return f"{_cpu_name()}, {counted(core_count(), 'thread')}"
+
+
+@functools.cache
+def _cpu_name() -> str:
+    with suppress(OSError, subprocess.SubprocessError):
+        if sys.platform == "darwin":
+            command = ["sysctl", "-n", "machdep.cpu.brand_string"]
+            return subprocess.check_output(command, text=True).strip()
+        if found := re.search(r"model name\s*: (.+)", Path("/proc/cpuinfo").read_text()):
+            return " ".join(found[1].split())
+    return platform.processor() or platform.machine()
+
+
+class Device:
+    """The CPU, which `Gpu` overrides."""
+
+    name = "cpu"
+    xp: Any = np
+
+    @property
+    def description(self) -> str:
+        return cpu_description()
+
+    def upload(self, array: Array) -> Array:
+        return array
+
+    def download(self, array: Array) -> Array:
+        """A copy on the host, which later calls leave alone."""
+        return np.array(array)
+
+    def clock(self, run: Callable[[], object], calls: int) -> float:
+        return wall_clock(run, calls)
+
+    def wall_seconds(self, run: Callable[[], object]) -> float:
+        """How long the caller waits for one call to finish."""
+        return wall_clock(run, 1)
+
+
+class Gpu(Device):
+    """Making one is an Error where no GPU works, so a CPU time cannot pass for a GPU time."""
+
+    name = "cuda"
+
+    def __init__(self) -> None:
+        self.xp = generator("cuda").require()
+        self.timing = generator("cuda.timing")
+
+    @property
+    def description(self) -> str:
+        return str(self.timing.description())
+
+    def upload(self, array: Array) -> Array:
+        return self.timing.upload(array)
+
+    def download(self, array: Array) -> Array:
+        return self.timing.download(array)
+
+    def clock(self, run: Callable[[], object], calls: int) -> float:
+        return float(self.timing.clock(run, calls)) / calls
+
+    def wall_seconds(self, run: Callable[[], object]) -> float:
+        return float(self.timing.wall_seconds(run))
+
+
+CPU = Device()
+
+
+def on_host(array: Array) -> Array:
+    return array.get(order="A") if is_on_gpu(array) else array
+
+
+def chosen(device: str) -> list[Device]:
+    """Under "auto", the CPU and then the GPU if one works."""
+    check_choice("fused", device)
+    if device == "cuda":
+        return [Gpu()]
+    return [CPU] if device == "cpu" or generator("cuda").unavailable() else [CPU, Gpu()]
 
 
 class Run:

@@ -1,17 +1,15 @@
-"""The three bars: eager, compiled without fusion, and fused."""
+"""Whole-program times: eager, compiled without fusion and fused, and after each pass."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from graphviz_opt.ir import Graph
-from graphviz_opt.ir.errors import counted
-from graphviz_opt.measure.subject import Subject
+from graphviz_opt.ir.errors import counted, listing
+from graphviz_opt.measure.inputs import Subject
+from graphviz_opt.measure.results import Record, Section, Table
 
-from .devices import Device, Gpu
-from .job import Job
-from .measurement import Record, Section, Table, ratio_fields, time_fields
-from .race import Ratio, Time, duration, race
-from .runs import Reference, Run
+from .race import Job, Ratio, Time, duration, race
+from .runs import Device, Gpu, Reference, Run
 
 LABELS = {"eager": "eager", "unfused": "compiled, no fusion", "fused": "compiled and fused"}
 # Recognising a softmax or a GELU joins several ops into one kernel, just as fusing them does.
@@ -81,8 +79,8 @@ class Speed(Section):
             {
                 "name": bar.label,
                 "device": bar.device,
-                **time_fields(bar.time),
-                **ratio_fields(bar.speedup),
+                **bar.time.fields(),
+                **bar.speedup.fields(),
                 "rounds": len(bar.time.samples),
                 "compile_seconds": bar.compile_seconds,
             }
@@ -154,3 +152,85 @@ def without_fusion(subject: Subject) -> Graph:
 def _transfer_seconds(gpu: Gpu, run: Run, reference: Reference) -> float:
     results = [*run.call(), *(run.arrays[index] for index in run.written)]
     return float(sum(gpu.timing.transfer_seconds(list(reference.inputs.values()), results)))
+
+
+@dataclass(frozen=True)
+class PassTime:
+    name: str  # of the pass, or "original"
+    steps: int
+    time: Time
+    change: Ratio  # against the stage before
+
+    @property
+    def speedup(self) -> float:
+        return self.change.value
+
+    @property
+    def verdict(self) -> str:
+        return self.change.verdict
+
+
+@dataclass(frozen=True, repr=False)
+class PassGains(Section):
+    title = "What each pass bought"
+    stages: tuple[PassTime, ...]
+
+    @property
+    def headline(self) -> str:
+        if len(self.stages) == 1:
+            return "No pass changed the graph."
+        if not self.stages[-1].change.is_known:
+            return "The budget allowed too few rounds to tell a gain from noise."
+        best = max(self.stages, key=lambda stage: (stage.verdict == "faster", stage.speedup))
+        gain = (
+            f"The largest gain came from {best.name}: {best.change}."
+            if best.verdict == "faster"
+            else "No pass bought more than the noise."
+        )
+        slower = [stage.name for stage in self.stages if stage.verdict == "slower"]
+        return gain + (f" The program got slower with {listing(slower)}." if slower else "")
+
+    def table(self) -> Table:
+        header = ["after", "steps", "median", "change", "speed-up, 95% interval"]
+        first, *rest = self.stages
+        return header, [
+            [first.name, "", duration(first.time.median), "", ""],
+            *(
+                [s.name, str(s.steps), duration(s.time.median), str(s.change), s.change.interval]
+                for s in rest
+            ),
+        ]
+
+    def records(self) -> list[Record]:
+        return [
+            {"name": stage.name, "steps": stage.steps, **stage.time.fields()}
+            | (stage.change.fields() if stage.steps else {})
+            for stage in self.stages
+        ]
+
+
+def measure_gains(subject: Subject, reference: Reference, device: Device, job: Job) -> PassGains:
+    result = subject.result
+    active = [run for run in result.passes if run.stop > run.start]
+    stages = [("original", 0, 0), *((run.name, run.stop - run.start, run.stop) for run in active)]
+    contestants = []
+    for name, steps, stop in stages:
+        when = f"after {name}" if steps else "as written"
+        job.prepare(f"Compiling the graph {when}")
+        run = reference.variant(subject.graph_at(stop), "fused", device, f"the graph {when}")
+        contestants.append(run.contestant)
+    times = race(contestants, job)
+    notes = [
+        f"Each graph is compiled, one kernel for each node, and timed in"
+        f" {counted(len(times[0].samples), 'interleaved round')} on {device.description}.",
+        *times[0].warnings,
+    ]
+    changed = {run.name for run in active}
+    if idle := dict.fromkeys(run.name for run in result.passes if run.name not in changed):
+        notes.append(f"Changed nothing: {listing(idle, len(idle))}.")
+    earlier = [times[0], *times[:-1]]
+    measured = [
+        PassTime(name, steps, time, time.speedup_over(before))
+        for (name, steps, _), time, before in zip(stages, times, earlier, strict=True)
+    ]
+    return PassGains(tuple(measured), notes=tuple(notes))

@@ -6,12 +6,10 @@ from dataclasses import dataclass
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from graphviz_opt.measure.timing import Time
-from graphviz_opt.measure.timing.gains import PassGains
 from graphviz_opt.measure.timing.kernel_times import KernelTimes
 from graphviz_opt.measure.timing.overhead import Overhead
-from graphviz_opt.measure.timing.race import duration
-from graphviz_opt.measure.timing.speed import LABELS, Speed
+from graphviz_opt.measure.timing.race import Time, duration
+from graphviz_opt.measure.timing.speed import LABELS, PassGains, Speed
 
 from .style import (
     EAGER,

@@ -7,14 +7,12 @@ from typing import Any
 from matplotlib.figure import Figure
 
 from graphviz_opt.measure.benchmark import Benchmark
-from graphviz_opt.measure.timing import Measurement, Section
-from graphviz_opt.measure.timing.gains import PassGains
+from graphviz_opt.measure.results import Measurement, Section, numeric_columns
 from graphviz_opt.measure.timing.kernel_times import KernelTimes
-from graphviz_opt.measure.timing.measurement import numeric_columns
 from graphviz_opt.measure.timing.memory import Memory
 from graphviz_opt.measure.timing.overhead import Overhead
 from graphviz_opt.measure.timing.roofline import Roofline
-from graphviz_opt.measure.timing.speed import Speed
+from graphviz_opt.measure.timing.speed import PassGains, Speed
 from graphviz_opt.measure.timing.sweep import Sweep
 
 from . import bars, curves

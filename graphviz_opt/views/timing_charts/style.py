@@ -13,7 +13,7 @@ from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
 
-from graphviz_opt.measure.timing.measurement import shortened as shortened
+from graphviz_opt.measure.results import shortened as shortened
 
 # Okabe and Ito's colours, which stay apart under colour blindness, on white and on black.
 EAGER, UNFUSED, FUSED, SLOWER, NEUTRAL = "#e69f00", "#56b4e9", "#009e73", "#d55e00", "#9a9a9a"

@@ -13,13 +13,12 @@ from graphviz_opt.examples.fast_paths import overhead
 from graphviz_opt.ir.cost import Cost, graph_cost
 from graphviz_opt.measure import benchmark as lab
 from graphviz_opt.measure.benchmark import PARTS, benchmark
-from graphviz_opt.measure.timing import Contestant, Interrupted, Job, Time, ceilings, race, sweep
-from graphviz_opt.measure.timing.devices import CPU, chosen
+from graphviz_opt.measure.timing import roofline, sweep
 from graphviz_opt.measure.timing.kernel_times import KernelTime, KernelTimes, measure_kernels
 from graphviz_opt.measure.timing.memory import live_bytes
 from graphviz_opt.measure.timing.overhead import FastPath, measure_overhead
-from graphviz_opt.measure.timing.roofline import roofline
-from graphviz_opt.measure.timing.runs import Run
+from graphviz_opt.measure.timing.race import Contestant, Interrupted, Job, Time, race
+from graphviz_opt.measure.timing.runs import CPU, Run, chosen
 from graphviz_opt.measure.timing.speed import without_fusion
 from graphviz_opt.sources import subject_of
 from tests.support import normal, ops_of
@@ -38,8 +37,8 @@ def briefly():
         patch.setattr(lab, "_PLAN", {part: (0.01, text) for part, (_, text) in lab._PLAN.items()})
         patch.setitem(sweep._MOST_BYTES, "cpu", 2**19)
         patch.setitem(sweep._MOST_BYTES, "cuda", 2**19)
-        patch.setitem(ceilings._COPIED_BYTES, "cpu", 2**20)
-        patch.setitem(ceilings._MATRIX_SIDE, "cpu", 64)
+        patch.setitem(roofline._COPIED_BYTES, "cpu", 2**20)
+        patch.setitem(roofline._MATRIX_SIDE, "cpu", 64)
         yield
 
 
@@ -115,7 +114,7 @@ def test_bounds_and_break_even():
         return sweep.Point(size, *times, 0.1, Cost(1, 100 * size, flops))
 
     points = [point(1, 1e-6, 2e-6, 1), point(10**6, 0.5, 0.25, 1), point(10**7, 2, 1.96, 10**12)]
-    points = sweep._with_bounds(points, ceilings.Ceilings(1e10, 1e11))
+    points = sweep._with_bounds(points, roofline.Ceilings(1e10, 1e11))
     assert [p.bound for p in points] == ["overhead", "bandwidth", "compute"]
     assert [p.break_even_calls for p in points] == [None, 1, None]
     assert point(1, 0.004, 0.001, 1).break_even_calls == 34
@@ -207,7 +206,7 @@ def test_the_rows_are_reconciled_with_the_ops_to_run(name, remark):
 @pytest.mark.parametrize(("flops", "is_said"), [(10**9, False), (2 * 10**9, True)])
 def test_a_kernel_above_the_roof_is_explained(flops, is_said):
     times = KernelTimes((KernelTime("product", "MatMul", 1.0, 1.0, Cost(1, 8, flops), ()),))
-    found = roofline(ceilings.Ceilings(1e9, 1e9), times, times)
+    found = roofline.place_on_roofline(roofline.Ceilings(1e9, 1e9), times, times)
     assert ("above the arithmetic roof" in repr(found)) == is_said
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import pytest
 
-from graphviz_opt.measure.timing.measurement import Measurement
+from graphviz_opt.measure.results import Measurement
 
 
 @dataclass(frozen=True, repr=False)

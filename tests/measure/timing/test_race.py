@@ -6,8 +6,7 @@ import math
 import numpy as np
 import pytest
 
-from graphviz_opt.measure.timing import Contestant, Job, Time, contention, race
-from graphviz_opt.measure.timing.race import duration
+from graphviz_opt.measure.timing.race import Contestant, Job, Time, duration, race
 
 
 def noisy(generator, seconds, rounds):
@@ -94,6 +93,6 @@ def test_a_ratio_names_every_doubt_about_it():
 @pytest.mark.parametrize(("waited", "was_busy"), [(5, False), (60, True)])
 def test_a_race_notices_that_it_waited_for_cores(monkeypatch, waited, was_busy):
     counts = iter([{"main": (1000, 9000)}, {"main": (1060, 9000), "new": (40, waited)}])
-    monkeypatch.setattr(contention, "_scheduler_counts", lambda: next(counts))
+    monkeypatch.setattr("graphviz_opt.measure.timing.race._scheduler_counts", lambda: next(counts))
     (time,) = race([Contestant(list)], Job(0.001))
     assert time.was_busy == bool(time.warnings) == was_busy

@@ -3,7 +3,7 @@ import pytest
 
 import graphviz_opt as gvo
 from graphviz_opt.examples import EXAMPLES
-from graphviz_opt.measure.timing.resize import dimension_to_sweep
+from graphviz_opt.measure.timing.sweep import dimension_to_sweep
 from graphviz_opt.sources import subject_of
 from tests.support import assert_close, normal
 

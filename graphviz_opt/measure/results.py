@@ -1,22 +1,51 @@
-"""What every timing result can do: print as a table, show itself, and become JSON or CSV."""
+"""What the results of measuring share: how they print, and their JSON and CSV forms."""
 
 import csv
 import io
 import json
+import math
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields, is_dataclass
 from typing import Any, ClassVar
 
-from .race import Ratio, Time
+import numpy as np
+
+from graphviz_opt.rewrite import Step
 
 FORMAT_VERSION = 1
+_MOST_ELEMENTS = 1024
 # Where a spreadsheet would begin a formula. In many countries it splits cells at semicolons.
 _FORMULA = re.compile(r"(?:^|(?<=[;\n]))(?=[\s\"]*[-+=@\uff0b\uff0d\uff1d\uff20])")
 
 Record = dict[str, Any]
 Table = tuple[list[str], list[list[str]]]
+
+
+def document(kind: str, **content: Any) -> dict[str, Any]:
+    return {"format": kind, "format_version": FORMAT_VERSION, **plain(content)}
+
+
+def plain(value: Any) -> Any:
+    """NaN and the infinities become "nan", "inf" and "-inf". A large array is cut short."""
+    if isinstance(value, Step):
+        keys = ("index", "rule", "pass_name", "node", "reason")
+        return {key: getattr(value, key) for key in keys}
+    if is_dataclass(value):
+        return {field.name: plain(getattr(value, field.name)) for field in fields(value)}
+    if isinstance(value, np.ndarray):
+        return {
+            "dtype": value.dtype.name,
+            "shape": list(value.shape),
+            "values": plain(value.flat[:_MOST_ELEMENTS].tolist()),
+            "complete": value.size <= _MOST_ELEMENTS,
+        }
+    if isinstance(value, Mapping):
+        return {key: plain(item) for key, item in value.items()}
+    if isinstance(value, tuple | list):
+        return [plain(item) for item in value]
+    return str(value) if isinstance(value, float) and not math.isfinite(value) else value
 
 
 @dataclass(frozen=True, repr=False, kw_only=True)
@@ -95,24 +124,6 @@ def aligned(header: Sequence[str], rows: Sequence[Sequence[str]]) -> list[str]:
         return "  ".join(c.rjust(w) if right else c.ljust(w) for c, w, right in columns).rstrip()
 
     return [line(header), line("-" * width for width in widths), *map(line, rows)]
-
-
-def time_fields(time: Time, prefix: str = "") -> Mapping[str, float]:
-    return {
-        f"{prefix}seconds": time.median,
-        f"{prefix}seconds_q1": time.low,
-        f"{prefix}seconds_q3": time.high,
-    }
-
-
-def ratio_fields(ratio: Ratio) -> Record:
-    return {
-        "speedup": ratio.value,
-        "speedup_low": ratio.low if ratio.is_known else None,
-        "speedup_high": ratio.high if ratio.is_known else None,
-        "verdict": ratio.verdict,
-        "busy": ratio.was_busy,
-    }
 
 
 def shortened(text: str, most: int) -> str:
