@@ -272,7 +272,7 @@ class Graph:
     def _repr_mimebundle_(self, **_: Any) -> dict[str, Any]:
         from graphviz_opt.views import display
 
-        return display.graph_bundle(self)
+        return display.bundle(self)
 
 
 def walk(

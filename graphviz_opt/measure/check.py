@@ -26,7 +26,7 @@ from .numerics.judge import (
 from .numerics.probes import Probe, awkward_probes, landmark_probes, landmarks, resized_probes
 from .numerics.running import Arrays, RememberingRunner, Runner, result_named, variables_as_inputs
 from .numerics.tolerance import ULP_BINS, Difference, difference, identical
-from .results import document
+from .results import Displayable, document
 
 KERNELS = "kernels"
 
@@ -59,7 +59,7 @@ class Stage:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Check:
+class Check(Displayable):
     """What `check` returns. There is a stage for each pass that ran, and then the kernels."""
 
     result: Result
@@ -136,11 +136,6 @@ class Check:
             figures = f"{stage.absolute:10.2g}{stage.relative:10.2g}{stage.ulps:10.3g}"
             verdict = "" if stage.ok else "  not ok"
             yield f"{stage.name:{width}}{figures}  {stage.error_after:15.2g}{verdict}"
-
-    def _repr_mimebundle_(self, **_: Any) -> dict[str, Any]:
-        from graphviz_opt.views import display
-
-        return display.check_bundle(self)
 
 
 class Retold(Result):

@@ -28,7 +28,7 @@ from .numerics.counterexample import Counterexample, smallest_counterexample
 from .numerics.judge import CANNOT_RUN, Baseline, Standard, Trial, ordinary_trial
 from .numerics.probes import awkward_probes, resized_probes
 from .numerics.running import Arrays, Runner, all_arithmetic, sums
-from .results import document
+from .results import Displayable, document
 
 _SHAPES: tuple[Shape, ...] = ((3, 4), (4, 4), (), (5,), (2, 3, 4), (1, 1), (0, 3), ("n", 4), (257,))
 _BROADCASTS: tuple[tuple[Shape, ...], ...] = (((3, 4), (4,)), ((3, 1), (1, 4)), ((), (3, 4)))
@@ -37,7 +37,7 @@ _EVERYTHING = frozenset(PERMISSIONS)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class RuleCheck:
+class RuleCheck(Displayable):
     """What `check_rule` returns. A case is one set of input values for one traced graph."""
 
     rule: str
@@ -73,11 +73,6 @@ class RuleCheck:
             lines += ["The smallest input found:", indent(self.counterexample.text, "  ")]
         lines += [self.advice] if self.advice else []
         return "\n".join([*lines, *(f"Warning: {warning}" for warning in self.warnings)])
-
-    def _repr_mimebundle_(self, **_: Any) -> dict[str, Any]:
-        from graphviz_opt.views import display
-
-        return display.rule_check_bundle(self)
 
 
 def check_rule(

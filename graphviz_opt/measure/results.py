@@ -48,8 +48,15 @@ def plain(value: Any) -> Any:
     return str(value) if isinstance(value, float) and not math.isfinite(value) else value
 
 
+class Displayable:
+    def _repr_mimebundle_(self, **_: Any) -> dict[str, Any]:
+        from graphviz_opt.views import display
+
+        return display.bundle(self)
+
+
 @dataclass(frozen=True, repr=False, kw_only=True)
-class Measurement(ABC):
+class Measurement(Displayable, ABC):
     title: ClassVar[str]
     notes: tuple[str, ...] = ()
 
@@ -80,11 +87,6 @@ class Measurement(ABC):
         writer.writeheader()
         writer.writerows({key: _cell(value) for key, value in row.items()} for row in records)
         return text.getvalue()
-
-    def _repr_mimebundle_(self, **_: Any) -> dict[str, Any]:
-        from graphviz_opt.views import display
-
-        return display.timing_bundle(self)
 
 
 def _cell(value: object) -> object:

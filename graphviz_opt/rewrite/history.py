@@ -124,4 +124,4 @@ class Result:
     def _repr_mimebundle_(self, **_: Any) -> dict[str, Any]:
         from graphviz_opt.views import display
 
-        return display.result_bundle(self)
+        return display.bundle(self)

@@ -8,7 +8,7 @@ from importlib.resources import files
 from .timeline import MARKS
 
 _IMPORT = re.compile(r'^import \{[^}]*\} from "\./([\w.]+)";\n', re.MULTILINE)
-_STYLES = ("theme.css", "explorer.css", "pipeline.css", "stage.css", "details.css", "graph.css")
+_STYLES = ("frame.css", "panes.css", "graph.css")
 
 
 def _read(name: str) -> str:

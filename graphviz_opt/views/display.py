@@ -1,52 +1,46 @@
-"""How results show themselves in a notebook. Pictures are PNG, which every viewer of one shows."""
+"""How results show themselves, as HTML that looks the same in a notebook and in the explorer.
 
-from __future__ import annotations
+Pictures are PNG, which every viewer of a notebook shows. Styles are inline, because a notebook
+removes style sheets from output that it does not trust.
+"""
 
 import base64
+from collections.abc import Iterable, Sequence
 from html import escape
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from graphviz_opt.ir import Error, Graph
+from graphviz_opt.measure.benchmark import Benchmark
+from graphviz_opt.measure.check import Check
+from graphviz_opt.measure.check_rule import RuleCheck
+from graphviz_opt.measure.diff import Diff
+from graphviz_opt.measure.numerics.counterexample import Counterexample
+from graphviz_opt.measure.results import Section, numeric_columns
+from graphviz_opt.measure.timing.speed import Speed
 from graphviz_opt.rewrite import Result
 
-from .numerics import check_html, rule_check_html
 from .picture import overview
 from .scenes import Scenes
 from .timeline import Timeline
 
-if TYPE_CHECKING:
-    from graphviz_opt.measure.check import Check
-    from graphviz_opt.measure.check_rule import RuleCheck
-    from graphviz_opt.measure.diff import Diff
-    from graphviz_opt.measure.results import Measurement
-
 Bundle = dict[str, Any]
+_CHART = "flex:1 1 380px;max-width:560px"
+_CELL = "padding: 2px 10px; border-bottom: 1px solid #8884; text-align: "
 
 
-def graph_bundle(graph: Graph) -> Bundle:
-    return picture_bundle(Scenes(Timeline(graph)), repr(graph))
-
-
-def result_bundle(result: Result) -> Bundle:
-    return picture_bundle(Scenes(Timeline.of(result)), repr(result), _listing(repr(result)))
-
-
-def diff_bundle(diff: Diff) -> Bundle:
-    return picture_bundle(Scenes(Timeline.of(diff.result)), repr(diff), _listing(repr(diff)))
-
-
-def check_bundle(check: Check) -> Bundle:
-    return {"text/plain": repr(check), "text/html": check_html(check)}
-
-
-def rule_check_bundle(check: RuleCheck) -> Bundle:
-    return {"text/plain": repr(check), "text/html": rule_check_html(check)}
-
-
-def timing_bundle(measurement: Measurement) -> Bundle:
-    from . import timing_charts
-
-    return timing_charts.bundle(measurement)
+def bundle(item: Any) -> Bundle:
+    """What `_repr_mimebundle_` gives for a graph, or for the result of optimizing or measuring."""
+    text = repr(item)
+    if isinstance(item, Graph):
+        return picture_bundle(Scenes(Timeline(item)), text)
+    if isinstance(item, Result | Diff):
+        timeline = Timeline.of(item.result if isinstance(item, Diff) else item)
+        listing = f'<pre style="white-space:pre-wrap">{escape(text)}</pre>'
+        return picture_bundle(Scenes(timeline), text, listing)
+    if isinstance(item, Check):
+        return {"text/plain": text, "text/html": check_html(item)}
+    html = _rule_check_html(item) if isinstance(item, RuleCheck) else timing_html(item)
+    return {"text/plain": text, "text/html": html}
 
 
 def picture_bundle(scenes: Scenes, text: str, html: str = "") -> Bundle:
@@ -62,5 +56,95 @@ def picture_bundle(scenes: Scenes, text: str, html: str = "") -> Bundle:
     return bundle
 
 
-def _listing(text: str) -> str:
-    return f'<pre style="white-space:pre-wrap">{escape(text)}</pre>'
+def check_html(check: Check, linked: bool = False) -> str:
+    """With `linked`, the bad step is a button that the explorer follows."""
+    from .charts import error_chart, ulp_histogram  # matplotlib takes long to load
+
+    parts = [_verdict(check.ok, check.summary)]
+    if step := check.first_bad_step:
+        number = step.index + 1
+        button = route_button(f"step={number}", f"Show step {number}")
+        lead = button if linked else f"Step {number}:"
+        parts.append(f"<p>{lead} {escape(step.reason)}</p>")
+    parts += [*_paragraphs(check.problems), _counterexample(check.counterexample)]
+    parts += _paragraphs(f"Warning: {warning}" for warning in check.warnings)
+    charts = (f'<div style="{_CHART}">{draw(check)}</div>' for draw in (error_chart, ulp_histogram))
+    parts += [
+        f'<div style="display:flex;flex-wrap:wrap;gap:16px">{"".join(charts)}</div>',
+        _error_table(check),
+    ]
+    parts.append(_notes(check.notes))
+    return f"<div>{''.join(parts)}</div>"
+
+
+def _rule_check_html(check: RuleCheck) -> str:
+    parts = [_verdict(check.ok, check.summary), _counterexample(check.counterexample)]
+    parts += _paragraphs([check.advice] if check.advice else [])
+    parts += _paragraphs(f"Warning: {warning}" for warning in check.warnings)
+    return f"<div>{''.join(parts)}</div>"
+
+
+def route_button(route: str, label: str) -> str:
+    """A button in a panel that takes the explorer to a view, named as in a URL fragment."""
+    return f'<button type="button" class="gvo-action" data-route="{route}">{label}</button>'
+
+
+def _verdict(ok: bool | None, summary: str) -> str:
+    sign, colour = {True: ("✓", "#009e73"), False: ("✗", "#d55e00"), None: ("?", "#e69f00")}[ok]
+    return f'<p><b><span style="color:{colour}">{sign}</span> {escape(summary)}</b></p>'
+
+
+def _paragraphs(sentences: Iterable[str]) -> list[str]:
+    return [f"<p>{escape(sentence)}</p>" for sentence in sentences]
+
+
+def _counterexample(found: Counterexample | None) -> str:
+    return f"<p>The smallest input found:</p><pre>{escape(found.text)}</pre>" if found else ""
+
+
+def _error_table(check: Check) -> str:
+    """The largest error after each pass that did something."""
+    rows = [["original", "", "", "", f"{check.stages[0].error_before:.3g}", ""]]
+    for stage in check.active_stages:
+        errors = stage.absolute, stage.relative, stage.ulps, stage.error_after
+        rows.append([stage.name, *(f"{e:.3g}" for e in errors), "✓" if stage.ok else "✗ not ok"])
+    return _table(["after", "absolute", "relative", "ULP", "against float64", ""], rows)
+
+
+def timing_html(found: Benchmark | Section) -> str:
+    if isinstance(found, Benchmark):
+        body = "".join(map(_section, found.sections.values())) + _notes(found.notes)
+    else:
+        body = _section(found)
+    return f'<div class="gvo-timing" style="max-width: 860px">{body}</div>'
+
+
+def _section(section: Section) -> str:
+    from .charts import chart
+
+    state = " open" * isinstance(section, Speed)  # only its table has the compile times
+    return (
+        '<section style="margin-bottom: 1.6em">'
+        f'<h3 style="margin: 0 0 0.2em">{escape(section.title)}</h3>'
+        f'<p style="margin: 0 0 0.5em">{escape(section.headline)}</p>{chart(section)}'
+        f'<details{state} style="margin: 0.3em 0; overflow-x: auto">'
+        f'<summary style="cursor: pointer">Table</summary>{_table(*section.table())}</details>'
+        f"{_notes(section.notes)}</section>"
+    )
+
+
+def _table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+    sides = ["right" if numeric else "left" for numeric in numeric_columns(header, rows)]
+
+    def line(tag: str, cells: Sequence[str]) -> str:
+        pairs = zip(cells, sides, strict=True)
+        inner = (f'<{tag} style="{_CELL}{side}">{escape(text)}</{tag}>' for text, side in pairs)
+        return f"<tr>{''.join(inner)}</tr>"
+
+    lines = line("th", header) + "".join(line("td", row) for row in rows)
+    return f'<table style="border-collapse: collapse; margin: 0.3em 0">{lines}</table>'
+
+
+def _notes(notes: Sequence[str]) -> str:
+    text = escape(" ".join(notes))
+    return text and f'<p style="margin: 0; opacity: 0.75; font-size: 0.9em">{text}</p>'

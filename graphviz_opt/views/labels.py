@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 from graphviz_opt.ir import Node, Op, Spec, constants, dims
 from graphviz_opt.ir.spec import FLOAT32
@@ -12,6 +13,7 @@ from graphviz_opt.ir.text import attribute_texts
 
 from .timeline import Version
 
+Json = dict[str, Any]
 # In pixels, for the fonts of static/graph.css.
 _TITLE_CHARACTER, _SMALL_CHARACTER, _PADDING = 8.2, 6.65, 20
 _TITLE_HEIGHT, _ROW_HEIGHT, EDGE_LABEL_HEIGHT = 24, 13, 11
@@ -71,7 +73,7 @@ def face_of(version: Version, constant_inputs: Sequence[tuple[int, Version]] = (
 
 
 def _family(op: Op) -> str:
-    """Which colour of static/theme.css a node has."""
+    """Which colour of static/frame.css a node has."""
     traits = {
         "linalg": op.contracts or op.spatial,
         "reduce": op.combines_elements,

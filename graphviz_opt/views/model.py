@@ -1,25 +1,148 @@
-"""The view model: a history as plain JSON, with no weights in it."""
+"""The view model: one optimization as plain JSON with no weights, and what the browser asks for.
+
+A resource has a key:
+    step/12         what step 12 changed, and the nodes around it
+    refusal/3       the node of the third refusal, and the nodes around it
+    block/5/0/40    block 5 in the original graph and after step 40
+    block/5/0/40/7,9  the same, with the blocks 7 and 9 inside it open
+    block/5         block 5 at all times, which can stand in for any of the above
+    all/0/40        every node, with no blocks, in the original graph and after step 40
+    figures         the headline's counts of nodes, ops and bytes
+    code/cpu        the generated kernels
+"""
 
 from __future__ import annotations
 
 import re
-from typing import Any
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from functools import cached_property
 
-from graphviz_opt.ir import Graph, Node, Origin
+from graphviz_opt.backends import inspection
+from graphviz_opt.ir import Error, Graph, Node, Origin, dims
+from graphviz_opt.ir.cost import graph_cost
+from graphviz_opt.ir.errors import byte_size, listing
 from graphviz_opt.ir.text import attribute_texts
+from graphviz_opt.measure.diff import Diff
+from graphviz_opt.measure.inputs import Subject
 from graphviz_opt.rewrite import Result
-from graphviz_opt.rewrite.levels import PERMISSIONS
+from graphviz_opt.rewrite.levels import LEVELS, PERMISSIONS
 
-from .labels import constant_text, is_backward, short_name
-from .scenes import Scenes
+from .geometry import Layouts
+from .labels import Json, constant_text, is_backward, short_name
+from .scenes import Scene, Scenes
 from .timeline import MARKS, Timeline, Version
 
-Json = dict[str, Any]
+_MOST_COSTED_AT_ONCE = 4000  # nodes: a larger graph's first picture does not wait for its costs
 FORMAT_VERSION = 1
 _MOST_LISTED, _LONGEST_TEXT = 200, 300
 _STRING = re.compile(r"""(["'])((?:\\.|.)*?)(\1|$)""")
 # A path begins at a root or ends in a suffix. A name such as "layer1/weight" does neither.
 _PATH = re.compile(r"^([/\\~.{$%]|[A-Za-z]:)|\.\w+$|[/\\]$")
+
+
+class Exhibit:
+    def __init__(
+        self,
+        subject: Subject,
+        wording: Mapping[str, object] | None = None,
+        counted: tuple[Graph, Graph] | None = None,
+    ) -> None:
+        """`counted` are the user's graphs, where the history only retells them."""
+        self.subject, self.result = subject, subject.result
+        self.timeline = Timeline.of(self.result)
+        self.scenes, self._layouts = Scenes(self.timeline), Layouts()
+        self._wording = wording or {}
+        self._counted = counted or (self.result.original, self.result.graph)
+
+    @staticmethod
+    def of_diff(diff: Diff, sides: tuple[str, str] | None = None) -> Exhibit:
+        names = diff.a.name, diff.b.name
+        sides = sides or (names if names[0] != names[1] else ("the first", "the second"))
+        wording = {
+            "title": " and ".join(dict.fromkeys(names)),
+            "subtitle": " compared with ".join(sides),
+            "summary": diff.summary,
+            "sides": sides,
+        }
+        return Exhibit(Subject(diff.result), wording, (diff.a, diff.b))
+
+    @cached_property
+    def model(self) -> Json:
+        model = graph_model(self.scenes) | pipeline_model(self.result, self.timeline)
+        is_quick = len(self.result.original.nodes) <= _MOST_COSTED_AT_ONCE
+        figures = {"figures": self._figures(is_quick), "hasAllFigures": is_quick}
+        return model | {"subtitle": self._subtitle(), **figures, **self._wording}
+
+    @property
+    def opening(self) -> str:
+        return f"block/0/0/{self.timeline.end}"
+
+    def resources(self, keys: Iterable[str]) -> dict[str, Json]:
+        """What cannot be made is an `error` with the reason, which the browser shows instead."""
+        keys = list(keys)
+        found = {key: self._code(key[5:]) for key in keys if key.startswith("code/")}
+        if "figures" in keys:
+            found["figures"] = {"figures": self._figures(with_costs=True)}
+        scenes = {key: self._scene(key) for key in keys if key not in found}
+        try:
+            return found | dict(zip(scenes, self._layouts.place([*scenes.values()]), strict=True))
+        except Error as error:
+            return found | {key: {"error": f"{error}."} for key in scenes}
+
+    def _scene(self, key: str) -> Scene:
+        kind, *fields = key.split("/")
+        numbers = [int(number) for field in fields for number in field.split(",")]
+        if kind == "step":
+            return self.scenes.of_step(numbers[0])
+        if kind == "refusal":
+            refusal = self.model["refusals"][numbers[0] - 1]
+            return self.scenes.around(refusal["nodes"], [self.result.passes[refusal["pass"]].stop])
+        if kind == "all":
+            return self.scenes.whole(numbers)
+        return self.scenes.of_block(numbers[0], numbers[1:3] or None, numbers[3:])
+
+    def _subtitle(self) -> str:
+        extra = sorted(self.result.permissions - LEVELS[self.result.level])
+        parts = [f"level {self.result.level}", *([f"allowing {listing(extra)}"] if extra else [])]
+        try:
+            inputs = self.subject.inputs()
+        except Error:
+            return ", ".join(parts)
+        # The figures beside it hold only for these sizes.
+        sizes = {
+            dims.label(dim): size
+            for node in self.result.original.inputs
+            for dim, size in zip(
+                node.outputs[0].spec.shape or (), inputs[node.name].shape, strict=False
+            )
+            if isinstance(dim, str)
+        }
+        return ", ".join([*parts, *(f"{name} = {size}" for name, size in sizes.items())])
+
+    def _figures(self, with_costs: bool) -> list[Json]:
+        graphs = self.result.original, self.result.graph
+        figures = {"nodes": [f"{len(graph.nodes):,}" for graph in self._counted]}
+        if with_costs:
+            with suppress(Error):  # a graph that cannot run has none, and its timing panel says why
+                inputs = self.subject.inputs()
+                costs = [graph_cost(inspection.specialized(graph, inputs)) for graph in graphs]
+                figures["ops to run"] = [f"{cost.kernels:,}" for cost in costs]
+                figures["bytes moved"] = [byte_size(cost.bytes_moved) for cost in costs]
+        return [{"label": label, "before": a, "after": b} for label, (a, b) in figures.items()]
+
+    def _code(self, device: str) -> Json:
+        try:
+            kernels = inspection.kernels(self.result.graph, device, self.subject.inputs())
+        except Error as error:
+            return {"error": f"No code was generated: {error}"}
+        sources: dict[str, int] = {}
+        nodes: dict[int, list[int]] = {}
+        for kernel in kernels:
+            # Without their numbered names, the kernels of repeated layers are stored once.
+            number = sources.setdefault(kernel.source.replace(kernel.name, "kernel"), len(sources))
+            nodes.setdefault(kernel.node_id, []).append(number)
+        return {"sources": list(sources), "nodes": nodes}
 
 
 def graph_model(scenes: Scenes) -> Json:

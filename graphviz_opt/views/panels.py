@@ -15,8 +15,8 @@ from graphviz_opt.measure.diff import Diff
 from graphviz_opt.measure.inputs import Subject
 from graphviz_opt.measure.timing.race import USUAL_PATIENCE, Ratio, duration
 
-from .model import Json
-from .numerics import check_html, route_button
+from .display import check_html, route_button, timing_html
+from .labels import Json
 
 
 @dataclass(frozen=True)
@@ -64,8 +64,6 @@ class Findings:
         stop: threading.Event | None = None,
         patience: float = USUAL_PATIENCE,
     ) -> None:
-        from . import timing_charts
-
         parts = {panel.part: panel.id for panel in panels if panel.part}
         try:
             found = benchmark(subject, device, None, progress, stop, list(parts), patience)
@@ -75,7 +73,7 @@ class Findings:
         if found.interrupted and stop is None:
             raise KeyboardInterrupt  # the benchmark kept what it had, but the user wants out
         for part, section in found.sections.items():
-            self.panels[parts.get(part, TIMING.id)] = timing_charts.html(section)
+            self.panels[parts.get(part, TIMING.id)] = timing_html(section)
         for part, why in found.skipped.items():
             self.panels[parts[part]] = excuse("This was not measured", why)
         self.add_speedup(found.speed.bar("fused").speedup)
@@ -104,10 +102,8 @@ class Findings:
         self.marks |= {"isWrong": found.ok is False, "badStep": step and step.index + 1}
 
     def add_overhead(self, measure: Callable[..., Any], **options: Any) -> None:
-        from . import timing_charts
-
         try:
-            self.panels[OVERHEAD.id] = timing_charts.html(measure(**options))
+            self.panels[OVERHEAD.id] = timing_html(measure(**options))
         except Error as error:
             self.panels[OVERHEAD.id] = excuse("There are no timings", error)
 

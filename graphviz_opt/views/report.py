@@ -26,8 +26,8 @@ from graphviz_opt.measure.timing.runs import cpu_description
 from graphviz_opt.passes import PASSES
 
 from . import assets
-from .exhibit import Exhibit
-from .model import Json
+from .labels import Json
+from .model import Exhibit
 from .panels import DIFF_PANELS, LAB, PANELS, TIMING, Findings, Panel, excuse
 from .picture import overview
 

@@ -2,24 +2,42 @@
 
 from __future__ import annotations
 
+import ast
+import linecache
 import tempfile
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+import anywidget
 import ipywidgets as widgets
+import numpy as np
+import traitlets
 
 from graphviz_opt.ir import Error
+from graphviz_opt.ir.errors import unknown_name
 from graphviz_opt.measure.inputs import Subject
 
-from .background import Background
-from .controls import Status, button, dropdown, row
+from . import assets
+from .controls import Background, Status, button, dropdown, row
 from .explorer import Explorer
-from .expression import function_of
-from .upload import Upload
+from .labels import Json
 
 _FIRST_EXPRESSION = "tanh(x * 1 + y) / 4"
+_SHAPE = (512, 512)  # square, so that any variable can be multiplied by any other
+_FILE = "<expression>"
+_OTHER_FUNCTIONS = "sum mean max min prod var std where clip transpose zeros_like ones_like"
+_FUNCTIONS: dict[str, Any] = {
+    **{name: item for name, item in vars(np).items() if isinstance(item, np.ufunc)},
+    **{name: getattr(np, name) for name in _OTHER_FUNCTIONS.split()},
+}
+_ATTRIBUTES = {*_FUNCTIONS, "T", "reshape", "pi"}
+_SYNTAX = (
+    *(ast.Expression, ast.BinOp, ast.UnaryOp, ast.Compare, ast.Call, ast.keyword, ast.Attribute),
+    *(ast.Name, ast.Constant, ast.Tuple, ast.Subscript, ast.Slice, ast.Load),
+    *(ast.operator, ast.unaryop, ast.cmpop),
+)
 
 
 class Start(widgets.VBox):  # type: ignore[misc]
@@ -101,3 +119,61 @@ class Start(widgets.VBox):  # type: ignore[misc]
 
     def __repr__(self) -> str:
         return "Pick an example, type an expression or upload a model."
+
+
+def function_of(text: str) -> tuple[Callable[..., Any], list[Any]]:
+    """Every name that is not a NumPy function is a float32 matrix of random numbers."""
+    text = text.strip()
+    try:
+        tree = ast.parse(text, mode="eval")
+    except (SyntaxError, ValueError) as error:
+        raise Error(f"{text!r} is not an expression: {error.args[0]}") from None
+    known = {**_FUNCTIONS, "np": np, "pi": np.pi}
+    for node in ast.walk(tree):
+        if not isinstance(node, _SYNTAX):
+            raise Error(
+                f"Use numbers, names, operators and NumPy's functions, not {type(node).__name__}"
+            )
+        if isinstance(node, ast.Attribute) and node.attr not in _ATTRIBUTES:
+            raise unknown_name("function", node.attr, sorted(_ATTRIBUTES))
+        if (
+            isinstance(node, ast.Call)
+            and isinstance(node.func, ast.Name)
+            and node.func.id not in known
+        ):
+            raise unknown_name("function", node.func.id, sorted(_FUNCTIONS))
+    names = sorted({n.id for n in ast.walk(tree) if isinstance(n, ast.Name)} - set(known))
+    if not names:
+        raise Error("The expression needs a variable, such as x")
+    source = f"def expression({', '.join(names)}): return {ast.unparse(tree)}"
+    linecache.cache[_FILE] = (len(source), None, [source], _FILE)  # for the nodes' origins
+    exec(compile(source, _FILE, "exec"), known)
+    generator = np.random.default_rng(0)
+    return known["expression"], [generator.standard_normal(_SHAPE, np.float32) for _ in names]
+
+
+class Upload(anywidget.AnyWidget):
+    """Like FileUpload, but in pieces: Jupyter's server drops a message of more than 10 MB."""
+
+    _esm = assets.script("upload.js")
+    description = traitlets.Unicode().tag(sync=True)
+    accept = traitlets.Unicode().tag(sync=True)
+    value: Any = traitlets.Tuple()
+
+    def __init__(self, on_progress: Callable[[float, str], None], **traits: str) -> None:
+        super().__init__(**traits)
+        self._on_progress, self._content = on_progress, bytearray()
+        self.on_msg(self._receive)
+
+    def _receive(self, widget: object, piece: Json, buffers: Sequence[memoryview]) -> None:
+        name, size = piece["name"], piece["size"]
+        if piece["start"] == 0:
+            self._content = bytearray()
+        self._content += b"".join(buffers)
+        if len(self._content) < size:
+            self._on_progress(len(self._content) / size, f"Uploading {name}")
+            self.send({"upload": piece["upload"], "start": len(self._content)})
+            return
+        content, self._content = self._content, bytearray()
+        self.value = ()  # so that the same file counts as a change
+        self.value = ({"name": name, "size": size, "content": memoryview(content)},)

@@ -8,7 +8,7 @@ import graphviz_opt as gvo
 from graphviz_opt import ops
 from graphviz_opt.measure.check import check
 from graphviz_opt.rewrite import rule
-from graphviz_opt.views.numerics_charts import error_chart, ulp_histogram
+from graphviz_opt.views.charts import error_chart, ulp_histogram
 from tests.support import normal
 
 

@@ -10,10 +10,9 @@ import graphviz_opt as gvo
 from graphviz_opt import formats
 from graphviz_opt.examples import EXAMPLES
 from graphviz_opt.sources import subject_of
-from graphviz_opt.views import exhibit
+from graphviz_opt.views import model
 from graphviz_opt.views.explorer import Explorer
-from graphviz_opt.views.expression import function_of
-from graphviz_opt.views.start import Start
+from graphviz_opt.views.start import Start, function_of
 from tests.support import normal, ops_of
 from tests.views.programs import awkward_subject, small_subject
 
@@ -118,7 +117,7 @@ def test_a_bad_expression_names_the_cause(text, cause):
 
 def test_a_very_large_graph_gets_its_costs_after_its_first_picture(monkeypatch):
     costs = model_of(Explorer(small_subject()))["figures"]
-    monkeypatch.setattr(exhibit, "_MOST_COSTED_AT_ONCE", 3)
+    monkeypatch.setattr(model, "_MOST_COSTED_AT_ONCE", 3)
     explorer = Explorer(small_subject())
     assert model_of(explorer)["figures"] == costs[:1] != costs
     assert explorer.canvas.shown.resources(["figures"]) == {"figures": {"figures": costs}}

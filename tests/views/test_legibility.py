@@ -9,7 +9,7 @@ from playwright.sync_api import expect
 
 from graphviz_opt.sources import subject_of
 from graphviz_opt.views import report
-from graphviz_opt.views.exhibit import Exhibit
+from graphviz_opt.views.model import Exhibit
 from graphviz_opt.views.panels import Findings
 from tests.support import minilm_path
 from tests.views.browser import offline_page, shown

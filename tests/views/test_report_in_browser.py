@@ -10,7 +10,7 @@ import graphviz_opt as gvo
 from graphviz_opt.measure.diff import diff
 from graphviz_opt.sources import subject_of
 from graphviz_opt.views import report
-from graphviz_opt.views.exhibit import Exhibit
+from graphviz_opt.views.model import Exhibit
 from graphviz_opt.views.panels import LAB, PANELS, TIMING, Findings
 from tests.support import normal
 from tests.views.browser import boxes, offline_page, shown

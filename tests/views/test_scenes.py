@@ -7,10 +7,10 @@ import graphviz_opt as gvo
 from graphviz_opt.examples import EXAMPLES
 from graphviz_opt.ir import Spec
 from graphviz_opt.sources import subject_of
-from graphviz_opt.views import layout
+from graphviz_opt.views import geometry
 from graphviz_opt.views.dot import TooSlow, run_dot
-from graphviz_opt.views.exhibit import Exhibit
 from graphviz_opt.views.labels import Face, shape_text
+from graphviz_opt.views.model import Exhibit
 from graphviz_opt.views.scenes import Scenes
 from graphviz_opt.views.timeline import Timeline
 from tests.support import normal
@@ -196,10 +196,10 @@ def test_a_slow_layout_is_tried_again_hastily_and_then_given_up_in_words(monkeyp
             raise TooSlow("Too slow")
         return run_dot(sources, *rest)
 
-    monkeypatch.setattr(layout, "run_dot", only_hasty)
+    monkeypatch.setattr(geometry, "run_dot", only_hasty)
     assert Exhibit(small_subject()).resources(["step/1"])["step/1"]["boxes"]
-    monkeypatch.setattr(layout, "run_dot", run_dot)
-    monkeypatch.setattr(layout, "TIME_LIMIT", 1e-6)
+    monkeypatch.setattr(geometry, "run_dot", run_dot)
+    monkeypatch.setattr(geometry, "TIME_LIMIT", 1e-6)
     assert "did not finish" in Exhibit(small_subject()).resources(["step/1"])["step/1"]["error"]
 
 

@@ -12,7 +12,7 @@ from graphviz_opt.measure.timing.race import Time
 from graphviz_opt.measure.timing.roofline import Ceilings, Roofline
 from graphviz_opt.measure.timing.speed import Bar, PassGains, PassTime, Speed
 from graphviz_opt.measure.timing.sweep import Point, Sweep
-from graphviz_opt.views import timing_charts
+from graphviz_opt.views import charts, display
 
 ODD_NAME = "<b>$\\x$&\0"
 SLOW, FAST = Time((0.004, 0.0041, 0.0039)), Time((0.001, 0.00101, 0.00099))
@@ -33,7 +33,7 @@ POINTS = (
 
 
 def texts(section):
-    root = ElementTree.fromstring(timing_charts.chart(section))
+    root = ElementTree.fromstring(charts.chart(section))
     return ["".join(item.itertext()) for item in root.findall(".//{*}text")]
 
 
@@ -64,17 +64,17 @@ def test_chart_shows_its_figures(section, expected):
     ids=lambda value: type(value).__name__,
 )
 def test_a_program_that_does_nothing_can_be_shown(section):
-    assert section.headline in timing_charts.html(section)
+    assert section.headline in display.timing_html(section)
 
 
 def test_names_stay_text():
-    page = timing_charts.html(Benchmark("f", {}, False, SPEED, kernels=KernelTimes(KERNELS)))
+    page = display.timing_html(Benchmark("f", {}, False, SPEED, kernels=KernelTimes(KERNELS)))
     assert page.count("<svg") == 2 and "<b>" not in page and "&lt;b&gt;" in page
 
 
 def test_charts_follow_the_page_and_leave_it_alone():
     with matplotlib.rc_context({"text.color": "red", "text.usetex": True}):
-        svg = timing_charts.chart(SPEED)
+        svg = charts.chart(SPEED)
         assert matplotlib.rcParams["text.color"] == "red"
     assert "<style" not in svg and "#ffffff" not in svg and "#000000" not in svg
     labels = ElementTree.fromstring(svg).findall(".//{*}text")

@@ -12,7 +12,7 @@ from graphviz_opt.ir.errors import counted, listing
 from graphviz_opt.measure.check import Check, Retold, check
 from graphviz_opt.measure.inputs import Inputs, by_name, checked_sizes, complete_inputs
 from graphviz_opt.measure.numerics.running import Arrays, Runner, variables_as_inputs
-from graphviz_opt.measure.results import document
+from graphviz_opt.measure.results import Displayable, document
 from graphviz_opt.measure.timing.race import Job, Ratio, Time, race
 from graphviz_opt.measure.timing.runs import CPU, Run
 from graphviz_opt.rewrite import Pass, PassRun, Result
@@ -35,7 +35,7 @@ class Matched:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Diff:
+class Diff(Displayable):
     """`result` is a history from `a` to `b`, with a step for each of `changes`."""
 
     a: Graph
@@ -81,11 +81,6 @@ class Diff:
             lines.append(f"Time: {first}, then {second}: {self.speedup}.")
         lines += self.notes
         return "\n".join(lines if self.check is None else [*lines, "", repr(self.check)])
-
-    def _repr_mimebundle_(self, **_: Any) -> dict[str, Any]:
-        from graphviz_opt.views import display
-
-        return display.diff_bundle(self)
 
 
 def diff(

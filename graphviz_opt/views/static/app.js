@@ -5,19 +5,15 @@
 //   canLayOut      whether any scene can be had, and not only those that were prepared
 //   onRoute(route) hears of every move (optional)
 
-import { caption } from "./caption.js";
-import { breadcrumbs, headline, legend, stepper } from "./chrome.js";
+import { subjectOf } from "./camera.js";
+import { breadcrumbs, caption, headline, legend, panel, stepper, tabs } from "./chrome.js";
 import { button, fill, html, update } from "./dom.js";
 import { History } from "./history.js";
-import { Inspector } from "./inspector.js";
-import { handleKey } from "./keys.js";
-import { panel, tabs } from "./panels.js";
+import { Inspector, Search } from "./inspector.js";
+import { formatRoute, handleKey, resolve } from "./navigation.js";
 import { Panes } from "./panes.js";
 import { Pipeline } from "./pipeline.js";
-import { formatRoute, resolve } from "./route.js";
 import { pictureOfCharts, pictureOfPanes, savePicture } from "./saving.js";
-import { Search } from "./search.js";
-import { subjectOf } from "./subject.js";
 
 const STEPS_AHEAD = 16;
 const PATIENCE_MS = 150;

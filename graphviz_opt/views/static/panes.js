@@ -1,11 +1,9 @@
 // Before and after, side by side, seen through one camera.
 
 import { fittingCamera, isInView, openingCamera, prefersOutline } from "./camera.js";
-import { button, clamp, counted, fill, html, number, svg } from "./dom.js";
+import { button, clamp, counted, fill, html, number, svg, update } from "./dom.js";
 import { drawScene, faceAt } from "./drawing.js";
-import { listenToCanvas } from "./gestures.js";
 import { toggleBlock } from "./navigation.js";
-import { PointMenu } from "./points.js";
 
 const MARGIN = 6;
 
@@ -202,4 +200,94 @@ function census(scene, time, size, totals) {
     hidden > 0 && `${number(hidden)} hidden`,
     scene.isOutline && "details hidden",
   ].filter(Boolean);
+}
+
+const LEAST_DRAG = 4;
+const CLEARANCE = 20;
+
+// `activate` gets the element that was clicked, or on which Enter was pressed.
+function listenToCanvas(canvas, panes, activate) {
+  let drag = null;
+  const listeners = {
+    pointerdown(event) {
+      drag = event.button ? null : { x: event.clientX, y: event.clientY, isMoving: false };
+    },
+    pointermove(event) {
+      if (!drag || !event.buttons) return;
+      const [dx, dy] = [drag.x - event.clientX, drag.y - event.clientY];
+      if (!drag.isMoving && Math.hypot(dx, dy) < LEAST_DRAG) return;
+      canvas.setPointerCapture(event.pointerId);
+      drag = { x: event.clientX, y: event.clientY, isMoving: true };
+      panes.pan(dx, dy);
+    },
+    click(event) {
+      if (!drag?.isMoving && panes.scene) activate(event.target);
+      drag = null;
+    },
+    keydown(event) {
+      if (event.key !== "Enter" && event.key !== " ") return;
+      event.preventDefault();
+      event.stopPropagation();
+      activate(event.target);
+    },
+    wheel(event) {
+      const zooms = event.ctrlKey || event.metaKey;
+      if (!zooms && !panes.app.hasFocus()) return; // the notebook is being scrolled past us
+      event.preventDefault();
+      if (!zooms) return panes.pan(event.deltaX, event.deltaY);
+      const { left, top, width, height } = canvas.getBoundingClientRect();
+      const offset = [event.clientX - left - width / 2, event.clientY - top - height / 2];
+      panes.zoom(Math.exp(-clamp(event.deltaY, -40, 40) / 200), offset);
+    },
+    focusin({ target }) {
+      if (!target.matches(":focus-visible")) return;
+      const [box, pane] = [target, canvas].map((item) => item.getBoundingClientRect());
+      const past = (low, high) =>
+        Math.min(0, box[low] - pane[low] - CLEARANCE) ||
+        Math.max(0, box[high] - pane[high] + CLEARANCE);
+      panes.pan(past("left", "right"), past("top", "bottom"));
+    },
+  };
+  for (const [type, listener] of Object.entries(listeners))
+    canvas.addEventListener(type, listener, { passive: false });
+}
+
+// Thousands of options would slow every step, so a long history lists those near the current one.
+const STEPS_LISTED = 40;
+
+// The menu above a pane, which chooses the point of the pipeline that it shows.
+class PointMenu {
+  constructor(history, label, onChoice) {
+    this.history = history;
+    this.element = html("select", { "aria-label": label, hidden: !history.end });
+    this.element.addEventListener("change", () => onChoice(+this.element.value));
+    this.element.addEventListener("focus", () => this.list(0, history.end));
+    this.element.addEventListener("blur", () => this.show(this.time));
+  }
+
+  show(time) {
+    this.time = time;
+    const first = time - (time % STEPS_LISTED);
+    if (this.element.matches(":focus")) this.list(0, this.history.end);
+    else this.list(first, first + STEPS_LISTED);
+  }
+
+  list(first, last) {
+    const { passes, steps, sides } = this.history;
+    const option = (value, text) => html("option", { value }, text);
+    update(this.element, [first, last], () => {
+      const acting = passes.filter((pass) => pass.stop > pass.start);
+      const ends = acting.map((pass) => option(pass.stop, sides?.[1] ?? `after ${pass.name}`));
+      const within = steps
+        .slice(Math.max(0, first - 1), last)
+        .filter((step) => step.number !== passes[step.pass].stop)
+        .map((step) => option(step.number, `after step ${number(step.number)}`));
+      return [
+        option(0, sides?.[0] ?? "the original"),
+        html("optgroup", { label: "Passes" }, ends),
+        within.length > 0 && html("optgroup", { label: "Steps" }, within),
+      ];
+    });
+    this.element.value = this.time;
+  }
 }

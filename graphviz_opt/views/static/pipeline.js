@@ -1,7 +1,7 @@
 // The list of passes. The current one is open, with its steps and refusals grouped by rule.
 
 import { counted, grouped, html, number, svg, update, withShortNames } from "./dom.js";
-import { formatRoute } from "./route.js";
+import { formatRoute } from "./navigation.js";
 
 const MOST_UNGROUPED = 6;
 const MOST_LISTED = 12;

@@ -2,8 +2,7 @@
 
 import { App } from "./app.js";
 import { button } from "./dom.js";
-import { handleKey } from "./keys.js";
-import { formatRoute, parseRoute } from "./route.js";
+import { formatRoute, handleKey, parseRoute } from "./navigation.js";
 
 const UNPREPARED =
   "This report was too large to hold this picture. The explorer in a notebook draws it.";

@@ -2,7 +2,7 @@
 
 import { App } from "./app.js";
 import { html } from "./dom.js";
-import { parseRoute } from "./route.js";
+import { parseRoute } from "./navigation.js";
 import { download } from "./saving.js";
 
 function kernelHost(widget, { edition, scenes }) {
