@@ -8,7 +8,7 @@ from peers import in_jax, jax_step
 from workloads import WORKLOADS, normal, normals
 
 import graphviz_opt as gvo
-from graphviz_opt.examples import EXAMPLES, training
+from graphviz_opt.examples import EXAMPLES, programs
 
 SMALL = {  # 1,024 elements in each result
     "chain": normals((1024,), (1024,)),
@@ -48,11 +48,11 @@ def long_lstm():
 
 
 STEPS = {  # the loss, and the arguments of a step
-    "sgd": (training.regression_loss, EXAMPLES["linear_regression"].arguments),
-    "mlp": (training.mlp_loss, EXAMPLES["mlp"].arguments),
-    "mlp_wide": (training.mlp_loss, wide_mlp),
-    "lstm": (training.lstm_loss, EXAMPLES["lstm_training"].arguments),
-    "lstm_long": (training.lstm_loss, long_lstm),
+    "sgd": (programs.regression_loss, EXAMPLES["linear_regression"].arguments),
+    "mlp": (programs.mlp_loss, EXAMPLES["mlp"].arguments),
+    "mlp_wide": (programs.mlp_loss, wide_mlp),
+    "lstm": (programs.lstm_loss, EXAMPLES["lstm_training"].arguments),
+    "lstm_long": (programs.lstm_loss, long_lstm),
 }
 
 
@@ -83,7 +83,7 @@ def run_step(session, name):
     arguments = (*make_arguments()[:-1], RATE)
 
     def step(params, x, y, rate):
-        return training.sgd_step(loss, params, x, y, rate)
+        return programs.sgd_step(loss, params, x, y, rate)
 
     entries = {"numpy": on_copies(regression_by_hand, arguments, 1)} if name == "sgd" else {}
     entries["eager"] = on_copies(gvo.compile(gvo.trace(step, *arguments), "eager"), arguments, 1)

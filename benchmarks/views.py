@@ -17,9 +17,9 @@ from pathlib import Path
 import numpy as np
 import onnx
 
+from graphviz_opt.api import subject_of
 from graphviz_opt.formats.files import check_target, write_whole
 from graphviz_opt.measure.timing.runs import cpu_description
-from graphviz_opt.sources import subject_of
 from graphviz_opt.views.explorer import Explorer
 from graphviz_opt.views.report import write_report
 

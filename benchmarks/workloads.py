@@ -5,9 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from graphviz_opt.examples.basics import chain
-from graphviz_opt.examples.example import normal
-from graphviz_opt.examples.layers import gelu, layer_norm, lstm_gates, softmax
+from graphviz_opt.examples.programs import chain, gelu, layer_norm, lstm_gates, normal, softmax
 
 
 @dataclass(frozen=True)

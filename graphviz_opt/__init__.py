@@ -5,7 +5,18 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from . import examples, nn, ops
-    from .api import compile, grad, jit, value_and_grad
+    from .api import (
+        benchmark,
+        compile,
+        diff,
+        explore,
+        grad,
+        jit,
+        report,
+        save,
+        start,
+        value_and_grad,
+    )
     from .backends.cpu import set_threads
     from .backends.inspection import kernels
     from .examples.fast_paths import overhead
@@ -16,7 +27,6 @@ if TYPE_CHECKING:
     from .measure.check_rule import check_rule
     from .passes import optimize
     from .rewrite.rule import rule
-    from .workbench import benchmark, diff, explore, report, save, start
 
 __version__ = "0.1.0"
 
@@ -50,7 +60,10 @@ __all__ = [
 
 # Where each name lives. It is imported on first use, so a program loads only what it needs.
 _HOMES = {
-    "api": ("compile", "grad", "jit", "value_and_grad"),
+    "api": (
+        *("compile", "grad", "jit", "value_and_grad"),
+        *("benchmark", "diff", "explore", "report", "save", "start"),
+    ),
     "backends.cpu": ("set_threads",),
     "backends.inspection": ("kernels",),
     "examples.fast_paths": ("overhead",),
@@ -61,7 +74,6 @@ _HOMES = {
     "measure.check_rule": ("check_rule",),
     "passes": ("optimize",),
     "rewrite": ("rule",),
-    "workbench": ("benchmark", "diff", "explore", "report", "save", "start"),
 }
 
 

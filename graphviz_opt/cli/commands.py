@@ -1,40 +1,47 @@
 """A function for each command. Each finds every mistake that it can before it does long work."""
 
+import os
 import signal
+import subprocess
+import sys
 from argparse import Namespace
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from graphviz_opt import workbench
+from graphviz_opt import api, formats
 from graphviz_opt.backends.backend import check_choice
 from graphviz_opt.backends.executable import Executable
 from graphviz_opt.backends.program import Program
 from graphviz_opt.examples import EXAMPLES
-from graphviz_opt.formats.arrays import write_arrays
+from graphviz_opt.formats.arrays import read_arrays, write_arrays
 from graphviz_opt.formats.files import HTML, PICTURES, check_target, write_whole
 from graphviz_opt.ir import Error, Graph, Spec
-from graphviz_opt.ir.errors import byte_size, counted
+from graphviz_opt.ir.errors import byte_size, counted, unknown_name
 from graphviz_opt.ir.spec import Array
-from graphviz_opt.measure.results import document
-from graphviz_opt.passes import DEFAULT_PIPELINE, PASSES
+from graphviz_opt.measure.inputs import Subject, by_name, complete_inputs
+from graphviz_opt.measure.numerics.running import variables_as_inputs
+from graphviz_opt.measure.results import aligned, document
+from graphviz_opt.passes import DEFAULT_PIPELINE, PASSES, optimize
+from graphviz_opt.rewrite import Result, levels
 
-from .arguments import Model, Rewrites, open_model
-from .lab import lab
-from .op_table import op_counts, op_table
 from .terminal import NOT_OK, say, show, show_glossary, show_json
 
+Optimizer = Callable[[Graph], Result]
+_DATA_PATTERNS = ("*.onnx", "*.pbtxt", "benchmarks/gpu*.json")
 
-def report(options: Namespace) -> None:
-    rewrites = Rewrites.of(options)
+
+def _report(options: Namespace) -> None:
+    optimizer = _optimizer(options)
     _check_output(options, HTML, options.model)
-    model = Model.of(options.model, options)
-    say(f"Optimizing {model.graph.name}: {counted(len(model.graph.nodes), 'node')}")
-    subject = model.optimized(rewrites)
+    graph, given, sizes = _open_with_inputs(options.model, options)
+    say(f"Optimizing {graph.name}: {counted(len(graph.nodes), 'node')}")
+    subject = Subject(optimizer(graph), given, sizes)
     if not options.no_timing:
         with suppress(Error):  # the report itself says why it has no timings
             for note in subject.notes:
@@ -46,11 +53,11 @@ def report(options: Namespace) -> None:
     show(f"{_wrote(options.output)} Open it in a browser.")
 
 
-def optimize(options: Namespace) -> None:
-    rewrites = Rewrites.of(options)
+def _optimize(options: Namespace) -> None:
+    optimizer = _optimizer(options)
     saves_onnx = _check_output(options, (".onnx", *PICTURES), options.model) == ".onnx"
     _check_opset(options.opset, saves_onnx)
-    summary = _optimize_and_save(options, rewrites)
+    summary = _optimize_and_save(options, optimizer)
     if saves_onnx:
         _count_in_files(summary, options)
     if options.json:
@@ -58,7 +65,7 @@ def optimize(options: Namespace) -> None:
         show_json(document("optimize", **summary, **totals))
         return
     steps = counted(sum(summary["steps"].values()), "step")
-    show(op_table(summary["before"], summary["after"]))
+    show(_op_table(summary["before"], summary["after"]))
     show(f"\n{steps} at level {options.level}, and {summary['refusals']:,} refused.")
     if saves_onnx and summary["nodes_saved"] != summary["after"].total():
         show(f"Spelt out in ONNX's own ops, that is {counted(summary['nodes_saved'], 'node')}.")
@@ -76,11 +83,11 @@ def _check_opset(opset: int | None, saves_onnx: bool) -> None:
         raise Error(f"The opset must be from {OLDEST_OPSET} to {NEWEST_OPSET}, not {opset}")
 
 
-def _optimize_and_save(options: Namespace, rewrites: Rewrites) -> dict[str, Any]:
+def _optimize_and_save(options: Namespace, optimizer: Optimizer) -> dict[str, Any]:
     """Returns only figures, so that the weights are freed before the files are read again."""
-    result = rewrites.applied_to(open_model(options.model, options.outputs)[0])
+    result = optimizer(_open_model(options.model, options.outputs)[0])
     if options.output:
-        workbench.save(result.graph, options.output, options.opset)
+        api.save(result.graph, options.output, options.opset)
     return {
         "model": options.model,
         "output": options.output,
@@ -88,8 +95,8 @@ def _optimize_and_save(options: Namespace, rewrites: Rewrites) -> dict[str, Any]
         "steps": Counter(step.pass_name for step in result.steps),
         "refusals": len(result.refusals),
         "counted_in": "graph",
-        "before": op_counts(result.original),
-        "after": op_counts(result.graph),
+        "before": _op_counts(result.original),
+        "after": _op_counts(result.graph),
     }
 
 
@@ -103,11 +110,11 @@ def _count_in_files(summary: dict[str, Any], options: Namespace) -> None:
         summary.update(counted_in="files", before=before, after=after)
 
 
-def run(options: Namespace) -> None:
-    rewrites = Rewrites.of(options)
+def _run(options: Namespace) -> None:
+    optimizer = _optimizer(options)
     _check_device(options.device, options.mode)
     _check_output(options, (".npz",), options.model)
-    subject = Model.of(options.model, options).optimized(rewrites)
+    subject = _subject(options, optimizer)
     # Beside the user's own arrays, a random one would be a silent mistake.
     generates = not options.inputs or subject.result.original.signature is not None
     feeds = subject.inputs() if generates else dict(subject.given)
@@ -135,23 +142,22 @@ def _described(array: Array) -> str:
     return f"{Spec(array.shape, array.dtype)}  {first}{', ...' * (array.size > 4)}"
 
 
-def check(options: Namespace) -> int:
+def _check(options: Namespace) -> int:
     from graphviz_opt.measure.check import check
 
-    rewrites = Rewrites.of(options)
-    subject = Model.of(options.model, options, feeds_variables=True).optimized(rewrites)
+    subject = _subject(options, _optimizer(options), feeds_variables=True)
     found = check(subject.result, subject.given, subject.sizes)
     _show_result(found, options)
     return 0 if found.ok else NOT_OK
 
 
-def diff(options: Namespace) -> int:
+def _diff(options: Namespace) -> int:
     from graphviz_opt.measure.diff import diff
 
     _check_output(options, HTML, options.a, options.b)
-    first = Model.of(options.a, options, feeds_variables=True)
-    second, _ = open_model(options.b, options.outputs)
-    found = diff(first.graph, second, first.given, first.sizes, timed=not options.no_timing)
+    first, given, sizes = _open_with_inputs(options.a, options, feeds_variables=True)
+    second, _ = _open_model(options.b, options.outputs)
+    found = diff(first, second, given, sizes, timed=not options.no_timing)
     if options.output:
         from graphviz_opt.views.report import write_diff_report
 
@@ -162,14 +168,14 @@ def diff(options: Namespace) -> int:
     return NOT_OK if found.ok is False else 0
 
 
-def bench(options: Namespace) -> int:
+def _bench(options: Namespace) -> int:
     from graphviz_opt.measure.benchmark import benchmark, wanted_parts
 
-    rewrites = Rewrites.of(options)
+    optimizer = _optimizer(options)
     parts = wanted_parts(options.parts or "all")
     _check_device(options.device)
     suffix = _check_output(options, (".json", ".csv", ".txt"), options.model)
-    subject = Model.of(options.model, options).optimized(rewrites)
+    subject = _subject(options, optimizer)
     signal.signal(signal.SIGINT, signal.default_int_handler)  # Ctrl-C keeps the finished parts
     found = benchmark(subject, options.device, options.budget, _progress(), parts=parts)
     texts = {".json": f"{found.to_json()}\n", ".csv": found.to_csv(), ".txt": f"{found}\n"}
@@ -193,11 +199,11 @@ def _progress() -> Callable[[float, str], None]:
     return tell
 
 
-def examples(_: Namespace) -> None:
+def _examples(_: Namespace) -> None:
     show_glossary((name, example.summary) for name, example in EXAMPLES.items())
 
 
-def passes(_: Namespace) -> None:
+def _passes(_: Namespace) -> None:
     show_glossary((name, PASSES[name].summary) for name in (*DEFAULT_PIPELINE, *PASSES))
 
 
@@ -227,7 +233,128 @@ def _wrote(path: str) -> str:
     return f"Wrote {path} ({byte_size(Path(path).stat().st_size)})."
 
 
+def _optimizer(options: Namespace) -> Optimizer:
+    """`optimize` with the command's options, which are checked now, before a model is loaded."""
+    passes = [] if options.passes == ["none"] else options.passes
+    levels.permissions(options.level, options.allow or ())
+    for name in passes or ():
+        if name not in PASSES:
+            raise unknown_name("pass", name, PASSES)
+    return lambda graph: optimize(graph, options.level, passes, options.allow or ())
+
+
+def _open_with_inputs(
+    name: str, options: Namespace, feeds_variables: bool = False
+) -> tuple[Graph, dict[str, Any], dict[str, int]]:
+    """A graph, with the arrays and the sizes that were given for its inputs."""
+    sizes = _agreeing(options.dim)
+    graph, given = _open_model(name, options.outputs)
+    fed = variables_as_inputs(graph) if feeds_variables else graph
+    arrays = read_arrays(options.inputs, [node.name for node in fed.inputs])
+    given |= by_name(fed, arrays)
+    if arrays or sizes:
+        # Checking the given arrays must not fail on another input, which may never be needed.
+        part = Graph(tuple(node for node in fed.inputs if node.name in given), ())
+        complete_inputs(fed if sizes else part, given, sizes)
+    return graph, given, sizes
+
+
+def _subject(options: Namespace, optimizer: Optimizer, feeds_variables: bool = False) -> Subject:
+    graph, given, sizes = _open_with_inputs(options.model, options, feeds_variables)
+    return Subject(optimizer(graph), given, sizes)
+
+
+def _agreeing(pairs: Sequence[tuple[str, int]]) -> dict[str, int]:
+    sizes: dict[str, int] = {}
+    for name, size in pairs:
+        if sizes.setdefault(name, size) != size:
+            raise Error(f"--dim gives {name} two sizes, {sizes[name]} and {size}")
+    return sizes
+
+
+def _open_model(name: str, outputs: Sequence[str] | None) -> tuple[Graph, dict[str, Any]]:
+    """A file's graph, or an example's with its arguments. A file wins if both have the name."""
+    if not name:
+        raise Error("MODEL is empty: give a file, a folder or the name of an example")
+    if os.path.exists(name):
+        return formats.load(name, outputs), {}
+    if name not in EXAMPLES:
+        if name.isidentifier() and (near := get_close_matches(name, EXAMPLES, 1)):
+            raise Error(f"Cannot load {name}: the file does not exist. Did you mean {near[0]!r}?")
+        return formats.load(name, outputs), {}  # which says why it cannot
+    if outputs is not None:
+        raise Error(f"--outputs applies to model files, and {name} is a built-in example")
+    return api.graph_and_inputs(name)
+
+
+def _op_counts(graph: Graph) -> Counter[str]:
+    """How many nodes have each op, inputs and constants aside."""
+    return Counter(
+        str(node.attrs.get("label", node.op)) if node.op == "Opaque" else node.op
+        for node in graph.nodes
+        if node.op not in ("Input", "Const")
+    )
+
+
+def _op_table(before: Mapping[str, int], after: Mapping[str, int]) -> str:
+    """The ops that lost the most nodes come first."""
+    counts = {op: (before.get(op, 0), after.get(op, 0)) for op in sorted({*before, *after})}
+    rows = sorted(counts.items(), key=lambda row: row[1][1] - row[1][0])
+    rows.append(("total", (sum(before.values()), sum(after.values()))))
+    cells = [[op, f"{old:,}", f"{new:,}", _change(new - old)] for op, (old, new) in rows]
+    *lines, total = aligned(["op", "before", "after", "change"], cells)
+    return "\n".join([*lines, lines[1], total])
+
+
+def _change(count: int) -> str:
+    return f"{count:+6,}" if count else ""
+
+
+def _lab(options: Namespace) -> int:
+    if options.copy_only and options.for_jupyter:
+        raise Error(f"--copy-only starts nothing to pass {' '.join(options.for_jupyter)} to")
+    files = course_files()
+    new = {target: source for target, source in files.items() if not os.path.lexists(target)}
+    for folder in sorted({target.parent for target in new}):
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise Error(f"Cannot make the folder {folder}: {error.strerror}") from None
+    for target, source in new.items():
+        write_whole(target, source.read_bytes())
+    kept = f", and left {len(files) - len(new)} that were there" if new != files else ""
+    say(f"Copied {len(new)} files of the course here{kept}. Begin with {next(iter(files))}.")
+    return 0 if options.copy_only else _start_jupyter(options.for_jupyter)
+
+
+def course_files() -> dict[Path, Path]:
+    """Where each notebook and example model goes, and where it comes from."""
+    package = Path(__file__).parent.parent
+    # A wheel holds both folders inside the package, and a checkout has them beside it.
+    home = package if (package / "notebooks").is_dir() else package.parent
+    files = {Path(path.name): path for path in sorted(home.glob("notebooks/*.ipynb"))}
+    if not files:
+        raise Error(f"The notebooks are missing from {package}: install graphviz_opt again")
+    data = [path for pattern in _DATA_PATTERNS for path in sorted(home.glob(f"data/{pattern}"))]
+    return files | {path.relative_to(home): path for path in data}
+
+
+def _start_jupyter(arguments: list[str]) -> int:
+    """With this interpreter, whose kernel has the package. -P keeps local modules out of it."""
+    command = [sys.executable, "-P", "-m", "jupyterlab", *arguments]
+    if sys.platform == "win32":  # where exec would return to the prompt at once
+        return subprocess.call(command)
+    os.execv(sys.executable, command)
+
+
 COMMANDS: dict[str, Callable[[Namespace], int | None]] = {
-    command.__name__: command
-    for command in (report, lab, optimize, run, check, diff, bench, examples, passes)
+    "report": _report,
+    "lab": _lab,
+    "optimize": _optimize,
+    "run": _run,
+    "check": _check,
+    "diff": _diff,
+    "bench": _bench,
+    "examples": _examples,
+    "passes": _passes,
 }

@@ -16,7 +16,7 @@ from graphviz_opt.ir.spec import Array
 from graphviz_opt.measure.timing.overhead import FastPath, Overhead, measure_overhead
 from graphviz_opt.measure.timing.race import Job, Progress
 
-from .example import normal
+from .programs import normal
 
 _USUAL_SECONDS = 2.0
 

@@ -4,9 +4,9 @@ import numpy as np
 
 import graphviz_opt as gvo
 from graphviz_opt import ops
+from graphviz_opt.api import subject_of
 from graphviz_opt.ir import Builder, Spec
 from graphviz_opt.measure.inputs import Subject
-from graphviz_opt.sources import subject_of
 from tests.support import normal
 
 AWKWARD_NAMES = ['</script><b id="bold">x', 'a"]; b -> c [label="\\N', "$title & {x}\n\f\\"]

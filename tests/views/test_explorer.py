@@ -8,8 +8,8 @@ import pytest
 
 import graphviz_opt as gvo
 from graphviz_opt import formats
+from graphviz_opt.api import subject_of
 from graphviz_opt.examples import EXAMPLES
-from graphviz_opt.sources import subject_of
 from graphviz_opt.views import model
 from graphviz_opt.views.explorer import Explorer
 from graphviz_opt.views.start import Start, function_of

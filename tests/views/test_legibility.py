@@ -7,7 +7,7 @@ import onnx
 import pytest
 from playwright.sync_api import expect
 
-from graphviz_opt.sources import subject_of
+from graphviz_opt.api import subject_of
 from graphviz_opt.views import report
 from graphviz_opt.views.model import Exhibit
 from graphviz_opt.views.panels import Findings

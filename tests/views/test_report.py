@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import graphviz_opt as gvo
-from graphviz_opt.sources import subject_of
+from graphviz_opt.api import subject_of
 from graphviz_opt.views import assets, report
 from graphviz_opt.views.report import write_report
 from tests.support import normal

@@ -7,8 +7,8 @@ import pytest
 from playwright.sync_api import expect
 
 import graphviz_opt as gvo
+from graphviz_opt.api import subject_of
 from graphviz_opt.measure.diff import diff
-from graphviz_opt.sources import subject_of
 from graphviz_opt.views import report
 from graphviz_opt.views.model import Exhibit
 from graphviz_opt.views.panels import LAB, PANELS, TIMING, Findings

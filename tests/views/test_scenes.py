@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 import graphviz_opt as gvo
+from graphviz_opt.api import subject_of
 from graphviz_opt.examples import EXAMPLES
 from graphviz_opt.ir import Spec
-from graphviz_opt.sources import subject_of
 from graphviz_opt.views import geometry
 from graphviz_opt.views.dot import TooSlow, run_dot
 from graphviz_opt.views.labels import Face, shape_text

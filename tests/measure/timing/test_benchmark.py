@@ -6,10 +6,11 @@ import numpy as np
 import pytest
 
 import graphviz_opt as gvo
+from graphviz_opt.api import subject_of
 from graphviz_opt.backends import backend, cuda
 from graphviz_opt.backends.cpu import compiler
-from graphviz_opt.examples.basics import chain
 from graphviz_opt.examples.fast_paths import overhead
+from graphviz_opt.examples.programs import chain
 from graphviz_opt.ir.cost import Cost, graph_cost
 from graphviz_opt.measure import benchmark as lab
 from graphviz_opt.measure.benchmark import PARTS, benchmark
@@ -20,7 +21,6 @@ from graphviz_opt.measure.timing.overhead import FastPath, measure_overhead
 from graphviz_opt.measure.timing.race import Contestant, Interrupted, Job, Time, race
 from graphviz_opt.measure.timing.runs import CPU, Run, chosen
 from graphviz_opt.measure.timing.speed import without_fusion
-from graphviz_opt.sources import subject_of
 from tests.support import normal, ops_of
 
 X, Y = normal(512, 256), normal(512, 256, seed=1)
@@ -85,7 +85,7 @@ def test_kernels_lead_back_to_the_source(whole):
     (kernel,) = whole.kernels.kernels
     assert whole.kernels.heat == {kernel.name: 1}
     assert {"Sub", "Maximum", "Div"} <= {origin.op for origin in kernel.origins}
-    assert "basics.py" in kernel.source and kernel.cost.bytes_moved == 3 * X.nbytes
+    assert "programs.py" in kernel.source and kernel.cost.bytes_moved == 3 * X.nbytes
     assert len(whole.roofline.before) > len(whole.roofline.after) == 1
 
 

@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 
 import graphviz_opt as gvo
+from graphviz_opt.api import subject_of
 from graphviz_opt.examples import EXAMPLES
 from graphviz_opt.measure.timing.sweep import dimension_to_sweep
-from graphviz_opt.sources import subject_of
 from tests.support import assert_close, normal
 
 
