@@ -21,15 +21,15 @@ from .formats import load
 from .formats.files import HTML, PICTURES, check_target, write_whole
 from .frontend import trace
 from .frontend.calls import is_traced
+from .frontend.dispatch import lowered
 from .frontend.gradients import differentiate
-from .frontend.proxy import lowered
 from .frontend.recording import Choices, current_recording, recording_as
 from .frontend.script import TRACING
 from .frontend.tracing import Capture, bind, capture, parameters_of
 from .ir import Error, Graph
 from .ir.spec import is_on_gpu
 from .passes import optimize
-from .rewrite import Result, Rule, levels
+from .rewrite import Result, Rule, granted
 
 if TYPE_CHECKING:
     from .measure.benchmark import Benchmark
@@ -68,7 +68,7 @@ class Jitted:
     ) -> None:
         if not callable(fn):
             raise Error(f"jit takes a function, not {type(fn).__name__}")
-        levels.permissions(level)
+        granted(level)
         check_choice(mode, device)
         functools.update_wrapper(self, fn, updated=())
         self.__wrapped__, self._level, self._passes = fn, level, passes

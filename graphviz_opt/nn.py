@@ -10,13 +10,13 @@ import numpy as np
 
 from . import ops
 from .api import Jitted
-from .frontend.proxy import lower, lowered
+from .frontend.dispatch import lower, lowered
+from .frontend.elementwise import result_type
 from .frontend.randomness import new_stream
 from .frontend.recording import current_recording
 from .frontend.shaping import axes_of
 from .frontend.snapshot import is_input
 from .frontend.tracer import Tracer, lift, record, recording_of, unlisted
-from .frontend.ufuncs import result_type
 from .ir import Error, Value
 from .ir.spec import FLOAT64, Array
 

@@ -25,7 +25,7 @@ from graphviz_opt.cli.commands import COMMANDS
 from graphviz_opt.formats.arrays import read_arrays
 from graphviz_opt.measure import inputs
 from graphviz_opt.measure.benchmark import PARTS
-from graphviz_opt.rewrite.levels import LEVELS, PERMISSIONS
+from graphviz_opt.rewrite import LEVELS, PERMISSIONS
 from tests.support import ROOT, normal, shared_data
 
 COMMAND = [sys.executable, "-m", "graphviz_opt"]

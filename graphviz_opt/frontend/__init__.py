@@ -5,20 +5,7 @@ Each NumPy call goes to `calls`, which runs it, or records it through one of the
 modules below register. `script` is the Python that feeds the graph and makes the stores.
 """
 
-from . import (  # noqa: F401
-    calls,
-    creation,
-    diagonals,
-    elementwise,
-    gathering,
-    indexing,
-    joining,
-    operators,
-    products,
-    reductions,
-    scans,
-    shaping,
-)
+from . import calls, elementwise, indexing, joining, products, reductions, shaping  # noqa: F401
 from .snapshot import trace
 
 __all__ = ["trace"]

@@ -12,9 +12,9 @@ from typing import Any
 
 from graphviz_opt.ir import Origin
 
+from .dispatch import Args, Kwargs, ListProxy, Member, Proxy, leaves, lowered, mapped
 from .location import untraceable, user_origin
 from .namespaces import postpone
-from .proxy import Args, Kwargs, ListProxy, Member, Proxy, leaves, lowered, mapped
 from .recording import Recording, current_recording
 from .standins import outside
 from .tracer import Tracer

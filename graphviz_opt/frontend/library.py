@@ -12,12 +12,11 @@ from graphviz_opt.ir import Error, Op, Spec
 from graphviz_opt.ir.spec import DTYPES, Array
 from graphviz_opt.ir.tree import flatten
 
-from .dispatch import handles
+from .dispatch import Args, Kwargs, Member, detached, handles, leaves, mapped
 from .location import untraceable
-from .proxy import Args, Kwargs, Member, detached, leaves, mapped
+from .memory import write, write_out
 from .recording import Recording, recording_as
 from .tracer import Tracer, lift
-from .writes import write, write_out
 
 _WRITE_FIRST_ARGUMENT = {
     "at", "copyto", "fill", "fill_diagonal", "place", "put", "put_along_axis", "putmask", "shuffle",

@@ -1,21 +1,30 @@
-"""Finds the user's line of code behind a traced operation."""
+"""The user's code: which it is, what it mentions, and the line behind a traced operation."""
 
+import ast
 import dis
+import functools
+import importlib.machinery
+import linecache
 import os
 import pickle
 import re
 import sys
 import sysconfig
+import tokenize
 import traceback
-from collections.abc import Iterator
+import warnings
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
 from contextvars import ContextVar
-from types import FrameType
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import islice
+from types import CodeType, FrameType
+from typing import Any
 
 import numpy as np
 
 from graphviz_opt.ir import Error, Origin
-
-from .statements import statement_at
 
 PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 EXAMPLES = PACKAGE + "examples" + os.sep
@@ -117,3 +126,169 @@ def as_refusal(error: Exception) -> Exception:
     problem = f"{error}. If this works without tracing, do it outside the function."
     refusal: Exception = _COMPLAINTS[type(error)](located(origin, problem))
     return refusal.with_traceback(error.__traceback__)
+
+
+Position = tuple[int, int]  # a line, and a column in UTF-8 bytes
+Span = tuple[Position, Position]
+_DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
+
+
+def statement_at(code: CodeType, line: int, offset: int) -> str:
+    """What a line holds of the statement, or lambda's body, that has the instruction `offset`."""
+    path = code.co_filename
+    lines = linecache.getlines(path)
+    if path not in _SOURCES or _SOURCES[path].lines is not lines:
+        _SOURCES[path] = _Source(lines)
+    source = _SOURCES[path]
+    spans = source.spans.get(line, [])
+    if len(spans) > 1:  # finding a column takes time in proportion to the function
+        column = next(islice(code.co_positions(), offset // 2, None))[2]
+        spans = [span for span in spans if span[0] <= (line, column or 0) < span[1]]
+    return source.text(line, max(spans)) if spans else ""
+
+
+class _Source:
+    def __init__(self, lines: list[str]) -> None:
+        self.lines = lines
+        self.spans: dict[int, list[Span]] = defaultdict(list)  # those that touch each line
+        try:
+            with warnings.catch_warnings(action="ignore"):  # Python gave them as it compiled
+                tree = ast.parse("".join(lines))
+        except (SyntaxError, ValueError):  # the file has changed since then
+            return
+        for start, end in _spans(tree):
+            for line in range(start[0], end[0] + 1):
+                self.spans[line].append((start, end))
+
+    @cached_property
+    def _comments(self) -> dict[int, int]:
+        tokens = tokenize.generate_tokens(iter(self.lines).__next__)
+        return dict(token.start for token in tokens if token.type == tokenize.COMMENT)
+
+    def text(self, line: int, span: Span) -> str:
+        start, end = (column if at == line else None for at, column in span)
+        whole = self.lines[line - 1]
+        text = whole.encode()[start:end].decode()
+        if "#" in text:
+            text = whole[: self._comments.get(line)].encode()[start:end].decode()
+        return text.strip()
+
+
+_SOURCES: dict[str, _Source] = {}
+
+
+def _spans(tree: ast.AST) -> Iterator[Span]:
+    """Simple statements, the heads of compound ones and the bodies of lambdas, but no docstring."""
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Lambda):
+            yield _span(node.body)
+        elif isinstance(node, ast.Match):
+            yield _span(node.subject)
+        elif not isinstance(node, ast.stmt) or isinstance(node, _DEFINITIONS):
+            continue
+        elif body := getattr(node, "body", None):
+            yield _span(node)[0], _span(body[0])[0]
+        elif not (isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)):
+            yield _span(node)
+
+
+def _span(node: ast.expr | ast.stmt) -> Span:
+    return (node.lineno, node.col_offset), (node.end_lineno or 0, node.end_col_offset or 0)
+
+
+_COMPILED = tuple(importlib.machinery.EXTENSION_SUFFIXES)
+# With any of these, code can reach an attribute or a global whose name it never spells.
+_REACH_ANY_ATTRIBUTE = {
+    "getattr", "setattr", "hasattr", "delattr", "vars", "dir", "__dict__", "__setattr__",
+    "__getattribute__", "attrgetter", "methodcaller", "asdict", "astuple", "replace", "deepcopy",
+    "dumps", "format", "eval", "exec",
+}  # fmt: skip
+_REACH_ANY_GLOBAL = {"globals", "eval", "exec"}
+
+
+def is_users(namespace: Mapping[str, Any]) -> bool:
+    """Whether a module, given by its globals, is followed into.
+
+    An installed package counts if it is written in Python over NumPy, as a model zoo is.
+    """
+    path, package = namespace.get("__file__"), str(namespace.get("__name__")).partition(".")[0]
+    if not isinstance(path, str):
+        return package not in sys.stdlib_module_names
+    if path.startswith(PACKAGE):
+        return path.startswith(EXAMPLES)
+    return _is_plain_numpy(package) if is_installed(path) else not is_standard(path)
+
+
+def is_users_class(kind: type) -> bool:
+    is_mutable = not kind.__flags__ & (1 << 8)  # Py_TPFLAGS_IMMUTABLETYPE
+    module = sys.modules.get(kind.__module__)
+    # A class that `exec` made claims to be from `builtins`, or from a module that is not loaded.
+    return is_mutable and (
+        module is None or kind.__module__ == "builtins" or is_users(vars(module))
+    )
+
+
+@functools.cache
+def _is_plain_numpy(package: str) -> bool:
+    modules = [
+        getattr(module, "__dict__", {})
+        for name, module in list(sys.modules.items())
+        if name.partition(".")[0] == package
+    ]
+    is_compiled = any(str(names.get("__file__")).endswith(_COMPILED) for names in modules)
+    return not is_compiled and any(item is np for names in modules for item in names.values())
+
+
+@dataclass
+class Mentions:
+    globals: set[str] = field(default_factory=set)
+    attributes: set[str] = field(default_factory=set)
+    imports: set[str] = field(default_factory=set)
+    called: set[str] = field(default_factory=set)
+    compared: set[str] = field(default_factory=set)  # with `is`, which a stand-in would fail
+
+    def update(self, other: "Mentions") -> None:
+        for kind, names in vars(other).items():
+            getattr(self, kind).update(names)
+
+    @property
+    def any_attribute(self) -> bool:
+        by_name = not _REACH_ANY_ATTRIBUTE.isdisjoint(self.globals | self.attributes)
+        return by_name or "copy" in self.globals
+
+    @property
+    def any_global(self) -> bool:
+        return not _REACH_ANY_GLOBAL.isdisjoint(self.globals)
+
+    def may_replace(self, name: str) -> bool:
+        """Whether a class of this name needs a stand-in, and can have one."""
+        return name in self.called and name not in self.compared
+
+
+@functools.lru_cache(maxsize=4096)
+def mentions(code: CodeType) -> Mentions:
+    """What a function names, with the functions and classes that it defines."""
+    found = Mentions()
+    previous, starting_at = "", {}
+    for instruction in dis.get_instructions(code):
+        kind, name, span = instruction.opname, instruction.argval, instruction.positions
+        start = span and (span.lineno, span.col_offset)
+        if kind.endswith(("_GLOBAL", "_GLOBALS")) or kind == "LOAD_NAME":
+            found.globals.add(name)
+            starting_at[start] = name
+        elif kind.endswith(("_ATTR", "_METHOD")) or kind == "IMPORT_FROM":
+            found.attributes.add(name)
+            starting_at[start] = name
+        elif kind == "IMPORT_NAME":
+            found.imports.add(name)
+        elif kind.startswith("CALL") and start in starting_at:
+            found.called.add(starting_at[start])  # a call starts where its function does
+        elif kind == "IS_OP":
+            found.compared.add(previous)
+        elif kind == "MATCH_CLASS":
+            found.attributes.add("__dict__")
+        previous = name if kind.startswith("LOAD") and type(name) is str else ""
+    for inner in code.co_consts:
+        if isinstance(inner, CodeType):
+            found.update(mentions(inner))
+    return found

@@ -10,23 +10,24 @@ import numpy as np
 from graphviz_opt import ops
 from graphviz_opt.ir import Value, constants, dims
 
-from .dispatch import HANDLERS, handles
-from .location import untraceable
-from .proxy import (
+from .dispatch import (
     ELEMENTWISE,
+    HANDLERS,
     IN_PLACE,
     Args,
     Kwargs,
     Member,
     Proxy,
+    handles,
     leaves,
     lower,
     lowered,
     mapped,
 )
+from .elementwise import result_type
+from .location import untraceable
+from .memory import write
 from .tracer import Tracer, lift, record
-from .ufuncs import result_type
-from .writes import write
 
 _ELEMENTWISE = {*ELEMENTWISE, np.where, np.clip, np.round, *map(Member, ("clip", "astype", "copy"))}
 _MOST_COMPARED = 200  # pairs of nodes, to tell that two masks are one

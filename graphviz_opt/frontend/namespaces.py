@@ -16,9 +16,8 @@ from typing import Any
 import numpy as np
 
 from .calls import call, convert, is_traced, run_now
-from .dispatch import HANDLERS
+from .dispatch import HANDLERS, Args, Kwargs, Member, Proxy, detached, leaves, lowered, mapped
 from .location import untraceable
-from .proxy import Args, Kwargs, Member, Proxy, detached, leaves, lowered, mapped
 from .randomness import GlobalStreams, new_stream
 from .recording import Recording, current_recording, recording_as
 from .standins import StandIn, fixed, repeated

@@ -12,10 +12,10 @@ from graphviz_opt.ir import dims
 from graphviz_opt.ir.spec import BOOL, accumulator_dtype
 
 from .dispatch import handles
+from .elementwise import result_type
 from .location import untraceable
 from .shaping import axes_of, reshape, transpose
 from .tracer import Tracer, as_arrays, lift, record, recording_of
-from .ufuncs import result_type
 
 handles(np.outer)(lambda a, b: np.reshape(a, (-1, 1)) * np.reshape(b, (1, -1)))
 handles(np.vdot)(lambda a, b: np.ravel(a) @ np.ravel(b))

@@ -13,13 +13,12 @@ from graphviz_opt.ir.spec import Array
 from graphviz_opt.ir.tree import flatten
 
 from .calls import is_traced, run_now
+from .dispatch import Args, Kwargs, Member, Proxy, leaves, lowered
 from .library import Invocation, record_call
 from .location import untraceable
-from .proxy import Args, Kwargs, Member, Proxy, leaves, lowered
-from .recording import Recording, current_recording
+from .recording import Recording, Source, current_recording
 from .standins import LocalArray, Number, fixed, new_input, outside, repeated
 from .tracer import Tracer, lift
-from .values import Source
 
 _NOT_DRAWS = {
     "bit_generator", "bytes", "get_state", "getstate", "randbytes", "set_state", "setstate",

@@ -12,14 +12,13 @@ from graphviz_opt.ir import Origin, Value
 from graphviz_opt.ir.interpret import evaluate
 from graphviz_opt.ir.spec import is_on_gpu
 
+from .dispatch import Proxy, lower
 from .location import untraceable
 from .namespaces import real_of
-from .proxy import Proxy, lower
 from .randomness import Stream
 from .recording import Memory, Recording
-from .script import PLAIN, Script
+from .script import PLAIN, Script, Text
 from .standins import LocalArray, Number, is_traceable_array
-from .texts import Text
 from .tracer import Tracer, lift
 
 _UNCHANGING = (

@@ -13,18 +13,43 @@ import numpy as np
 from graphviz_opt import ops
 from graphviz_opt.ir import Error, Graph, Node, Origin, Spec, constants
 from graphviz_opt.ir.spec import is_run_time_value
-from graphviz_opt.ir.tree import Signature, Tree, flatten
+from graphviz_opt.ir.tree import Signature, Tree, Update, containers, flatten
 
-from .containers import Watch
-from .proxy import Args, Kwargs, lower
-from .recording import Choices, Reach, Recording
+from .dispatch import Args, Kwargs, lower
+from .memory import write
+from .recording import Choices, Reach, Recording, Source, on_host
 from .results import Results
 from .script import Script
 from .standins import Number, StateArray, checked_spec, is_traceable_number, new_input
 from .tracer import Tracer, lift
 from .tracing import bind, graph_of, parameters_of, traced
-from .values import Source, on_host
-from .writes import write
+
+Contents = dict[Any, Any]
+
+
+def _contents(container: Any) -> Contents:
+    return dict(container if isinstance(container, dict) else enumerate(container))
+
+
+class Watch:
+    """Made before the function runs, and asked afterwards."""
+
+    def __init__(self, arguments: dict[str, Any]) -> None:
+        self._before = [
+            (path, item, _contents(item)) for path, item in containers(arguments) if path
+        ]
+
+    def changes(self) -> tuple[tuple[Update, ...], dict[str, Any]]:
+        """The updates, and their new values in order, each under a name such as `params.w`."""
+        updates = []
+        values: dict[str, Any] = {}
+        for path, container, before in self._before:
+            after = _contents(container)
+            new = tuple(key for key in after if key not in before or after[key] is not before[key])
+            if new or list(after) != list(before):
+                updates.append(Update(path, tuple(after), new))
+                values |= {".".join(map(str, (*path, key))): after[key] for key in new}
+        return tuple(updates), values
 
 
 def is_input(value: Any) -> bool:

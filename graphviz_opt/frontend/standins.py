@@ -12,11 +12,19 @@ import numpy as np
 from graphviz_opt.ir import Error, Spec
 from graphviz_opt.ir.spec import DTYPES, is_on_gpu
 
-from .dispatch import HANDLERS
-from .proxy import OPERATIONS, Args, Kwargs, Proxy, as_ndarray, detached, leaves, mapped
-from .recording import Recording, current_recording, has_own_semantics
+from .dispatch import (
+    HANDLERS,
+    OPERATIONS,
+    Args,
+    Kwargs,
+    Proxy,
+    as_ndarray,
+    detached,
+    leaves,
+    mapped,
+)
+from .recording import Recording, Source, current_recording, has_own_semantics, on_host
 from .tracer import Tracer, lift
-from .values import Source, on_host
 
 _TO_PYTHON = (bool, int, float, complex, hash, operator.index, as_ndarray)
 

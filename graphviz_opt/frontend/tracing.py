@@ -10,16 +10,15 @@ from typing import Any, TypeVar
 
 from graphviz_opt.ir import Editor, Error, Graph, Origin, Output, Patch, constants
 
+from .dispatch import Args, Kwargs
 from .location import TracingError, as_refusal, origin_at, refusals, untraceable
-from .proxy import Args, Kwargs
 from .randomness import GlobalStreams
-from .recording import Choices, Memory, Reach, Recording, TooLong, recording_as
+from .recording import Choices, Memory, Reach, Recording, Source, TooLong, recording_as
 from .results import Results
 from .script import TRACING, Script, same
 from .standins import is_traceable_number
 from .state import State
 from .tracer import Tracer
-from .values import Source
 
 _ANY_ARGUMENTS = inspect.signature(lambda *args, **kwargs: None)
 _LONGEST_WAIT = 300  # seconds, for another thread's trace to end

@@ -9,8 +9,7 @@ from difflib import SequenceMatcher
 
 from graphviz_opt.ir import Error, Graph
 from graphviz_opt.passes import DEFAULT_PIPELINE, PASSES
-from graphviz_opt.rewrite import Pass, Result, Rule
-from graphviz_opt.rewrite.levels import LEVELS, PERMISSIONS
+from graphviz_opt.rewrite import LEVELS, PERMISSIONS, Pass, Result, Rule
 
 from .check_rule import applied, cases_of
 

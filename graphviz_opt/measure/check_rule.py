@@ -19,8 +19,7 @@ from graphviz_opt.ir.dims import Shape
 from graphviz_opt.ir.errors import counted, listing
 from graphviz_opt.ir.spec import FLOAT32, FLOATS
 from graphviz_opt.passes import DEFAULT_PIPELINE, PASSES
-from graphviz_opt.rewrite import Pass, Result, Rule, levels, run_passes
-from graphviz_opt.rewrite.levels import PERMISSIONS
+from graphviz_opt.rewrite import PERMISSIONS, Pass, Result, Rule, granted, run_passes
 from graphviz_opt.rewrite.rule import Example
 
 from .inputs import by_name
@@ -96,7 +95,7 @@ def check_rule(
             f"check_rule needs a NumPy function on which {rule.name} fires, as in"
             f" check_rule({rule.name}, lambda x: x * 2)"
         )
-    extra, report = levels.permissions(level, allow), RuleCheck(rule.name)
+    extra, report = granted(level, allow), RuleCheck(rule.name)
     cases = list(cases_of(example, args))
     for case in cases:
         try:
@@ -122,7 +121,7 @@ def _tried(report: RuleCheck, case: Case, result: Result, extra: frozenset[str])
         if not report.graphs:
             raise
         return report  # a variation may be one that NumPy rejects
-    names = tuple(n for n in levels.PERMISSIONS if n in granted or n in report.permissions)
+    names = tuple(n for n in PERMISSIONS if n in granted or n in report.permissions)
     report = replace(report, graphs=report.graphs + 1, permissions=names)
     # The first step is checked by itself as well, since two wrong steps may cancel.
     runners = [Runner(result.graph_at(count)) for count in sorted({1, len(result.steps)})]
@@ -172,7 +171,7 @@ def _advice(
     result: Result, granted: frozenset[str], ordinary: Trial, case: Case, runner: Runner
 ) -> str | None:
     """Names the fewest further permissions under which this graph would pass."""
-    others = [name for name in levels.PERMISSIONS if name not in granted]
+    others = [name for name in PERMISSIONS if name not in granted]
     for names in (c for size in range(len(others)) for c in combinations(others, size + 1)):
         lenient = Baseline(ordinary.baseline.runner, _standard(result, granted.union(names)))
         if not any(trial.fault(runner) for trial in _trials(Trial(lenient, ordinary.probe), case)):

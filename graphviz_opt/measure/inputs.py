@@ -17,8 +17,7 @@ from graphviz_opt.ir import Error, Graph, Node, Spec, dims
 from graphviz_opt.ir.errors import byte_size, listing, unknown_name
 from graphviz_opt.ir.spec import Array, is_on_gpu
 from graphviz_opt.passes import optimize
-from graphviz_opt.rewrite import Result
-from graphviz_opt.rewrite.levels import LEVELS
+from graphviz_opt.rewrite import LEVELS, Result
 
 DEFAULT_BATCH, DEFAULT_SIZE = 1, 16  # for a symbol on the first of several axes, and any other
 _MOST_GENERATED_BYTES = 2**32

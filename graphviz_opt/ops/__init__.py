@@ -2,21 +2,14 @@
 
 from graphviz_opt.ir import Op
 
-from .activations import *  # noqa: F403
 from .arithmetic import *  # noqa: F403
-from .einsum import *  # noqa: F403
 from .indexing import *  # noqa: F403
 from .library import *  # noqa: F403
 from .linalg import *  # noqa: F403
-from .logic import *  # noqa: F403
-from .lookup import *  # noqa: F403
 from .nn import *  # noqa: F403
-from .normalization import *  # noqa: F403
 from .padding import *  # noqa: F403
 from .reduce import *  # noqa: F403
-from .resampling import *  # noqa: F403
 from .shape import *  # noqa: F403
-from .sorting import *  # noqa: F403
 from .spatial import *  # noqa: F403
 from .state import *  # noqa: F403
 from .transcendental import *  # noqa: F403

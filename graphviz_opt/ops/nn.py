@@ -1,5 +1,8 @@
-"""Layers that are defined by their decomposition, which is how they run and are differentiated."""
+"""Activations, and the layers that are defined by their decompositions."""
 
+import functools
+import math
+import operator
 from typing import Any
 
 import numpy as np
@@ -7,12 +10,96 @@ import numpy as np
 from graphviz_opt.ir import Error, Op, Spec, Value, dims
 from graphviz_opt.ir.spec import FLOAT32, FLOATS, INTEGERS, Array, accumulator_dtype
 
-from .arithmetic import Reciprocal, Rsqrt
-from .define import common_dtype, same_type
-from .logic import Equal, Where
+from .arithmetic import Equal, Maximum, Minimum, Reciprocal, Rsqrt, Square, Where
+from .define import NUMBERS, common_dtype, elementwise, primitive, same_type, widened
+from .indexing import Slice
+from .padding import Pad
 from .reduce import Max, Mean, Sum
-from .shape import Positions
-from .transcendental import Exp, Log1p
+from .shape import ExpandDims, Positions
+from .transcendental import Erf, Exp, Expm1, Log1p, LogAddExp, Pow
+
+_GELU_SCALE = math.sqrt(2 / math.pi)
+_GELU_CUBIC = 0.044715
+
+
+Relu = elementwise(
+    "Relu",
+    lambda xp, x: xp.maximum(x, 0),
+    NUMBERS,
+    formula=lambda x: Maximum(x, 0),
+    gradient=lambda g, y, x: [Where(y > 0, g, 0)],
+    epilogue=True,
+)
+Relu6 = elementwise(
+    "Relu6",
+    accepts=NUMBERS,
+    formula=lambda x: Minimum(Maximum(x, 0), 6),
+    gradient=lambda g, y, x: [Where((y > 0) & (y < 6), g, 0)],
+    epilogue=True,
+)
+LeakyRelu = elementwise(
+    "LeakyRelu",
+    formula=lambda x, alpha: Where(x > 0, x, x * alpha),
+    gradient=lambda g, y, x, alpha: [Where(x > 0, g, g * alpha)],
+    epilogue=True,
+)
+# LeakyRelu with a tensor of slopes.
+PRelu = elementwise(
+    "PRelu",
+    accepts=NUMBERS,
+    formula=lambda x, slope: Where(x < 0, x * slope, x),
+    gradient=lambda g, y, x, slope: (Where(x < 0, g * slope, g), Where(x < 0, g * x, 0)),
+)
+Elu = elementwise(
+    "Elu",
+    formula=lambda x, alpha: Where(x > 0, x, Expm1(x) * alpha),
+    gradient=lambda g, y, x, alpha: [Where(x > 0, g, g * (y + alpha))],
+)
+HardSigmoid = elementwise(
+    "HardSigmoid",
+    formula=lambda x, alpha, beta: Minimum(Maximum(x * alpha + beta, 0), 1),
+    gradient=lambda g, y, x, alpha, beta: [Where((y > 0) & (y < 1), g * alpha, 0)],
+)
+Tanh = elementwise(
+    "Tanh",
+    "tanh",
+    scalar=primitive("Tanh"),
+    gradient=lambda g, y, x: [g * (1 - y * y)],
+    epilogue=True,
+)
+Sigmoid = elementwise(
+    "Sigmoid",
+    formula=widened(lambda x: 1 / (1 + Exp(-x))),
+    gradient=lambda g, y, x: [g * (y * (1 - y))],
+    epilogue=True,
+)
+Softplus = elementwise(
+    "Softplus", formula=lambda x: LogAddExp(x, 0), gradient=lambda g, y, x: [g * Sigmoid(x)]
+)
+
+
+def _gelu_logit(x: Any) -> Any:
+    """2u, where GELU is x (1 + tanh u) / 2. That is x sigmoid(2u), which does not cancel."""
+    return x * (2 * _GELU_SCALE + 2 * _GELU_SCALE * _GELU_CUBIC * (x * x))
+
+
+def _gelu(x: Value, approximate: bool) -> Value:
+    if approximate:
+        return x / (1 + Exp(-_gelu_logit(x)))
+    return x * 0.5 * (1 + Erf(x * math.sqrt(0.5)))
+
+
+def _gelu_gradient(g: Value, y: Value, x: Value, approximate: bool) -> Any:
+    if approximate:
+        gate = Sigmoid(_gelu_logit(x))
+        slope = 2 * _GELU_SCALE + 6 * _GELU_SCALE * _GELU_CUBIC * (x * x)
+        return [g * (gate + x * gate * (1 - gate) * slope)]
+    density = Exp(x * x * -0.5) * (1 / math.sqrt(2 * math.pi))
+    return [g * (0.5 * (1 + Erf(x * math.sqrt(0.5))) + x * density)]
+
+
+Gelu = elementwise("Gelu", formula=widened(_gelu), gradient=_gelu_gradient, epilogue=True)
+
 
 _UINT32, _UINT64 = np.dtype("uint32"), np.dtype("uint64")
 
@@ -118,3 +205,62 @@ def _infer_dropout(x: Spec, keep_prob: Spec, seed: Spec) -> Spec:
 
 
 Dropout = Op("Dropout", _infer_dropout, expand=_dropout, pure=False, rowwise=True, jumps="anywhere")
+
+
+def _infer_per_channel(x: Spec, *parameters: Spec, channel_axis: int = 1, **attrs: Any) -> Spec:
+    channels = None if x.shape is None else x.shape[dims.axis_in(len(x.shape), channel_axis)]
+    for spec in parameters:
+        common_dtype(spec, accepts=FLOATS)
+        if spec.shape is None or channels is None:
+            continue
+        if len(spec.shape) != 1 or dims.differ(spec.shape[0], channels):
+            raise Error(f"{spec} does not have a number for each of {channels} channels")
+    return Spec(x.shape, common_dtype(x, accepts=FLOATS))
+
+
+def _per_channel(vector: Value, like: Value, channel_axis: int = 1) -> Value:
+    rank = like.spec.rank or 0
+    later = tuple(range(1, rank - dims.axis_in(rank, channel_axis)))
+    return (ExpandDims(vector, axes=later) if later else vector).cast(like.dtype)
+
+
+def _batch_norm(x: Value, *parameters: Value, epsilon: float, channel_axis: int = 1) -> Value:
+    z = x.cast(accumulator_dtype(x.dtype))
+    scale, bias, mean, variance = (_per_channel(item, z, channel_axis) for item in parameters)
+    return ((z - mean) * (scale * Rsqrt(variance + epsilon)) + bias).cast(x.dtype)
+
+
+# The inference form. Its operands are x, scale, bias, mean and variance, the last four being
+# vectors of any float dtype.
+BatchNorm = Op("BatchNorm", _infer_per_channel, expand=_batch_norm, normalizes=True)
+
+
+def _instance_norm(x: Value, scale: Value, bias: Value, epsilon: float) -> Value:
+    return LayerNorm(x, _per_channel(scale, x), _per_channel(bias, x), axis=2, epsilon=epsilon)
+
+
+InstanceNorm = Op("InstanceNorm", _infer_per_channel, expand=_instance_norm, normalizes=True)
+
+
+def _infer_local_response_norm(x: Spec, size: int, **attrs: Any) -> Spec:
+    if size < 1:
+        raise Error(f"the size must be 1 or more, not {size}")
+    return _infer_per_channel(x)
+
+
+def _local_response_norm(x: Value, size: int, alpha: float, beta: float, bias: float) -> Value:
+    z, channels = x.cast(accumulator_dtype(x.dtype)), x.spec.sizes[1]
+    before, after = min((size - 1) // 2, channels), min(size // 2, channels)
+    squares = Pad(Square(z), pads=(before, after), axes=(1,))
+    neighbours = (
+        Slice(squares, starts=(start,), stops=(start + channels,), steps=(1,), axes=(1,))
+        for start in range(before + after + 1)
+    )
+    power = functools.reduce(operator.add, neighbours) * (alpha / size)
+    return (z / Pow(power + bias, beta)).cast(x.dtype)
+
+
+# x / (bias + alpha * mean of the squares in `size` neighbouring channels) ** beta
+LocalResponseNorm = Op(
+    "LocalResponseNorm", _infer_local_response_norm, expand=_local_response_norm, normalizes=True
+)

@@ -9,9 +9,9 @@ from graphviz_opt.ir import Dim, Error, Op, Spec, Value, dims
 from graphviz_opt.ir.errors import unknown_name
 from graphviz_opt.ir.spec import INT64
 
+from .arithmetic import Where
 from .define import common_dtype
 from .indexing import Concat, Gather, Slice
-from .logic import Where
 from .shape import BroadcastTo, Reshape
 from .state import Snapshot
 

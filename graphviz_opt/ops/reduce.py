@@ -1,4 +1,4 @@
-"""Reductions. Each keeps its operand's dtype, and float16 is accumulated in float32."""
+"""Reductions, scans and sorts. A reduction keeps its dtype, and adds in the accumulator's."""
 
 import math
 import sys
@@ -6,20 +6,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from graphviz_opt.ir import Error, Op, Spec, Value, dims
-from graphviz_opt.ir.spec import (
-    BOOL,
-    DTYPES,
-    FLOAT64,
-    FLOATS,
-    INT64,
-    Array,
-    accumulator_dtype,
-)
+from graphviz_opt.ir.spec import BOOL, DTYPES, FLOAT64, FLOATS, INT64, Array, accumulator_dtype
 
-from .arithmetic import Sign
+from .arithmetic import Equal, IsFinite, Sign, Where
 from .define import NUMBERS, common_dtype, same_type
 from .indexing import AFTER_LAST, BEFORE_FIRST, Gather, Slice
-from .logic import Equal, IsFinite, Where
 from .shape import BroadcastTo, ExpandDims, Shape, Sizes, shape_of
 from .transcendental import Exp, Log
 
@@ -202,4 +193,14 @@ CumSum: Op = Op(
     lambda xp, x, axis: x.cumsum(axis, x.dtype),
     gradient=lambda g, out, x, axis: [reverse(CumSum(reverse(g, axis), axis=axis), axis)],
     scans=True,
+)
+
+
+Sort = Op("Sort", same_type, lambda xp, x, axis: xp.sort(x, axis), scans=True)
+ArgSort = Op(
+    "ArgSort",
+    lambda x, axis: Spec(x.shape, INT64),
+    lambda xp, x, axis: xp.argsort(x, axis, kind="stable"),
+    scans=True,
+    jumps="anywhere",
 )

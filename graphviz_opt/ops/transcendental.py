@@ -12,9 +12,8 @@ from graphviz_opt.ir import Op, Value
 from graphviz_opt.ir.scalar import Expr, NoScalarForm, apply, literal, where
 from graphviz_opt.ir.spec import FLOAT64, FLOATS, Array, compute_dtype
 
-from .arithmetic import Maximum, Rsqrt
+from .arithmetic import Equal, Maximum, Rsqrt, Where
 from .define import NUMBERS, elementwise, primitive, widened
-from .logic import Equal, Where
 
 _LARGEST_UNROLLED_POWER = 4
 _LN2 = math.log(2)

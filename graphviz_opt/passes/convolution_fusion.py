@@ -6,8 +6,7 @@ from graphviz_opt import ops
 from graphviz_opt.ir import Builder, Graph, Spec
 from graphviz_opt.rewrite import Match, Outcome, rule
 
-from .epilogue import ACTIVATION_ROOTS, as_activation
-from .matching import is_filled_with, rebuilt
+from .matching import ACTIVATION_ROOTS, as_activation, is_filled_with, rebuilt
 
 
 def _padded_convolution() -> Graph:

@@ -6,7 +6,7 @@ from graphviz_opt import ops
 from graphviz_opt.ir import dims
 from graphviz_opt.rewrite import Match, Outcome, rule
 
-from .epilogue import ACTIVATION_ROOTS, activation_of, as_activation
+from .matching import ACTIVATION_ROOTS, activation_of, as_activation
 
 _PRODUCTS = (ops.MatMul, ops.FusedMatMul)
 

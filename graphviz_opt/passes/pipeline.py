@@ -6,7 +6,7 @@ from typing import Any
 
 from graphviz_opt.ir import Error, Graph
 from graphviz_opt.ir.errors import unknown_name
-from graphviz_opt.rewrite import Pass, Result, Rule, levels, run_passes
+from graphviz_opt.rewrite import Pass, Result, Rule, granted, run_passes
 
 from . import (
     activation_recognition,
@@ -77,7 +77,7 @@ def optimize(
     """
     if not isinstance(graph, Graph):
         raise Error(f"optimize takes a graph from trace or load, not a {type(graph).__name__}")
-    permissions = levels.permissions(level, _listed(allow, "allow"))
+    permissions = granted(level, _listed(allow, "allow"))
     rules = _listed(rules, "rules")
     available = _with_rules(rules)
     names = DEFAULT_PIPELINE if passes is None else _listed(passes, "passes")

@@ -11,8 +11,7 @@ from graphviz_opt.ir.spec import Array
 from graphviz_opt.rewrite import Match, Outcome, rule
 
 from .affine import REGROUPING_ROUNDS, Folding, as_affine, channel_axis, compact, per_channel
-from .epilogue import activation_of
-from .matching import LARGEST_COPY, needed_elsewhere, rebuilt
+from .matching import LARGEST_COPY, activation_of, needed_elsewhere, rebuilt
 
 _PRODUCTS = (ops.MatMul, ops.FusedMatMul)
 _LAYERS = (*_PRODUCTS, ops.Conv)

@@ -1,10 +1,13 @@
 """The rule engine: rules propose, the engine checks and commits, and the history remembers."""
 
-from .driver import run_passes
+from .engine import run_passes
 from .history import PassRun, Refusal, Result, Step
-from .rule import Match, Outcome, Pass, Rule, rule
+from .match import LEVELS, PERMISSIONS, Match, Outcome, granted
+from .rule import Pass, Rule, rule
 
 __all__ = [
+    "LEVELS",
+    "PERMISSIONS",
     "Match",
     "Outcome",
     "Pass",
@@ -13,6 +16,7 @@ __all__ = [
     "Result",
     "Rule",
     "Step",
+    "granted",
     "rule",
     "run_passes",
 ]

@@ -1,16 +1,83 @@
-"""Turns a rule's proposal into a patch, after checking types, order and effects."""
+"""Tries one rule on one node, and makes a patch after checking types, order and effects.
 
+The check of in-place writes lets most rules ignore them: the engine refuses on their behalf.
+"""
+
+import traceback
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
 
 from graphviz_opt import ops
 from graphviz_opt.ir import Editor, Error, Node, Patch, Tensor, Value
 from graphviz_opt.ir.graph import Order, order_before, order_of_source
 
-from .hazards import hazard
-from .rule import Refused, Rewrite
-from .scratch import Scratch
+from .match import Match, Refused, Rewrite, Scratch, Term
+from .rule import Rule
+
+_Replacement = Value | int | float | np.number | np.ndarray
+_ANSWERS = "None, node.refuse(reason) or node.rewrite(replacement, reason)"
+
+
+def attempt(rule: Rule, node: Node, scratch: Scratch) -> tuple[Patch, str] | Refused | None:
+    """A checked patch with its reason, a refusal, or None. The graph is left as it was."""
+    scratch.clear()
+    if not node.outputs:
+        return None
+    try:
+        match = Match(scratch, node.outputs[0])
+        outcome: object = rule.function(match)
+        if outcome is None or outcome is False:
+            if scratch.proposed:
+                raise Error("it called node.rewrite(...) but did not return the result")
+            return None
+        if isinstance(outcome, _Replacement) and outcome is not True:
+            outcome = match.rewrite(outcome)
+        if not isinstance(outcome, Rewrite | Refused):
+            raise Error(f"it returned {outcome!r}, and a rule returns {_ANSWERS}")
+        if not isinstance(outcome.reason, str):
+            raise Error(f"a reason is a sentence, not {outcome.reason!r}")
+        if isinstance(outcome, Rewrite):
+            patch = make_patch(node, outcome, scratch)
+            if isinstance(patch, Patch):
+                return patch, _sentence(outcome.reason or f"{rule.name} rewrites {node.name}")
+            outcome = patch
+        return replace(outcome, reason=_sentence(outcome.reason))
+    except Exception as error:
+        raise Error(f"The rule {rule.name} failed on {node.name}: {_cause(rule, error)}") from error
+
+
+def _sentence(text: str) -> str:
+    return text if text.endswith((".", "?", "!")) else f"{text}."
+
+
+def _cause(rule: Rule, error: Exception) -> str:
+    cause = str(error) if isinstance(error, Error) else f"{type(error).__name__}: {error}"
+    lines = [_sentence(cause), _hint(error)]
+    file = getattr(getattr(rule.function, "__code__", None), "co_filename", None)
+    own = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename == file]
+    if own:
+        lines.append(f"  {Path(own[-1].filename).name}:{own[-1].lineno}  {own[-1].line or ''}")
+    return "\n".join(filter(None, lines))
+
+
+def _hint(error: Exception) -> str:
+    """The remedy for the mistakes that everyone makes in a first rule."""
+    message = str(error)
+    if isinstance(error, AttributeError) and isinstance(error.obj, Value):
+        return "A value has .op, .inputs, .attrs, .name, .shape, .dtype, .constant and .fill."
+    if "values to unpack" in message:
+        return "node.inputs has one value for each operand: write (x,) = node.inputs for just one."
+    if "truth value of an array" in message:
+        return ".constant is an array. Write c == 2, or read c.fill, to test a uniform constant."
+    if "NoneType" in message:
+        return ".constant and .fill are None for a value that is not a constant."
+    if isinstance(error, TypeError) and Term.__name__ in message:
+        return "A value is not a number or an array. Those of a constant are .fill and .constant."
+    return ""
 
 
 def make_patch(root: Node, rewrite: Rewrite, scratch: Scratch) -> Patch | Refused:
@@ -181,3 +248,49 @@ def _keep_tensor_names(
 
     nodes = [replace(n, inputs=rename(n.inputs), outputs=rename(n.outputs)) for n in nodes]
     return nodes, dict(zip(replacements, rename(replacements.values()), strict=True))
+
+
+def hazard(root: Node, rewrite: Rewrite, new: dict[int, Node], scratch: Scratch) -> str | None:
+    """Why a write makes this rewrite unsafe, or None."""
+    if rewrite.writes_checked or not scratch.editor.writers:
+        return None
+    if root.written:
+        return f"{root.name} writes to {root.written[0]} in place, so it cannot be replaced"
+    return _stale_read(root, rewrite, new, scratch) or _changed_sharing(root, rewrite, new, scratch)
+
+
+def _stale_read(root: Node, rewrite: Rewrite, new: dict[int, Node], scratch: Scratch) -> str | None:
+    """The new nodes run where the root ran, which is later than the nodes that they stand for."""
+    aliases = scratch.aliases
+    read = rewrite.tensors_read(new)
+    buffers = {aliases.buffer(tensor) for tensor in read if tensor.node not in new}
+    for node in scratch.looked_through.values():
+        moved = [tensor for tensor in node.inputs if aliases.buffer(tensor) in buffers]
+        for tensor in (*node.outputs, *moved):
+            if writer := aliases.write_between(tensor, node.order, root.order):
+                return f"{writer.name} overwrites {tensor} between {node.name} and {root.name}"
+    return None
+
+
+def _changed_sharing(
+    root: Node, rewrite: Rewrite, new: dict[int, Node], scratch: Scratch
+) -> str | None:
+    """A later write must reach the same tensors as it did."""
+    aliases = scratch.aliases
+    for old, replacement in rewrite.replacements.items():
+        source = replacement
+        while source.node in new and new[source.node].op.aliases:
+            source = new[source.node].inputs[0]
+        was_fresh = not root.op.aliases
+        if was_fresh and replacement == source and source.node in new and new[source.node].inputs:
+            continue
+        if not was_fresh and source == root.inputs[0] and root.op == "Identity":
+            continue
+        watched: list[Tensor] = [old] if source.node in new else [old, source]
+        for tensor in watched:
+            if writer := aliases.next_write(tensor, root.order):
+                return (
+                    f"{writer.name} later writes to {tensor}, so what {root.name} shares memory"
+                    " with must not change"
+                )
+    return None

@@ -9,8 +9,7 @@ from html import escape
 import ipywidgets as widgets
 
 from graphviz_opt.passes.pipeline import DEFAULT_PIPELINE, PASSES
-from graphviz_opt.rewrite import Result
-from graphviz_opt.rewrite.levels import LEVELS, PERMISSIONS
+from graphviz_opt.rewrite import LEVELS, PERMISSIONS, Result
 
 
 def dropdown(label: str, options: Iterable[object], **settings: object) -> widgets.Dropdown:

@@ -20,8 +20,7 @@ from IPython.display import display
 from graphviz_opt.ir.errors import unknown_name
 from graphviz_opt.measure.diff import diff
 from graphviz_opt.measure.inputs import Subject
-from graphviz_opt.rewrite import Refusal, Result
-from graphviz_opt.rewrite.levels import LEVELS
+from graphviz_opt.rewrite import LEVELS, Refusal, Result
 
 from . import assets
 from .controls import Background, Options, Status, button, dropdown, row

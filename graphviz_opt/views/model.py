@@ -25,8 +25,7 @@ from graphviz_opt.ir.errors import byte_size, listing
 from graphviz_opt.ir.text import attribute_texts
 from graphviz_opt.measure.diff import Diff
 from graphviz_opt.measure.inputs import Subject
-from graphviz_opt.rewrite import Result
-from graphviz_opt.rewrite.levels import LEVELS, PERMISSIONS
+from graphviz_opt.rewrite import LEVELS, PERMISSIONS, Result
 
 from .geometry import Layouts
 from .labels import Json, constant_text, is_backward, short_name

@@ -10,7 +10,6 @@ import graphviz_opt as gvo
 from graphviz_opt import ops
 from graphviz_opt.frontend.tracer import record
 from graphviz_opt.ir import Op
-from graphviz_opt.ir.scalar import COMPARISONS
 from graphviz_opt.ir.spec import DTYPES
 from tests.support import assert_close, assert_same_bits
 
@@ -67,11 +66,7 @@ def accepted(op):
 
 
 def is_exact(op):
-    from graphviz_opt.ops import arithmetic, logic
-
-    return op in COMPARISONS or any(
-        op is item for module in (arithmetic, logic) for item in vars(module).values()
-    )
+    return any(op is item for item in vars(ops.arithmetic).values())
 
 
 @pytest.mark.parametrize("op", ELEMENTWISE, ids=str)

@@ -8,10 +8,10 @@ from graphviz_opt.ir import Editor, Graph, Op, Patch
 from graphviz_opt.ir.errors import listing
 from graphviz_opt.ir.graph import Order
 
-from .attempt import attempt
+from .commit import attempt
 from .history import PassRun, Refusal, Step
-from .rule import Pass, Refused, Rule
-from .scratch import Scratch
+from .match import Refused, Scratch
+from .rule import Pass, Rule
 
 # No built-in pass takes more than a few steps for each node.
 _FUEL_PER_NODE, _LEAST_FUEL = 10, 100
