@@ -28,7 +28,7 @@ from graphviz_opt.measure.inputs import Subject, by_name, complete_inputs
 from graphviz_opt.measure.numerics.running import variables_as_inputs
 from graphviz_opt.measure.results import aligned, document
 from graphviz_opt.passes import DEFAULT_PIPELINE, PASSES, optimize
-from graphviz_opt.rewrite import Result, levels
+from graphviz_opt.rewrite import Result, granted
 
 from .terminal import NOT_OK, say, show, show_glossary, show_json
 
@@ -236,7 +236,7 @@ def _wrote(path: str) -> str:
 def _optimizer(options: Namespace) -> Optimizer:
     """`optimize` with the command's options, which are checked now, before a model is loaded."""
     passes = [] if options.passes == ["none"] else options.passes
-    levels.permissions(options.level, options.allow or ())
+    granted(options.level, options.allow or ())
     for name in passes or ():
         if name not in PASSES:
             raise unknown_name("pass", name, PASSES)
