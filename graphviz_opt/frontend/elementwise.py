@@ -132,7 +132,7 @@ def _call(ufunc: np.ufunc, inputs: Sequence[Any], dtype: Any, casting: Any) -> A
     if op is None and ufunc not in _COMPOSED:
         named = {"casting": casting} | ({} if dtype is None else {"dtype": dtype})
         return HANDLERS["library"](recording, ufunc, inputs, named)
-    is_comparison = op is not None and op.name in COMPARISONS
+    is_comparison = op in COMPARISONS
     if is_comparison and (answer := _mixed_comparison(ufunc, *inputs)) is not None:
         return answer
     kinds = tuple(map(promotion_type, inputs))

@@ -57,7 +57,7 @@ def _of_node(
     outputs = [Value(builder, tensor) for tensor in node.outputs]
     upstream = [gradients.get(output.tensor) or ops.zeros_like(output) for output in outputs]
     if op.gradient is None:
-        if op in (ops.Library, ops.Draw):
+        if op.is_library:
             problem = f"{node.attrs['function']} has no gradient. Write it with simpler operations."
             raise untraceable(problem, node.origin[0])
         if op.expand is None:

@@ -15,7 +15,7 @@ import sys
 import threading
 import types
 import weakref
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -247,9 +247,6 @@ def _is_record(value: Any) -> bool:
         return False
     return isinstance(value, _RECORDS) or is_users_class(type(value))
 
-
-if TYPE_CHECKING:
-    from .state import State
 
 _WRAPPERS = (
     staticmethod, classmethod, property, functools.cached_property, functools.partialmethod,

@@ -62,7 +62,7 @@ class Value(Arithmetic):
 
     @property
     def is_constant(self) -> bool:
-        return self.op == "Const"
+        return self.op.name == "Const"
 
     @property
     def constant(self) -> Array | None:

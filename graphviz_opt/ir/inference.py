@@ -52,7 +52,7 @@ def _elements(
         np.array(spec.elements or (None,) * (spec.size or 0), object).reshape(spec.sizes)
         for spec in operands
     ]
-    if op.name == "Gather":
+    if op == "Gather":
         if not dims.all_ints(operands[1].elements):
             return None
         arrays[1] = arrays[1].astype(operands[1].dtype)
@@ -60,12 +60,12 @@ def _elements(
         return tuple(np.array(op.evaluate(np, *arrays, **attrs), object).flat)
     if not any(result.dtype == dtype for dtype in (*_SIZE_TYPES, BOOL)):
         return None
-    if op.name == "Prod" and len(attrs["axes"]) == 1:
+    if op == "Prod" and len(attrs["axes"]) == 1:
         return (_fitted(_product(*arrays[0].flat), result),)
-    if op.name not in _ELEMENTWISE or (op.name == "Cast" and result.dtype == BOOL):
+    if op not in _ELEMENTWISE or (op == "Cast" and result.dtype == BOOL):
         return None
     columns = zip(*(array.flat for array in np.broadcast_arrays(*arrays)), strict=True)
-    return tuple(_fitted(_ELEMENTWISE[op.name](*column), result) for column in columns)
+    return tuple(_fitted(_ELEMENTWISE[op](*column), result) for column in columns)
 
 
 def _fitted(element: Dim | None, result: Spec) -> Dim | None:

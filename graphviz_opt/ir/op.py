@@ -31,12 +31,12 @@ class Op(str):
     None, or just None.
     """
 
-    name: str
+    name: str  # as a plain string
     # (*specs) -> a Spec, or a sequence of them
     infer: Callable[..., Spec | Sequence[Spec]]
     # (xp, *arrays) -> an array, or a list of them; xp is NumPy or CuPy
     evaluate: Callable[..., Any] | None = None
-    # (*values) -> the same result from simpler ops, for an op with no `evaluate` of its own
+    # (*values) -> the same result from simpler ops, which an op with no `evaluate` is run as
     expand: Callable[..., Value | Sequence[Value]] | None = None
     # The VJP: (upstream gradient, output, *values) -> a gradient or None for each operand
     gradient: Callable[..., Sequence[Value | None]] | None = None
@@ -112,6 +112,15 @@ class Op(str):
             )
         last: Value = values[-1]
         return last.builder.emit(self, map(last.lift, operands), attrs)
+
+    def __eq__(self, other: object) -> bool:
+        """An op that is defined again is another op, which no cache may take for the first."""
+        return self is other if isinstance(other, Op) else self.name == other
+
+    def __ne__(self, other: object) -> bool:
+        return self is not other if isinstance(other, Op) else self.name != other
+
+    __hash__ = str.__hash__
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy, or a pickle, is the op of that name."""

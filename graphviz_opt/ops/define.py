@@ -1,14 +1,14 @@
 """What the definitions of ops have in common."""
 
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
-from functools import wraps
+from functools import partial, wraps
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from graphviz_opt.ir import Error, Op, Spec, Value, dims
+from graphviz_opt.ir import Builder, Error, Op, Spec, Value, dims
 from graphviz_opt.ir.scalar import Arithmetic, Expr, NoScalarForm, apply, literal
 from graphviz_opt.ir.spec import DTYPES, FLOATS, INTEGERS, DType, compute_dtype
 
@@ -77,15 +77,17 @@ def elementwise(
     def infer(*specs: Spec, **attrs: Any) -> Spec:
         dtype = common_dtype(*specs, accepts=accepts)
         shape = dims.broadcast(*(spec.shape for spec in specs))
-        return Spec(shape, dtype if returns is None else returns)
+        result = Spec(shape, dtype if returns is None else returns)
+        if formula is not None and name not in Op.built_in:
+            _check(formula, specs, result, attrs)
+        return result
 
     def call_ufunc(xp: Any, *arrays: Any) -> Any:
         return getattr(xp, str(evaluate))(*arrays)
 
-    expand = None
     if formula is not None:
-        on_arrays, on_scalars, expand = _readings(name, formula, infer)
-        evaluate, scalar = evaluate or on_arrays, scalar or on_scalars
+        evaluate = evaluate or partial(_evaluate, formula)
+        scalar = scalar or partial(_evaluate, formula, None)
     if evaluate is None:
         raise Error(f"The op {name} needs a formula, or a function that evaluates it")
     # Tracing finds the op of a ufunc by this, so a second op must not claim the same one.
@@ -94,7 +96,7 @@ def elementwise(
         name,
         infer,
         call_ufunc if isinstance(evaluate, str) else evaluate,
-        expand=expand,
+        expand=None if formula is None else partial(_expand, formula),
         gradient=gradient,
         scalar=scalar,
         formula=formula,
@@ -119,48 +121,34 @@ class _Operand(Arithmetic):
         return self if self.dtype == dtype else self._apply("Cast", self, dtype=np.dtype(dtype))
 
     def _apply(self, op: str, *operands: Any, **attrs: Any) -> "_Operand":
-        known = op if isinstance(op, Op) else Op.registry[op]
-        if not known.elementwise or known.evaluate is None:
-            raise Error(f"A formula is made of elementwise ops, and {op} is not one")
+        known: Any = op if isinstance(op, Op) else Op.registry[op]
         dtype = [x.dtype for x in operands if isinstance(x, _Operand)][-1]
-        items = [x.item if isinstance(x, _Operand) else self._number(x, dtype) for x in operands]
+        number = partial(literal, dtype=dtype) if self.xp is None else dtype.type
+        items = [x.item if isinstance(x, _Operand) else number(x) for x in operands]
         if self.xp is not None:
             return _Operand(known.evaluate(self.xp, *items, **attrs), self.xp)
         if known.scalar is None:
             raise NoScalarForm
         return _Operand(known.scalar(*items, **attrs))
 
-    def _number(self, value: Any, dtype: DType) -> Any:
-        return literal(value, dtype) if self.xp is None else dtype.type(value)
+
+def _evaluate(formula: Callable[..., Any], xp: Any, *items: Any, **attrs: Any) -> Any:
+    result = formula(*(_Operand(item, xp) for item in items), **attrs).item
+    return result.copy() if xp and any(result is item for item in items) else result
 
 
-def _readings(name: str, formula: Callable[..., Any], infer: Callable[..., Spec]) -> Any:
-    """A formula as an op's `evaluate`, `scalar` and `expand`."""
+def _expand(formula: Callable[..., Any], *operands: Value, **attrs: Any) -> Any:
+    result = formula(*operands, **attrs)
+    return Op.registry["Snapshot"](result) if result in operands else result
 
-    def run(xp: Any, items: Sequence[Any], attrs: Any) -> Any:
-        result = formula(*(_Operand(item, xp) for item in items), **attrs)
-        if not isinstance(result, _Operand):
-            raise Error(f"The formula of {name} gives {result!r}, not a function of its operands")
-        return result.item
 
-    def require(given: Spec, operands: Iterable[Spec]) -> None:
-        if given.contradicts(wanted := infer(*operands)):
-            raise Error(f"The formula of {name} gives {given}, where the op gives {wanted}")
-
-    def evaluate(xp: Any, *arrays: Any, **attrs: Any) -> Any:
-        result = run(xp, arrays, attrs)
-        if name not in Op.built_in:
-            require(Spec.of(result), map(Spec.of, arrays))
-        return result.copy() if any(result is array for array in arrays) else result
-
-    def scalar(*operands: Expr, **attrs: Any) -> Any:
-        result = run(None, operands, attrs)
-        require(Spec((), result.dtype), (Spec((), item.dtype) for item in operands))
-        return result
-
-    def expand(*operands: Value, **attrs: Any) -> Any:
-        result = formula(*operands, **attrs)
-        require(result.spec, (operand.spec for operand in operands))
-        return Op.registry["Snapshot"](result) if result in operands else result
-
-    return evaluate, scalar, expand
+def _check(formula: Callable[..., Any], specs: Sequence[Spec], wanted: Spec, attrs: Any) -> None:
+    """Building a formula's nodes checks their types, which its other readings rely on."""
+    builder = Builder()
+    result = formula(*(builder.input("operand", spec) for spec in specs), **attrs)
+    for node in builder.nodes.values():
+        is_number = node.op == "Const" and node.outputs[0].spec.shape == ()
+        if not (node.op.elementwise or node.op == "Input" or is_number):
+            raise Error(f"a formula is made of numbers and elementwise ops, and it has a {node.op}")
+    if not isinstance(result, Value) or result.spec.contradicts(wanted):
+        raise Error(f"its formula gives {getattr(result, 'spec', result)}, and not {wanted}")

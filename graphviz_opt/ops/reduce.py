@@ -105,15 +105,12 @@ def _sum_gradient(
 def _mean_gradient(
     g: Value, out: Value, x: Value, axes: Sequence[int], keepdims: bool = False
 ) -> Any:
+    dtype = accumulator_dtype(g.dtype)
     count: Any = None if x.shape is None else dims.product(x.shape[axis] for axis in axes)
     if not isinstance(count, int):
         sizes = Shape(x)
-        count = Prod(Gather(sizes, sizes.lift(list(axes)), axis=0), axes=(0,)).cast(
-            accumulator_dtype(g.dtype)
-        )
-    return _sum_gradient(
-        (g.cast(accumulator_dtype(g.dtype)) / count).cast(g.dtype), out, x, axes, keepdims
-    )
+        count = Prod(Gather(sizes, sizes.lift(list(axes)), axis=0), axes=(0,)).cast(dtype)
+    return _sum_gradient((g.cast(dtype) / count).cast(g.dtype), out, x, axes, keepdims)
 
 
 def _extremum_gradient(

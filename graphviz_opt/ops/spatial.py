@@ -343,11 +343,7 @@ Resize = Op("Resize", _infer_resize, expand=_resize, spatial=True, needs_sizes=T
 
 
 def _spreads(
-    window: Sequence[Any],
-    strides: Any = (),
-    dilations: Any = (),
-    pads: Any = (),
-    extra: Any = (),
+    window: Sequence[Any], strides: Any = (), dilations: Any = (), pads: Any = (), extra: Any = ()
 ) -> list[tuple[int, int, int, int]]:
     """For each spatial axis: stride, dilation, and the net amounts cut off before and after."""
     rank = len(window)

@@ -6,7 +6,6 @@ from functools import cache
 from typing import Any
 
 import numpy as np
-from numpy.polynomial import Chebyshev, Polynomial
 
 from graphviz_opt.ir import Op, Value
 from graphviz_opt.ir.scalar import Expr, NoScalarForm, apply, literal, where
@@ -103,9 +102,10 @@ def _hypot(x: Expr, y: Expr) -> Expr:
 @cache
 def _atan_series(terms: int) -> list[float]:
     """p in atan t = t + t³ p(t²) up to tan(π/8): Taylor's series economized, last term first."""
-    taylor = Polynomial([(-1) ** (n + 1) / (2 * n + 3) for n in range(24)])
-    short = taylor.convert(kind=Chebyshev, domain=[0, 0.172]).truncate(terms)
-    return [float(term) for term in short.convert(kind=Polynomial).coef[::-1]]
+    plain = np.polynomial.Polynomial
+    taylor = plain([(-1) ** (n + 1) / (2 * n + 3) for n in range(24)])
+    short = taylor.convert(kind=np.polynomial.Chebyshev, domain=[0, 0.172]).truncate(terms)
+    return [float(term) for term in short.convert(kind=plain).coef[::-1]]
 
 
 def _atan2(y: Expr, x: Expr) -> Expr:
@@ -175,9 +175,7 @@ Log = elementwise(
     "Log", "log", scalar=primitive("Log"), gradient=lambda g, y, x: [g / x], jumps="at zero"
 )
 Log1p = _unary("Log1p", "log1p", lambda x, y: 1 / (x + 1), primitive("Log1p"), jumps="anywhere")
-Log2 = _unary(
-    "Log2", "log2", lambda x, y: (1 / math.log(2)) / x, _log_in_base(2, 1, 0), jumps="at zero"
-)
+Log2 = _unary("Log2", "log2", lambda x, y: (1 / _LN2) / x, _log_in_base(2, 1, 0), jumps="at zero")
 Log10 = _unary(
     "Log10",
     "log10",

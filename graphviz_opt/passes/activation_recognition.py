@@ -156,7 +156,7 @@ def _sign_test(test: Value) -> tuple[Value, str] | None:
     x, y = test.inputs
     if is_filled_with(y, 0):
         return x, test.op
-    return (y, _MIRRORED[test.op].name) if is_filled_with(x, 0) else None
+    return (y, _MIRRORED[test.op]) if is_filled_with(x, 0) else None
 
 
 def _below_zero(node: Match) -> tuple[Value, Value, str] | None:

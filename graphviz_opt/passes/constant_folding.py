@@ -119,7 +119,7 @@ def _will_fold(match: Match, node: Node) -> bool:
 
 def _work_of(node: Node) -> Hashable:
     """Equal for nodes whose results will be merged."""
-    return id(node.op), node.inputs, repr(node.attrs)
+    return node.op, node.inputs, repr(node.attrs)
 
 
 def _bytes_of(specs: Iterable[Spec]) -> int:

@@ -6,7 +6,7 @@ from graphviz_opt import ops
 from graphviz_opt.ir import Builder, Graph, Spec
 from graphviz_opt.rewrite import Match, Outcome, rule
 
-from .matching import ACTIVATION_ROOTS, as_activation, is_filled_with, rebuilt
+from .matching import ACTIVATION_ROOTS, fuse_epilogue, is_filled_with, rebuilt
 
 
 def _padded_convolution() -> Graph:
@@ -24,9 +24,8 @@ def fuse_padding(node: Match) -> Outcome:
     if padded.op is not ops.Pad or padded.node.dynamic or isinstance(own, str) or rank is None:
         return None
     (x, *filler), attrs = padded.inputs, padded.attrs
-    if attrs.get("mode", "constant") != "constant" or not all(
-        is_filled_with(item, 0) for item in filler
-    ):
+    is_constant = attrs.get("mode", "constant") == "constant"
+    if not is_constant or not all(is_filled_with(item, 0) for item in filler):
         return node.refuse(f"{padded.name} does not pad with zeros, as a convolution does")
     axes = range(rank) if attrs.get("axes", "all") == "all" else attrs["axes"]
     margins = np.zeros((2, rank), int)
@@ -41,13 +40,4 @@ def fuse_padding(node: Match) -> Outcome:
 @rule(*ACTIVATION_ROOTS, pass_name="convolution_fusion", example=_padded_convolution)
 def fuse_convolution_activation(node: Match) -> Outcome:
     """relu(Conv(x, w))  ->  Conv(x, w, activation="relu"), and other activations."""
-    if not (found := as_activation(node, [ops.Conv])):
-        return None
-    conv, attrs = found
-    if use := node.other_use(conv):
-        return node.refuse(f"{use}, so the fusion ends there")
-    reason = (
-        f"Only {node.name} reads the convolution {conv.name}, which can apply"
-        f" {attrs['activation']} before it is stored"
-    )
-    return node.rewrite(rebuilt(conv, conv.inputs, **attrs), reason)
+    return fuse_epilogue(node, [ops.Conv], ops.Conv, "convolution")

@@ -128,11 +128,8 @@ def _variance(value: Value) -> Reduced | None:
         return None
     square, axes = outer
     base, last = square.inputs[0], square.inputs[-1]
-    found = (
-        _centred(base)
-        if (is_filled_with(last, 2) if square.op is ops.Pow else base == last)
-        else None
-    )
+    is_square = is_filled_with(last, 2) if square.op is ops.Pow else base == last
+    found = _centred(base) if is_square else None
     return found if found and found[1] == axes and keeps_shape(square, base) else None
 
 

@@ -36,10 +36,8 @@ def other_operand(value: Value, op: Op, number: float) -> Value | None:
 
 def inverted(value: Value) -> Value | None:
     """x, for `1 / x`."""
-    is_inverse = value.op is ops.Reciprocal or (
-        value.op is ops.Div and is_filled_with(value.inputs[0], 1)
-    )
-    return value.inputs[-1] if is_inverse else None
+    is_one_over = value.op is ops.Div and is_filled_with(value.inputs[0], 1)
+    return value.inputs[-1] if is_one_over or value.op is ops.Reciprocal else None
 
 
 def keeps_shape(result: Value, x: Value) -> bool:
@@ -107,18 +105,28 @@ def activation_of(layer: Value) -> str:
     return str(layer.attrs.get("activation", "linear"))
 
 
-def as_activation(node: Match, layers: Sequence[Op]) -> tuple[Value, dict[str, Any]] | None:
+def fuse_epilogue(node: Match, layers: Sequence[Op], fused: Op, noun: str) -> Outcome:
+    """Replace an activation of one of these layers by a `fused` op that applies it itself."""
+    if not (found := _as_activation(node, layers)):
+        return None
+    layer, attrs = found
+    if use := node.other_use(layer):
+        return node.refuse(f"{use}, so the fusion ends there")
+    reason = (
+        f"Only {node.name} reads the {noun} {layer.name}, which can apply {attrs['activation']}"
+        " before it is stored"
+    )
+    return node.rewrite(fused(*layer.inputs, **{**layer.attrs, **attrs}), reason)
+
+
+def _as_activation(node: Match, layers: Sequence[Op]) -> tuple[Value, dict[str, Any]] | None:
     """The layer that this node activates, and the attributes with which it would do so itself."""
     if node.op in _CLIPS:
         bound, earlier, name = _CLIPS[node.op]
         for x, limit in either_order(node, node.op):
             fits = limit.shape == () or keeps_shape(node, x)
-            if (
-                x.op in layers
-                and fits
-                and is_filled_with(limit, bound)
-                and not is_negative(limit.fill)
-            ):
+            is_bound = x.op in layers and fits and is_filled_with(limit, bound)
+            if is_bound and not is_negative(limit.fill):
                 return (x, {"activation": name}) if activation_of(x) == earlier else None
         return None
     x = node.inputs[0]

@@ -6,7 +6,7 @@ from graphviz_opt import ops
 from graphviz_opt.ir import dims
 from graphviz_opt.rewrite import Match, Outcome, rule
 
-from .matching import ACTIVATION_ROOTS, activation_of, as_activation
+from .matching import ACTIVATION_ROOTS, activation_of, fuse_epilogue
 
 _PRODUCTS = (ops.MatMul, ops.FusedMatMul)
 
@@ -58,13 +58,4 @@ def fuse_bias(node: Match) -> Outcome:
 @rule(*ACTIVATION_ROOTS, pass_name="matmul_fusion", example=lambda x: np.maximum(x @ x.T, 0))
 def fuse_activation(node: Match) -> Outcome:
     """relu(MatMul(a, b))  ->  FusedMatMul(a, b, activation="relu"), and other activations."""
-    if not (found := as_activation(node, _PRODUCTS)):
-        return None
-    product, attrs = found
-    if use := node.other_use(product):
-        return node.refuse(f"{use}, so the fusion ends there")
-    reason = (
-        f"Only {node.name} reads the product {product.name}, which can apply {attrs['activation']}"
-        " before it is stored"
-    )
-    return node.rewrite(ops.FusedMatMul(*product.inputs, **{**product.attrs, **attrs}), reason)
+    return fuse_epilogue(node, _PRODUCTS, ops.FusedMatMul, "product")

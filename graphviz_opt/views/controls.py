@@ -8,7 +8,7 @@ from html import escape
 
 import ipywidgets as widgets
 
-from graphviz_opt.passes.pipeline import DEFAULT_PIPELINE, PASSES
+from graphviz_opt.passes import DEFAULT_PIPELINE, PASSES
 from graphviz_opt.rewrite import LEVELS, PERMISSIONS, Result
 
 

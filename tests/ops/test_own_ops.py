@@ -39,6 +39,10 @@ def test_an_op_of_ones_own_can_be_defined_again():
     assert gvo.jit(lambda x: record(old, x))(x).tolist() == [2, 2]
     assert gvo.jit(lambda x: record(new, x))(x).tolist() == [3, 3]
     assert gvo.jit(lambda x: record(new, x) - record(old, x))(x).tolist() == [1, 1]
+    current = old
+    given, reached = gvo.jit(lambda x, op: record(op, x)), gvo.jit(lambda x: record(current, x))
+    for current, factor in ((old, 2), (new, 3)):
+        assert given(x, current).tolist() == reached(x).tolist() == [factor, factor]
 
 
 def mish(x, scale):
@@ -75,15 +79,19 @@ def test_a_jump_inside_a_formula_is_a_cliff():
     assert gvo.jit(lambda x: record(op, x / 41, rise=3))(x).tolist() == [3]
 
 
-@pytest.mark.parametrize("mode", ["eager", "fused"])
 @pytest.mark.parametrize(
     ("formula", "message"),
-    [(lambda x: x > 0, "gives bool"), (lambda x: ops.Sum(x, axes=(0,)), "Sum is not one")],
+    [
+        (lambda x: x > 0, "gives bool"),
+        (lambda x: x - ops.Sum(x, axes=(0,)), "it has a Sum"),
+        (lambda x: x * (x > 0), "dtypes differ"),
+        (lambda x: 1, "gives 1"),
+    ],
 )
-def test_a_wrong_formula_is_reported(formula, message, mode):
+def test_a_wrong_formula_is_reported(formula, message):
     op, x = elementwise("Wrong", formula=formula), np.ones(3)
     with pytest.raises(gvo.Error, match=message):
-        gvo.compile(gvo.trace(lambda x: record(op, x), x), mode)(x)
+        gvo.trace(lambda x: record(op, x), x)
 
 
 def test_the_order_of_imports_gives_an_op_no_built_in_place():
