@@ -6,6 +6,7 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import chain
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -98,7 +99,7 @@ def complete_inputs(
             raise unknown_name("input", name, nodes)
         arrays[name] = as_array(value, nodes[name]).copy(order="K")
     check_types([nodes[name] for name in arrays], list(arrays.values()))
-    bound = _bound_symbols(nodes, arrays, sizes or {})
+    bound = _bound_symbols(graph, arrays, sizes or {})
     missing = [node for name, node in nodes.items() if name not in arrays]
     chosen = len(bound)
     generator = np.random.default_rng(seed)
@@ -114,14 +115,22 @@ def complete_inputs(
     return {name: arrays[name] for name in nodes}, notes
 
 
+def input_shapes(graph: Graph) -> dict[str, dims.Shape]:
+    return {node.name: node.outputs[0].spec.shape or () for node in graph.inputs}
+
+
+def symbol_sizes(graph: Graph, arrays: Mapping[str, Array]) -> dict[dims.Dim, int]:
+    """The size that these inputs give each symbolic dimension."""
+    shapes = input_shapes(graph)
+    pairs = (zip(shapes[name], array.shape, strict=False) for name, array in arrays.items())
+    return {dim: size for dim, size in chain(*pairs) if not isinstance(dim, int)}
+
+
 def _bound_symbols(
-    nodes: Mapping[str, Node], arrays: Mapping[str, Array], sizes: Mapping[str, int]
+    graph: Graph, arrays: Mapping[str, Array], sizes: Mapping[str, int]
 ) -> dict[dims.Dim, int]:
-    shapes = {name: node.outputs[0].spec.shape or () for name, node in nodes.items()}
-    symbols = {str(dim): None for shape in shapes.values() for dim in shape if dims.is_named(dim)}
-    bound: dict[dims.Dim, int] = {}
-    for name, array in arrays.items():
-        bound.update(zip(shapes[name], array.shape, strict=False))
+    symbols = {str(dim): None for dim in chain(*input_shapes(graph).values()) if dims.is_named(dim)}
+    bound = symbol_sizes(graph, arrays)
     for symbol, size in sizes.items():
         if symbol not in symbols:
             raise unknown_name("dimension", symbol, symbols)

@@ -24,8 +24,8 @@ from graphviz_opt.ir.cost import graph_cost
 from graphviz_opt.ir.errors import byte_size, listing
 from graphviz_opt.ir.text import attribute_texts
 from graphviz_opt.measure.diff import Diff
-from graphviz_opt.measure.inputs import Subject
-from graphviz_opt.rewrite import LEVELS, PERMISSIONS, Result
+from graphviz_opt.measure.inputs import Subject, symbol_sizes
+from graphviz_opt.rewrite import LEVELS, PERMISSIONS, Refusal, Result, Step
 
 from .geometry import Layouts
 from .labels import Json, constant_text, is_backward, short_name
@@ -68,7 +68,7 @@ class Exhibit:
 
     @cached_property
     def model(self) -> Json:
-        model = graph_model(self.scenes) | pipeline_model(self.result, self.timeline)
+        model = _graph_model(self.scenes) | _pipeline_model(self.result, self.timeline)
         is_quick = len(self.result.original.nodes) <= _MOST_COSTED_AT_ONCE
         figures = {"figures": self._figures(is_quick), "hasAllFigures": is_quick}
         return model | {"subtitle": self._subtitle(), **figures, **self._wording}
@@ -109,15 +109,8 @@ class Exhibit:
         except Error:
             return ", ".join(parts)
         # The figures beside it hold only for these sizes.
-        sizes = {
-            dims.label(dim): size
-            for node in self.result.original.inputs
-            for dim, size in zip(
-                node.outputs[0].spec.shape or (), inputs[node.name].shape, strict=False
-            )
-            if isinstance(dim, str)
-        }
-        return ", ".join([*parts, *(f"{name} = {size}" for name, size in sizes.items())])
+        sizes = symbol_sizes(self.result.original, inputs)
+        return ", ".join([*parts, *(f"{dims.label(dim)} = {size}" for dim, size in sizes.items())])
 
     def _figures(self, with_costs: bool) -> list[Json]:
         graphs = self.result.original, self.result.graph
@@ -144,8 +137,8 @@ class Exhibit:
         return {"sources": list(sources), "nodes": nodes}
 
 
-def graph_model(scenes: Scenes) -> Json:
-    """The nodes with their lives, and the blocks. It has no steps until a pipeline is added."""
+def _graph_model(scenes: Scenes) -> Json:
+    """The nodes with their lives, and the blocks."""
     timeline, blocks = scenes.timeline, scenes.blocks
     origins: dict[Origin, int] = {}
     nodes = [
@@ -162,7 +155,6 @@ def graph_model(scenes: Scenes) -> Json:
     return {
         "formatVersion": FORMAT_VERSION,
         "title": timeline.name,
-        "subtitle": "",
         "end": timeline.end,
         "nodes": nodes,
         "marks": {name: {"sign": mark.sign, "text": mark.text} for name, mark in MARKS.items()},
@@ -170,48 +162,23 @@ def graph_model(scenes: Scenes) -> Json:
         "canOpenAll": scenes.can_open_all,
         "ops": blocks.ops,
         "blocks": [{"name": block.name, "parent": block.parent} for block in blocks.all],
-        "figures": [],
-        "panels": [],
-        "passes": [],
-        "steps": [],
-        "refusals": [],
     }
 
 
-def pipeline_model(result: Result, timeline: Timeline) -> Json:
+def _pipeline_model(result: Result, timeline: Timeline) -> Json:
     named: dict[str, list[int]] = {}
     for key, versions in timeline.versions.items():
         if key >= 0:
             named.setdefault(versions[0].name, []).append(key)
-    passes: list[Json] = []
-    steps: list[Json] = []
-    refusals: list[Json] = []
+    passes, steps, refusals = list[Json](), list[Json](), list[Json]()
     for index, run in enumerate(result.passes):
-        passes.append(
-            {
-                "name": run.name,
-                "summary": run.definition.summary,
-                "start": run.start,
-                "stop": run.stop,
-                "warning": run.warning,
-            }
-        )
+        span = {"start": run.start, "stop": run.stop, "warning": run.warning}
+        passes.append({"name": run.name, "summary": run.definition.summary, **span})
         for step in result.steps[run.start : run.stop]:
-            touched = timeline.touched[step.index + 1]
-            steps.append(
-                {"pass": index, "rule": step.rule, "reason": step.reason, "nodes": touched}
-            )
+            steps.append(_entry(index, step, timeline.touched[step.index + 1]))
         for refusal in run.refusals:
             alive = [key for key in named.get(refusal.node, ()) if timeline.at(key, run.stop)]
-            refusals.append(
-                {
-                    "pass": index,
-                    "rule": refusal.rule,
-                    "reason": refusal.reason,
-                    "nodes": alive[:1],
-                    "missing": refusal.missing,
-                }
-            )
+            refusals.append(_entry(index, refusal, alive[:1]) | {"missing": refusal.missing})
     rules = {rule.name: rule.doc for run in result.passes for rule in run.definition.rules}
     return {
         "passes": passes,
@@ -220,6 +187,10 @@ def pipeline_model(result: Result, timeline: Timeline) -> Json:
         "rules": rules,
         "permissions": PERMISSIONS,
     }
+
+
+def _entry(pass_index: int, item: Step | Refusal, nodes: list[int]) -> Json:
+    return {"pass": pass_index, "rule": item.rule, "reason": item.reason, "nodes": nodes}
 
 
 def _version(version: Version, origins: dict[Origin, int]) -> Json:

@@ -6,7 +6,6 @@ import ast
 import linecache
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -65,9 +64,11 @@ class Start(widgets.VBox):  # type: ignore[misc]
         )
         self.expression.observe(lambda _: self._open_expression(), "value")
         self.upload = Upload(
-            self.status.progress, accept=".onnx,.pb,.pbtxt", description="or upload a model"
+            self.status,
+            self._open_upload,
+            accept=".onnx,.pb,.pbtxt",
+            description="or upload a model",
         )
-        self.upload.observe(self._open_upload, "value")
         go = button("Explore", "Trace the expression", self._open_expression)
         self._form = widgets.VBox(
             [self.example, row(self.expression, go, self.upload), self.status.widget]
@@ -100,8 +101,8 @@ class Start(widgets.VBox):  # type: ignore[misc]
         text, self.example.value = self.expression.value, None
         self._open(lambda: self._make_subject(*function_of(text)))
 
-    def _open_upload(self, change: Mapping[str, Any]) -> None:
-        def load(name: str, content: memoryview) -> Subject:
+    def _open_upload(self, name: str, content: bytearray) -> None:
+        def load() -> Subject:
             with tempfile.TemporaryDirectory() as folder:
                 path = Path(folder, Path(name).name)
                 path.write_bytes(content)
@@ -110,9 +111,8 @@ class Start(widgets.VBox):  # type: ignore[misc]
                 except Error as error:
                     raise Error(str(error).replace(str(path), path.name)) from None
 
-        for file in change["new"][:1]:
-            self.example.value = None
-            self._open(partial(load, file["name"], file["content"]))
+        self.example.value = None
+        self._open(load)
 
     def _ipython_display_(self) -> None:
         self.explorer.display_within(self)
@@ -158,11 +158,12 @@ class Upload(anywidget.AnyWidget):
     _esm = assets.script("upload.js")
     description = traitlets.Unicode().tag(sync=True)
     accept = traitlets.Unicode().tag(sync=True)
-    value: Any = traitlets.Tuple()
 
-    def __init__(self, on_progress: Callable[[float, str], None], **traits: str) -> None:
+    def __init__(
+        self, status: Status, on_file: Callable[[str, bytearray], None], **traits: str
+    ) -> None:
         super().__init__(**traits)
-        self._on_progress, self._content = on_progress, bytearray()
+        self._status, self.on_file, self._content = status, on_file, bytearray()
         self.on_msg(self._receive)
 
     def _receive(self, widget: object, piece: Json, buffers: Sequence[memoryview]) -> None:
@@ -171,9 +172,8 @@ class Upload(anywidget.AnyWidget):
             self._content = bytearray()
         self._content += b"".join(buffers)
         if len(self._content) < size:
-            self._on_progress(len(self._content) / size, f"Uploading {name}")
+            self._status.progress(len(self._content) / size, f"Uploading {name}")
             self.send({"upload": piece["upload"], "start": len(self._content)})
             return
         content, self._content = self._content, bytearray()
-        self.value = ()  # so that the same file counts as a change
-        self.value = ({"name": name, "size": size, "content": memoryview(content)},)
+        self.on_file(name, content)

@@ -1,7 +1,6 @@
 """The Python side of the widgets. test_jupyterlab.py drives them in a browser."""
 
 import json
-from datetime import UTC, datetime
 
 import numpy as np
 import pytest
@@ -83,8 +82,7 @@ def test_the_start_widget_takes_an_expression_and_a_model(tmp_path):
     assert ops_of(start.explorer.result.original) == ["Exp", "Div"]
 
     def upload(name, content):
-        file = {"name": name, "type": "", "size": len(content), "content": memoryview(content)}
-        start.upload.value = [file | {"last_modified": datetime.now(UTC)}]
+        start.upload.on_file(name, content)
         start.wait()
 
     upload("broken.onnx", b"not a model")

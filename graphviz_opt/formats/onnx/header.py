@@ -14,7 +14,7 @@ from onnx import ModelProto, NodeProto, TensorProto
 
 from graphviz_opt import ops
 from graphviz_opt.formats.importing import ImportBuilder
-from graphviz_opt.ir import Error, Graph, Node, Origin, Tensor, Value
+from graphviz_opt.ir import Error, Node, Tensor, Value
 from graphviz_opt.ir.interpret import evaluate
 from graphviz_opt.ir.spec import Array
 
@@ -65,12 +65,6 @@ def as_metadata(model: ModelProto, path: Path | None) -> dict[str, bytes]:
     return {"onnx": header.SerializeToString()}
 
 
-def recorded_header(graph: Graph) -> ModelProto:
-    """An empty model for a graph that did not come from ONNX."""
-    header: ModelProto = ModelProto.FromString(graph.metadata.get("onnx", b""))
-    return header
-
-
 @dataclass(frozen=True)
 class Source:
     """A node of the file. `nodes` holds what it was read as, and its small constant operands."""
@@ -110,8 +104,3 @@ class Source:
 
 def _is_small(tensor: Tensor) -> bool:
     return tensor.spec.size is not None and tensor.spec.size <= _LARGEST_REMEMBERED
-
-
-def sources_of(graph: Graph) -> Mapping[Origin, Source]:
-    sources: Mapping[Origin, Source] = graph.metadata.get("onnx_sources", {})
-    return sources

@@ -10,7 +10,13 @@ from typing import Any
 from graphviz_opt.ir import Error, Graph, Node, Spec, dims
 from graphviz_opt.ir.errors import counted, listing
 from graphviz_opt.measure.check import Check, Retold, check
-from graphviz_opt.measure.inputs import Inputs, by_name, checked_sizes, complete_inputs
+from graphviz_opt.measure.inputs import (
+    Inputs,
+    by_name,
+    checked_sizes,
+    complete_inputs,
+    input_shapes,
+)
 from graphviz_opt.measure.numerics.running import Arrays, Runner, variables_as_inputs
 from graphviz_opt.measure.results import Displayable, document
 from graphviz_opt.measure.timing.race import Job, Ratio, Time, race
@@ -154,8 +160,7 @@ def _constants_in_common(pair: Aligned, keys: Keys) -> int:
 
 def _sizes_fixed_by_b(pair: Aligned, given: Arrays) -> dict[str, int]:
     """An optimizer may have settled a size that the first graph leaves open."""
-    shapes = {node.name: node.outputs[0].spec.shape or () for node in pair.b.inputs}
-    own = {node.name: node.outputs[0].spec.shape or () for node in pair.a.inputs}
+    own, shapes = input_shapes(pair.a), input_shapes(pair.b)
     decided = {dim for name in given for dim in own.get(name, ())}
     return {
         str(dim): size

@@ -7,6 +7,7 @@ import numpy as np
 
 from graphviz_opt.ir import Graph, Spec, constants
 from graphviz_opt.ir.spec import Array
+from graphviz_opt.measure.inputs import input_shapes, symbol_sizes
 
 from .judge import Finding, Trial, element
 from .probes import FEWEST_RUNS, affordable_runs
@@ -95,22 +96,16 @@ def _counterexample(trial: Trial, fault: Finding, runner: Runner) -> Counterexam
 
 def _shorter(graph: Graph, inputs: Arrays) -> Iterator[Arrays]:
     """The inputs cut down along one symbolic dimension: to one element, or to either half."""
-    shapes = {node.name: node.outputs[0].spec.shape or () for node in graph.inputs}
-    sizes = {
-        dim: size
-        for name, shape in shapes.items()
-        for dim, size in zip(shape, inputs[name].shape, strict=False)
-        if not isinstance(dim, int) and size > 1
-    }
+    shapes = input_shapes(graph)
+    sizes = {dim: size for dim, size in symbol_sizes(graph, inputs).items() if size > 1}
     for symbol, size in sizes.items():
         for part in (slice(1), slice(size // 2), slice(size // 2, None)):
-            yield {
-                name: inputs[name][
-                    tuple(part if d == symbol else slice(None) for d in shape)
-                ].copy()
+            cuts = {
+                name: tuple(part if dim == symbol else slice(None) for dim in shape)
                 for name, shape in shapes.items()
                 if symbol in shape
             }
+            yield {name: inputs[name][cut].copy() for name, cut in cuts.items()}
 
 
 def _fills(name: str, inputs: Arrays) -> Iterator[Arrays]:

@@ -11,7 +11,7 @@ import numpy as np
 from graphviz_opt.ir import Error, Graph, Node, constants, dims
 from graphviz_opt.ir.scalar import COMPARISONS
 from graphviz_opt.ir.spec import FLOATS, INTEGERS, Array, DType
-from graphviz_opt.measure.inputs import complete_inputs
+from graphviz_opt.measure.inputs import complete_inputs, input_shapes
 
 from .running import Arrays
 
@@ -64,7 +64,7 @@ def awkward_probes(graph: Graph, ordinary: Arrays) -> Iterator[Probe]:
 
 def resized_probes(graph: Graph, given: Arrays, sizes: Mapping[str, int]) -> Iterator[Probe]:
     """A size of 1 broadcasts and equal sizes hide a mix-up, so the free dimensions are varied."""
-    shapes = {node.name: node.outputs[0].spec.shape or () for node in graph.inputs}
+    shapes = input_shapes(graph)
     fixed = {*sizes, *(dim for name in given for dim in shapes[name])}
     named = (dim for shape in shapes.values() for dim in shape if dims.is_named(dim))
     free = [str(dim) for dim in dict.fromkeys(named) if dim not in fixed]

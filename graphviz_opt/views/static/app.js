@@ -35,32 +35,16 @@ export class App {
     const save = (format) =>
       button(format.toUpperCase(), `Save as ${format.toUpperCase()}`, () => this.save(format));
     const fullScreen = button("⤢", "Full screen (F)", () => this.toggleFullScreen());
-    this.toolbar = html(
-      "div.gvo-toolbar",
-      {},
-      this.tabs,
-      this.search.element,
-      save("svg"),
-      save("png"),
-      fullScreen,
-    );
-    const footer = html("footer", {}, this.stepper.element, this.legend);
-    const stage = html("div.gvo-stage", {}, this.caption, this.crumbs, this.panes.element, footer);
-    this.graphs = html("div.gvo-graphs", {}, this.pipeline.element, stage, this.inspector.element);
+    const tools = [this.search.element, save("svg"), save("png"), fullScreen];
+    this.toolbar = html("div.gvo-toolbar", this.tabs, tools);
+    const footer = html("footer", this.stepper.element, this.legend);
+    const stage = html("div.gvo-stage", this.caption, this.crumbs, this.panes.element, footer);
+    this.graphs = html("div.gvo-graphs", this.pipeline.element, stage, this.inspector.element);
     // The data attribute keeps JupyterLab from taking the arrow keys for moving between cells.
-    const attributes = {
-      tabindex: 0,
-      "data-lm-suppress-shortcuts": true,
-      onkeydown: (e) => handleKey(this, e),
-    };
-    this.element = html(
-      "div.gvo",
-      attributes,
-      this.headline,
-      this.toolbar,
-      this.graphs,
-      this.panels,
-    );
+    const attributes = { tabindex: 0, "data-lm-suppress-shortcuts": true };
+    const parts = [this.headline, this.toolbar, this.graphs, this.panels];
+    this.element = html("div.gvo", attributes, parts);
+    this.element.addEventListener("keydown", (event) => handleKey(this, event));
   }
 
   // `emphasis` is a {node} or a {block} for the camera to open on.

@@ -5,26 +5,21 @@ import { goToStep, moveKind, moveStep, parseRoute } from "./navigation.js";
 
 export function headline(app) {
   const { history, findings, host } = app;
-  const figure = (label, ...value) =>
-    html("div.gvo-figure", {}, html("span", {}, label), html("b", {}, value));
+  const figure = (label, ...value) => html("div.gvo-figure", html("span", label), html("b", value));
   const change = ({ label, before, after }) =>
-    figure(label, html("span.was", {}, `${before} → `), after);
+    figure(label, html("span.was", `${before} → `), after);
   const timeIt = () => app.openTab("timing");
   const offer =
     host.request &&
     history.panels.some((item) => item.id === "timing" && item.can_run) &&
     link("time it", timeIt);
+  const caveat = findings.caveat && html("small", ` (${findings.caveat})`);
   const speedup = findings.speedup ?? offer;
   const title = html("h2", { title: history.title }, history.title);
   return [
-    html("div.gvo-title", {}, title, html("span", { title: history.subtitle }, history.subtitle)),
+    html("div.gvo-title", title, html("span", { title: history.subtitle }, history.subtitle)),
     history.figures.map(change),
-    speedup &&
-      figure(
-        "measured speed-up",
-        speedup,
-        findings.caveat && html("small", {}, ` (${findings.caveat})`),
-      ),
+    speedup && figure("measured speed-up", speedup, caveat),
   ];
 }
 
@@ -49,7 +44,7 @@ export function stepper(app) {
 
 export function legend(app) {
   const { history, findings, route } = app;
-  const entry = (kind, sign, text) => html(`span.${kind}`, {}, html("i", {}, sign), text);
+  const entry = (kind, sign, text) => html(`span.${kind}`, html("i", sign), text);
   // Only the final graph was timed, so switching the heat on goes to a picture of it.
   const onchange = () => {
     const { heat } = app.route;
@@ -66,7 +61,7 @@ export function legend(app) {
     Object.entries(history.marks).map(([key, { sign, text }]) => entry(`mark-${key}`, sign, text)),
     entry("control", "", "control edge"),
     history.hasBackward && entry("backward", "∇", "backward"),
-    findings.heat && html("label", {}, heat, "time as heat"),
+    findings.heat && html("label", heat, "time as heat"),
   ];
 }
 
@@ -76,24 +71,21 @@ export function breadcrumbs(app, scene) {
   const block = scene.error ? view.block : scene.block;
   const isNearby = block == null;
   if (isNearby && !view.nodes.length) {
-    return [
-      html("b", {}, history.title),
-      link("(close the blocks)", () => app.amend({ all: null })),
-    ];
+    return [html("b", history.title), link("(close the blocks)", () => app.amend({ all: null }))];
   }
   const path = history.path(view.block);
   const crumb = (index) => {
     const { name } = history.blocks[index];
-    return index === block ? html("b", {}, name) : link(name, () => app.amend({ block: index }));
+    return index === block ? html("b", name) : link(name, () => app.amend({ block: index }));
   };
   const crumbs = path.map(crumb);
-  if (isNearby) crumbs.push(html("b", {}, `around the ${view.step ? "change" : "node"}`));
+  if (isNearby) crumbs.push(html("b", `around the ${view.step ? "change" : "node"}`));
   const isPrepared = app.host.canLayOut || view.to - view.from === history.end;
   const canOpenAll = history.canOpenAll && !view.nodes.length && isPrepared;
   const canReturn = !isNearby && route.block != null && view.nodes.length > 0;
   if (crumbs.length === 1 && !canOpenAll && !canReturn && !view.open.length) return null;
   return [
-    crumbs.map((item, index) => [index > 0 && html("span", {}, "›"), item]),
+    crumbs.map((item, index) => [index > 0 && html("span", "›"), item]),
     canOpenAll && link("(open every block)", () => app.amend({ block: null, all: 1 })),
     !isNearby && view.open.length > 0 && link("(collapse all)", () => app.amend({ open: null })),
     canReturn && link("(back to the change)", () => app.amend({ block: null })),
@@ -105,13 +97,8 @@ export function tabs(app) {
   const offered = history.panels.filter(({ id }) => host.request || findings.panels?.[id]);
   return [{ id: null, title: "Graphs" }, ...offered].map(({ id, title }) => {
     const state = { role: "tab", "aria-selected": String(id === app.tab), "data-key": `tab ${id}` };
-    const warning = id === "numerics" && findings.isWrong && html("span.gvo-bad", {}, " ✗");
-    return html(
-      "button",
-      { type: "button", ...state, onclick: () => app.openTab(id) },
-      title,
-      warning,
-    );
+    const warning = id === "numerics" && findings.isWrong && html("span.gvo-bad", " ✗");
+    return html("button", { ...state, onclick: () => app.openTab(id) }, title, warning);
   });
 }
 
@@ -125,9 +112,9 @@ export function panel(app, { id, title, question, can_run: canRun }) {
   }
   const isWaiting = app.findings.pending?.includes(id);
   const label = isWaiting ? "Measuring…" : content ? "Measure again" : "Measure";
-  const attributes = { type: "button", disabled: isWaiting, onclick: () => app.measure(id) };
+  const attributes = { disabled: isWaiting, onclick: () => app.measure(id) };
   const run = canRun && app.host.request && html("button.gvo-action", attributes, label);
-  const header = html("header", {}, html("h3", {}, question), run);
+  const header = html("header", html("h3", question), run);
   return html(
     "section.gvo-panel",
     { "data-panel": id, "aria-label": title, hidden: id !== app.tab },
@@ -138,31 +125,32 @@ export function panel(app, { id, title, question, can_run: canRun }) {
 
 export function caption(app) {
   const { history, view } = app;
-  const { step, refusal, pass } = view;
-  const parts = step
-    ? ofStep(app, step)
-    : refusal
-      ? ofRefusal(app, refusal)
-      : pass
-        ? ofPass(app, pass)
-        : ofSpan(app);
+  const { step, refusal } = view;
+  const parts = describe(app);
   const doc = history.rules?.[(step ?? refusal)?.rule]
     ?.split("\n\n")[0]
     .replace(/\s*->\s*/g, " → ");
   const reason = withShortNames(parts.reason);
   return [
-    html("div.gvo-kicker", {}, parts.kicker),
+    html("div.gvo-kicker", parts.kicker),
     html(
       reason.length > 170 ? "p.gvo-reason.long" : "p.gvo-reason",
       { title: parts.reason },
       reason,
     ),
-    html("p.gvo-aside", {}, parts.aside, doc && html("span", {}, doc)),
+    html("p.gvo-aside", parts.aside, doc && html("span", doc)),
   ];
 }
 
+function describe(app) {
+  const { step, refusal, pass } = app.view;
+  if (step) return ofStep(app, step);
+  if (refusal) return ofRefusal(app, refusal);
+  return pass ? ofPass(app, pass) : ofSpan(app);
+}
+
 function tag(text, kind = "plain") {
-  return html(`span.gvo-tag.${kind}`, {}, text);
+  return html(`span.gvo-tag.${kind}`, text);
 }
 
 function ofStep({ history, view, findings }, step) {
@@ -171,8 +159,8 @@ function ofStep({ history, view, findings }, step) {
   return {
     kicker: [
       tag(`Step ${number(step.number)} of ${number(history.end)}`),
-      html("span", {}, `${view.pass.name} › ${step.rule}`),
-      alike.length > 1 && html("span.gvo-times", {}, repeat),
+      html("span", `${view.pass.name} › ${step.rule}`),
+      alike.length > 1 && html("span.gvo-times", repeat),
       step.number === findings.badStep && tag("✗ This step changes the results", "bad"),
     ],
     reason: step.reason,
@@ -184,16 +172,12 @@ function ofRefusal({ history, view, host }, refusal) {
   const meaning = missing.map((name) => history.permissions[name]).join(", and ");
   const allow = () => host.request({ action: "allow", refusal: refusal.number });
   const offer = host.request
-    ? html(
-        "button.gvo-action",
-        { type: "button", onclick: allow },
-        `Allow ${missing.join(" and ")}`,
-      )
-    : html("code", {}, `allow=${JSON.stringify(missing)}`);
+    ? html("button.gvo-action", { onclick: allow }, `Allow ${missing.join(" and ")}`)
+    : html("code", `allow=${JSON.stringify(missing)}`);
   return {
-    kicker: [tag("! Refused", "refused"), html("span", {}, `${view.pass.name} › ${refusal.rule}`)],
+    kicker: [tag("! Refused", "refused"), html("span", `${view.pass.name} › ${refusal.rule}`)],
     reason: refusal.reason,
-    aside: missing.length > 0 && [offer, html("span", {}, `Then ${meaning}. `)],
+    aside: missing.length > 0 && [offer, html("span", `Then ${meaning}. `)],
   };
 }
 
@@ -202,12 +186,12 @@ function ofPass(app, pass) {
   const refusals = app.history.refusals.filter((refusal) => refusal.pass === index);
   const steps = pass.stop - pass.start;
   return {
-    kicker: [tag(`Pass ${index + 1} of ${app.history.passes.length}`), html("span", {}, pass.name)],
+    kicker: [tag(`Pass ${index + 1} of ${app.history.passes.length}`), html("span", pass.name)],
     reason: pass.warning ?? pass.summary,
     aside: [
       steps
         ? link(counted(steps, "step"), () => app.go({ step: pass.start + 1 }))
-        : html("span", {}, "It changed nothing here. "),
+        : html("span", "It changed nothing here. "),
       refusals.length > 0 &&
         link(counted(refusals.length, "refusal"), () => app.go({ refusal: refusals[0].number })),
     ],
@@ -233,7 +217,6 @@ function ofSpan(app) {
     reason: (isWhole && history.summary) || done,
     aside: html(
       "span",
-      {},
       history.end > 0 && "Press → to go through the steps. ",
       history.blocks.length > 1
         ? `Click a block to go into it, ${app.host.canLayOut ? "its + to expand it, " : ""}or a node to inspect it.`

@@ -1,6 +1,8 @@
 // Builds elements. Strings become text nodes, so a node's name is never read as markup.
 
-function build(element, attributes, children) {
+// The attributes may be left out.
+function build(element, children) {
+  const attributes = children[0]?.constructor === Object ? children.shift() : {};
   for (const [key, value] of Object.entries(attributes)) {
     if (key.startsWith("on")) element.addEventListener(key.slice(2), value);
     else if (value !== false && value != null) element.setAttribute(key, value);
@@ -24,23 +26,24 @@ export function update(element, causes, content) {
 }
 
 // html("div.a.b", {title: "…"}, child, …)
-export function html(selector, attributes = {}, ...children) {
+export function html(selector, ...children) {
   const [tag, ...classes] = selector.split(".");
-  const element = build(document.createElement(tag), attributes, children);
+  const element = build(document.createElement(tag), children);
+  if (tag === "button") element.type = "button";
   element.classList.add(...classes.filter(Boolean));
   return element;
 }
 
-export function svg(tag, attributes = {}, ...children) {
-  return build(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
+export function svg(tag, ...children) {
+  return build(document.createElementNS("http://www.w3.org/2000/svg", tag), children);
 }
 
-export function button(label, title, onclick, classes = "") {
-  return html(`button.${classes}`, { type: "button", title, "aria-label": title, onclick }, label);
+export function button(label, title, onclick) {
+  return html("button", { title, "aria-label": title, onclick }, label);
 }
 
 export function link(label, onclick) {
-  return html("button.gvo-link", { type: "button", onclick }, label);
+  return html("button.gvo-link", { onclick }, label);
 }
 
 export const number = new Intl.NumberFormat("en-US").format;
@@ -60,14 +63,4 @@ export function withShortNames(sentence) {
 
 export function clamp(value, low, high) {
   return Math.max(low, Math.min(high, value));
-}
-
-export function grouped(items, keyOf) {
-  const groups = new Map();
-  for (const item of items) {
-    const key = keyOf(item);
-    if (!groups.has(key)) groups.set(key, []);
-    groups.get(key).push(item);
-  }
-  return groups;
 }

@@ -1,6 +1,6 @@
 // Draws a scene at one time as SVG. Graphviz has already placed everything.
 
-import { counted, grouped, percent, svg } from "./dom.js";
+import { counted, percent, svg } from "./dom.js";
 import { during } from "./history.js";
 
 const TITLE_HEIGHT = 24;
@@ -60,7 +60,7 @@ function drawFold(block, x, y, isOpen, { history }) {
   return svg(
     "g",
     { class: "gvo-fold", transform: `translate(${x},${y})`, "data-fold": block, ...control },
-    svg("title", {}, said),
+    svg("title", said),
     svg("rect", { x: -8, y: -8, width: 16, height: 16, rx: 4 }),
     svg("path", { d: isOpen ? "M-4,0h8" : "M-4,0h8M0,-4v8" }),
   );
@@ -105,7 +105,7 @@ function drawBox(box, time, look) {
       role: "button",
       "aria-label": mark ? `${said}, ${look.history.marks[mark].text}` : said,
     },
-    svg("title", {}, said),
+    svg("title", said),
     face.cutAbove && svg("path", { class: "stub", d: "M18,0v-10" }),
     face.cutBelow && svg("path", { class: "stub", d: `M18,${height}v10` }),
     box.isBlock && svg("rect", { class: "under", x: 3, y: 3, width, height, rx }),
@@ -157,7 +157,7 @@ function drawEdges(links, time, other) {
   const present = links.filter((link) => shapesAt(link, time).length);
   const lookOf = (link) =>
     `gvo-edge${link.isControl ? " control" : ""}${shapesAt(link, other).length ? "" : " changed"}`;
-  const groups = [...grouped(present, lookOf)].map(([look, alike]) =>
+  const groups = [...Map.groupBy(present, lookOf)].map(([look, alike]) =>
     svg(
       "g",
       { class: look },
@@ -176,7 +176,7 @@ function shapesAt({ spans }, time) {
 }
 
 function listOf(shapes) {
-  return svg("title", {}, shapes.filter(Boolean).join(", "));
+  return svg("title", shapes.filter(Boolean).join(", "));
 }
 
 function drawLine({ route, label }, shapes) {

@@ -1,7 +1,5 @@
 // Questions about the view model. Time counts steps: 0 is the original graph.
 
-import { grouped } from "./dom.js";
-
 export function during(span, time) {
   return span.born <= time && time < span.died;
 }
@@ -21,11 +19,11 @@ export class History {
   constructor(model) {
     Object.assign(this, model);
     this.byId = new Map(model.nodes.map((node) => [node.id, node]));
-    this.predecessors = grouped(model.nodes, (node) => node.became);
+    this.predecessors = Map.groupBy(model.nodes, (node) => node.became);
     this.steps.forEach((step, index) => (step.number = index + 1));
     this.refusals.forEach((refusal, index) => (refusal.number = index + 1));
     this.hasBackward = this.nodes.some(({ versions }) => versions[0].backward);
-    this.kinds = grouped(this.steps, (step) => `${step.pass}/${step.rule}`);
+    this.kinds = Map.groupBy(this.steps, (step) => `${step.pass}/${step.rule}`);
     this.sizes = sizesOverTime(model);
   }
 

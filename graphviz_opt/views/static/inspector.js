@@ -35,10 +35,7 @@ export class Search {
         words.every((w) => `${name} ${op}`.toLowerCase().includes(w));
       const version = versions.find(matches);
       if (!version) continue;
-      const rank = [version.name, version.op]
-        .map((text) => text.toLowerCase())
-        .reverse()
-        .indexOf(query);
+      const rank = [version.op, version.name].findIndex((text) => text.toLowerCase() === query);
       found.push({ id, version, rank: id < 0 ? -2 : rank });
     }
     found.sort((a, b) => b.rank - a.rank);
@@ -46,8 +43,8 @@ export class Search {
     fill(
       this.results,
       found.slice(0, MOST_RESULTS).map((item) => this.result(item)),
-      rest > 0 && html("p", {}, `and ${number(rest)} more: type more of the name`),
-      !found.length && html("p", {}, "No node has that name or op."),
+      rest > 0 && html("p", `and ${number(rest)} more: type more of the name`),
+      !found.length && html("p", "No node has that name or op."),
     );
   }
 
@@ -56,13 +53,7 @@ export class Search {
       this.app.element.focus({ preventScroll: true });
       reveal(this.app, id);
     };
-    return html(
-      "button",
-      { type: "button", onclick },
-      html("b", {}, version.op),
-      " ",
-      version.name,
-    );
+    return html("button", { onclick }, html("b", version.op), " ", version.name);
   }
 
   key(event) {
@@ -97,6 +88,7 @@ export class Inspector {
     const sources = (isControl) =>
       inputs.filter((edge) => edge.position < 0 === isControl).map((edge) => edge.source);
     const predecessors = history.predecessors.get(id)?.map((node) => node.id) ?? [];
+    const types = version.types?.map((type) => html("div", type));
     const kernel = findings.kernels?.[id];
     const close = button("×", "Close (Esc)", () => this.app.select(null));
     const widen = button("↔", "Make this wider or narrower", () =>
@@ -104,15 +96,11 @@ export class Inspector {
     );
     fill(
       this.element,
-      html("header", {}, html("h3", {}, version.op), widen, close),
-      html("p.gvo-name", {}, version.name),
+      html("header", html("h3", version.op), widen, close),
+      html("p.gvo-name", version.name),
       html(
         "dl",
-        {},
-        fact(
-          "type",
-          version.types?.map((type) => html("div", {}, type)),
-        ),
+        fact("type", types),
         Object.entries(version.attributes ?? {}).map(([key, text]) => fact(key, [text])),
         fact("reads", this.links(sources(false), seen)),
         fact("waits for", this.links(sources(true), seen)),
@@ -121,7 +109,7 @@ export class Inspector {
         fact("part of", version.backward && ["the backward pass"]),
         fact("time", kernel && [kernel]),
       ),
-      version.body && section("Ops inside", html("pre.wrapped", {}, version.body.join("\n"))),
+      version.body && section("Ops inside", html("pre.wrapped", version.body.join("\n"))),
       version.op.startsWith("Fused") && this.code(id, version),
       id >= 0 && history.end > 0 && section("Life", this.life(id)),
       version.origins && section("Origin", this.origins(version)),
@@ -130,12 +118,8 @@ export class Inspector {
 
   links(ids, time) {
     const { app } = this;
-    const one = (id) =>
-      html(
-        "div",
-        {},
-        link(app.history.nearest(id, time).name, () => reveal(app, id)),
-      );
+    const nameOf = (id) => app.history.nearest(id, time).name;
+    const one = (id) => html("div", [link(nameOf(id), () => reveal(app, id))]);
     const rest = ids.length - MOST_LINKS;
     return [
       ...ids.slice(0, MOST_LINKS).map(one),
@@ -148,21 +132,14 @@ export class Inspector {
     const item = ({ time, text, id: node, isLast }) => {
       const isStep = time > 0 && !isLast;
       const step = app.history.steps[time - 1];
-      const when = isStep
-        ? `Step ${time}, ${app.history.passes[step.pass].name}`
-        : time
-          ? "End"
-          : "Start";
+      const end = time ? "End" : "Start";
+      const when = isStep ? `Step ${time}, ${app.history.passes[step.pass].name}` : end;
       const block = app.history.byId.get(node).block;
       const route = isStep ? { step: time, node: id } : { block, node };
-      return html(
-        "li",
-        {},
-        link(when, () => app.go(route)),
-        html("div", {}, text),
-      );
+      const label = link(when, () => app.go(route));
+      return html("li", label, html("div", text));
     };
-    return html("ol.gvo-life", {}, app.history.life(id).map(item));
+    return html("ol.gvo-life", app.history.life(id).map(item));
   }
 
   origins({ origins, moreOrigins }) {
@@ -172,10 +149,10 @@ export class Inspector {
       lines.get(place).nodes.push(`${name} (${op})`);
     }
     const entry = ([place, { code, nodes }]) => [
-      html("p", {}, place && html("b", {}, `${place} `), nodes.join(", ")),
-      code && html("pre.wrapped", {}, code),
+      html("p", place && html("b", `${place} `), nodes.join(", ")),
+      code && html("pre.wrapped", code),
     ];
-    return [[...lines].map(entry), moreOrigins && html("p", {}, `and ${number(moreOrigins)} more`)];
+    return [[...lines].map(entry), moreOrigins && html("p", `and ${number(moreOrigins)} more`)];
   }
 
   code(id, version) {
@@ -193,21 +170,17 @@ export class Inspector {
         code.error ?? source ?? "A library call does this work, so no code is generated.";
     };
     const tabs = Object.entries(LANGUAGES).map(([device, language]) =>
-      html(
-        "button",
-        { type: "button", "data-device": device, onclick: () => load(device) },
-        language,
-      ),
+      html("button", { "data-device": device, onclick: () => load(device) }, language),
     );
     load(this.device);
-    return section("Generated code", [html("div.gvo-switch", {}, tabs), listing]);
+    return section("Generated code", [html("div.gvo-switch", tabs), listing]);
   }
 }
 
 function fact(term, values) {
-  return values?.length > 0 && [html("dt", {}, term), html("dd", {}, values)];
+  return values?.length > 0 && [html("dt", term), html("dd", values)];
 }
 
 function section(title, content) {
-  return [html("h4", {}, title), content];
+  return [html("h4", title), content];
 }

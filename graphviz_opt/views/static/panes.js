@@ -13,13 +13,11 @@ export class Panes {
     this.sides = ["before", "after"].map((name, index) => this.makeSide(name, index));
     this.message = html("p.gvo-message", { role: "status" });
     this.details = html("button", {
-      type: "button",
       title: "Shapes, operands and names (D)",
       onclick: () => this.toggleDetails(),
     });
     const tools = html(
       "div.gvo-zoom",
-      {},
       this.details,
       button("+", "Zoom in (+)", () => this.zoom(1.25)),
       button("−", "Zoom out (−)", () => this.zoom(0.8)),
@@ -27,7 +25,7 @@ export class Panes {
     );
     const halves = this.sides.map((side) => side.element);
     halves[1].firstChild.append(tools);
-    this.element = html("div.gvo-panes", {}, halves, this.message);
+    this.element = html("div.gvo-panes", halves, this.message);
     this.observer = new ResizeObserver(() => this.onResize());
     this.observer.observe(this.sides[1].canvas);
   }
@@ -47,8 +45,8 @@ export class Panes {
       app.go({ from, to, [index ? "to" : "from"]: time, block });
     });
     const [label, census] = [html("b"), html("span.gvo-census")];
-    const header = html("header", {}, label, point.element);
-    const element = html(`section.gvo-pane.${name}`, {}, header, canvas, census);
+    const header = html("header", label, point.element);
+    const element = html(`section.gvo-pane.${name}`, header, canvas, census);
     return { canvas, point, label, census, element };
   }
 

@@ -1,6 +1,6 @@
 // The list of passes. The current one is open, with its steps and refusals grouped by rule.
 
-import { counted, grouped, html, number, svg, update, withShortNames } from "./dom.js";
+import { counted, html, number, svg, update, withShortNames } from "./dom.js";
 import { formatRoute } from "./navigation.js";
 
 const MOST_UNGROUPED = 6;
@@ -48,13 +48,13 @@ export class Pipeline {
 
   row(kind, route, ...children) {
     const action = { "data-route": formatRoute(route), onclick: () => this.app.go(route) };
-    return html(`button.gvo-row.${kind}`, { type: "button", ...action }, children);
+    return html(`button.gvo-row.${kind}`, action, children);
   }
 
   wholeItem() {
     const { sides, end } = this.app.history;
-    const name = html("span.name", {}, sides ? "All changes" : "Whole pipeline");
-    return this.row("whole", {}, name, html("span.gvo-count", {}, number(end)));
+    const name = html("span.name", sides ? "All changes" : "Whole pipeline");
+    return this.row("whole", {}, name, html("span.gvo-count", number(end)));
   }
 
   passItem({ pass, route, steps, refusals, where }, view) {
@@ -76,18 +76,18 @@ export class Pipeline {
       this.items("step", steps, view.step),
       this.items("refusal", refusals, view.refusal),
     ];
-    return [head, html("div.gvo-steps", {}, items)];
+    return [head, html("div.gvo-steps", items)];
   }
 
   items(kind, items, current) {
     const single = (item) => this.item(kind, item);
     if (items.length <= MOST_UNGROUPED) return items.map(single);
-    return [...grouped(items, (item) => item.rule)].map(([rule, group]) => {
+    return [...Map.groupBy(items, (item) => item.rule)].map(([rule, group]) => {
       if (group.length === 1) return single(group[0]);
       const name = html("span.name", { title: rule }, rule);
       const times = `${kind === "step" ? "" : "refused "}${number(group.length)} times`;
       const route = { [kind]: group[0].number };
-      const head = this.row(`${kind}.group`, route, name, html("span.gvo-times", {}, times));
+      const head = this.row(`${kind}.group`, route, name, html("span.gvo-times", times));
       if (!group.includes(current)) return head;
       const start = group.indexOf(current) - (group.indexOf(current) % MOST_LISTED);
       const more = (item, count) =>
@@ -109,10 +109,10 @@ export class Pipeline {
     return this.row(
       isGrouped ? `${kind}.grouped` : kind,
       { [kind]: item.number },
-      html("span.index", {}, kind === "step" ? String(item.number) : "!"),
+      html("span.index", kind === "step" ? String(item.number) : "!"),
       html("span.name", { title: item.reason }, label),
-      kind === "step" && this.isBad(item) && html("span.gvo-bad", {}, "✗"),
-      !isGrouped && html("span.reason", {}, withShortNames(item.reason)),
+      kind === "step" && this.isBad(item) && html("span.gvo-bad", "✗"),
+      !isGrouped && html("span.reason", withShortNames(item.reason)),
     );
   }
 
@@ -130,7 +130,7 @@ function strip(history, steps) {
   return svg(
     "svg",
     { class: "gvo-strip", viewBox: `0 0 ${STRETCHES} 1`, preserveAspectRatio: "none" },
-    svg("title", {}, "Where this pass acted, from the inputs to the outputs"),
+    svg("title", "Where this pass acted, from the inputs to the outputs"),
     counts.map(tick),
   );
 }

@@ -20,7 +20,7 @@ function render({ model: widget, el }) {
   };
   const input = html("input", { type: "file", accept: widget.get("accept"), onchange });
   input.hidden = true;
-  const look = { type: "button", style: "width: auto", onclick: () => input.click() };
+  const look = { style: "width: auto", onclick: () => input.click() };
   const label = widget.get("description");
   el.append(html("button.jupyter-widgets.jupyter-button.widget-button", look, label), input);
   widget.on("msg:custom", sendPiece);

@@ -53,7 +53,7 @@ function render({ model: widget, el }) {
   };
   for (const [event, listener] of Object.entries(listeners)) widget.on(event, listener);
   // The still picture is for readers who have no kernel.
-  el.append(html("style", {}, `.${widget.get("still")} { display: none; }`));
+  el.append(html("style", `.${widget.get("still")} { display: none; }`));
   open();
   return () => {
     for (const [event, listener] of Object.entries(listeners)) widget.off(event, listener);

@@ -104,21 +104,6 @@ def _clip(call: Call, x: Value, min: Any = None, max: Any = None) -> Value:
     return x if high is None else ops.Minimum(x, high)
 
 
-@reads("LeakyRelu")
-def _leaky_relu(call: Call, x: Value, alpha: float = 0.01) -> Value:
-    return ops.LeakyRelu(x, alpha=alpha)
-
-
-@reads("PRelu")
-def _prelu(call: Call, x: Value, slope: Value) -> Value:
-    return ops.PRelu(x, slope)
-
-
-@reads("Elu")
-def _elu(call: Call, x: Value, alpha: float = 1.0) -> Value:
-    return ops.Elu(x, alpha=alpha)
-
-
 @reads("Selu")
 def _selu(
     call: Call, x: Value, alpha: float = 1.6732631921768188, gamma: float = 1.0507010221481323
@@ -139,11 +124,6 @@ def _gelu(call: Call, x: Value, approximate: str = "none") -> Value:
     return ops.Gelu(x, approximate=approximate == "tanh")
 
 
-@reads("HardSigmoid")
-def _hard_sigmoid(call: Call, x: Value, alpha: float = 0.2, beta: float = 0.5) -> Value:
-    return ops.HardSigmoid(x, alpha=alpha, beta=beta)
-
-
 @reads("Swish")
 def _swish(call: Call, x: Value, alpha: float = 1.0) -> Value:
     return x * ops.Sigmoid(x if alpha == 1 else _typed(x) * alpha)
@@ -154,6 +134,12 @@ def _thresholded_relu(call: Call, x: Value, alpha: float = 1.0) -> Value:
     return ops.Where(_typed(x) > alpha, x, 0)
 
 
+reads("LeakyRelu")(lambda call, x, alpha=0.01: ops.LeakyRelu(x, alpha=alpha))
+reads("PRelu")(lambda call, x, slope: ops.PRelu(x, slope))
+reads("Elu")(lambda call, x, alpha=1.0: ops.Elu(x, alpha=alpha))
+reads("HardSigmoid")(
+    lambda call, x, alpha=0.2, beta=0.5: ops.HardSigmoid(x, alpha=alpha, beta=beta)
+)
 reads("HardSwish")(lambda call, x: x * ops.HardSigmoid(x, alpha=1 / 6, beta=0.5))
 reads("Mish")(lambda call, x: x * ops.Tanh(ops.Softplus(x)))
 reads("Softsign")(lambda call, x: x / (abs(_typed(x)) + 1))

@@ -277,12 +277,10 @@ _read_reduction("ReduceLogSum", lambda x, **attrs: ops.Log(ops.Sum(x, **attrs)),
 _read_reduction("ReduceLogSumExp", _log_sum_exp, True)
 
 
-def _read_global_pool(name: str, op: Op) -> None:
-    reads(name)(lambda call, x: op(x, axes=tuple(range(2, static_rank(x))), keepdims=True))
-
-
-_read_global_pool("GlobalAveragePool", ops.Mean)
-_read_global_pool("GlobalMaxPool", ops.Max)
+@reads("GlobalAveragePool", "GlobalMaxPool")
+def _global_pool(call: Call, x: Value) -> Value:
+    op = ops.Max if call.node.op_type == "GlobalMaxPool" else ops.Mean
+    return op(x, axes=tuple(range(2, static_rank(x))), keepdims=True)
 
 
 @reads("ArgMax", "ArgMin")

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from copy import deepcopy
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from onnx import ModelProto, NodeProto, TensorProto, TypeProto, ValueInfoProto, defs, helper
 
@@ -13,7 +13,7 @@ from graphviz_opt.ir.graph import buffers
 from graphviz_opt.ir.liveness import needed
 from graphviz_opt.ir.spec import Array
 
-from ..header import Source, copy_notes, recorded_header, sources_of
+from ..header import Source, copy_notes
 from ..schemas import NEWEST_OPSET, OLDEST_OPSET
 from ..structure import domain_of, nested, opsets_of
 from ..tensors import CODES, is_complete, is_foreign, spec_of, type_of
@@ -22,28 +22,18 @@ from .draft import Draft, Step, Wire
 from .restoring import restore_sources, source_of
 from .translating import Translator, check_expressible
 
+Weights = Sequence[tuple[TensorProto, Array]]  # each one's description, and its data
 DEFAULT_OPSET = 20  # the first with Gelu
 
 
-@dataclass(frozen=True)
-class Assembly:
-    """`model` lacks the initializers in `weights`, each a description and its data.
-
-    `inherited` names the results of nodes that are as an ONNX file had them, if there was a file.
-    """
-
-    model: ModelProto
-    weights: Sequence[tuple[TensorProto, Array]]
-    inherited: set[str] | None
-
-
-def assemble(graph: Graph, opset: int | None) -> Assembly:
+def assemble(graph: Graph, opset: int | None) -> tuple[ModelProto, Weights, set[str] | None]:
+    """The model, its weights, and the results of the nodes that are as its ONNX file had them."""
     if not isinstance(graph, Graph):
         hint = ": pass its .graph" if hasattr(graph, "graph") else ""
         raise Error(f"Only a graph can be saved, not a {type(graph).__name__}{hint}")
     graph = _without_stores(graph)
-    header = recorded_header(graph)
-    is_from_onnx, sources = "onnx" in graph.metadata, sources_of(graph)
+    header = ModelProto.FromString(graph.metadata.get("onnx", b""))
+    is_from_onnx, sources = "onnx" in graph.metadata, graph.metadata.get("onnx_sources", {})
     draft = Draft(_checked_opset(opset, header), is_from_onnx)
     running = needed(graph, graph.outputs, graph.effects)
     check_expressible(running)
@@ -78,7 +68,7 @@ def assemble(graph: Graph, opset: int | None) -> Assembly:
     model.graph.name = model.graph.name or graph.name or "graph"
     model.ir_version = _ir_version(model, header, keeps_own=opset is None)
     weights = _described(assembler.weights, header)
-    return Assembly(model, weights, assembler.inherited if is_from_onnx else None)
+    return model, weights, assembler.inherited if is_from_onnx else None
 
 
 def _ir_version(model: ModelProto, header: ModelProto, keeps_own: bool) -> int:
@@ -94,7 +84,7 @@ def _ir_version(model: ModelProto, header: ModelProto, keeps_own: bool) -> int:
     return max(oldest, 4, header.ir_version if keeps_own or is_recent else 0)
 
 
-def _described(weights: Mapping[str, Array], header: ModelProto) -> list[tuple[TensorProto, Array]]:
+def _described(weights: Mapping[str, Array], header: ModelProto) -> Weights:
     notes = {tensor.name: tensor for tensor in header.graph.initializer}
     described = []
     for name, array in weights.items():

@@ -2,7 +2,7 @@
 
 import os
 import secrets
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator
 from copy import deepcopy
 from pathlib import Path
 
@@ -15,9 +15,7 @@ from graphviz_opt.ir.spec import Array
 
 from ..schemas import ONNX_ERRORS, first_line
 from ..structure import opsets_of
-from .assembling import assemble
-
-Weights = Sequence[tuple[TensorProto, Array]]  # each one's description, and its data
+from .assembling import Weights, assemble
 
 LARGEST_FILE = 2**31 - 2**20  # protobuf's limit, less room for the weights' names and shapes
 _LARGEST_SMALL = 1024  # bytes. Shapes and axes have to stay where shape inference can read them.
@@ -48,11 +46,10 @@ def save_model(graph: Graph, path: str | os.PathLike[str], opset: int | None) ->
 
 def _prepared(graph: Graph, opset: int | None) -> tuple[ModelProto, Weights]:
     """A checked model, and the large weights that it still lacks."""
-    assembly = assemble(graph, opset)
-    model, weights = assembly.model, assembly.weights
+    model, weights, inherited = assemble(graph, opset)
     _embed(model.graph, [pair for pair in weights if pair[1].nbytes <= _LARGEST_SMALL])
     large = [pair for pair in weights if pair[1].nbytes > _LARGEST_SMALL]
-    check(model, (tensor for tensor, _ in large), assembly.inherited)
+    _check(model, (tensor for tensor, _ in large), inherited)
     return model, large
 
 
@@ -108,7 +105,7 @@ def _external_data(graph: GraphProto, weights: Weights, location: str) -> Iterat
         offset += gap + array.nbytes
 
 
-def check(
+def _check(
     model: ModelProto, absent: Iterable[TensorProto], inherited: Collection[str] | None
 ) -> None:
     """Inputs stand in for the `absent` weights.

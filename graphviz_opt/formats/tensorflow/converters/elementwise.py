@@ -1,6 +1,6 @@
 """Arithmetic, activations, comparisons, selection and casts."""
 
-import functools
+from functools import partial, reduce
 
 import numpy as np
 
@@ -32,14 +32,6 @@ _BINARY = {name: Op.registry[name] for name in _SAME_NAME_BINARY.split()} | {
     "BitwiseXor": ops.Xor,
 }
 _SELU_SCALE, _SELU_ALPHA = 1.0507009873554805, 1.6732632423543772
-
-
-def _unary(op: Op) -> Converter:
-    return lambda call, x: op(x)
-
-
-def _binary(op: Op) -> Converter:
-    return lambda call, x, y: op(x, y)
 
 
 def _rounding(op: Op) -> Converter:
@@ -106,8 +98,8 @@ def _zero_where_zero(guard: Value, result: Value) -> Value:
 
 
 TABLE: dict[str, Converter] = {
-    **{name: _unary(op) for name, op in _UNARY.items()},
-    **{name: _binary(op) for name, op in _BINARY.items()},
+    **{name: partial(lambda op, call, x: op(x), op) for name, op in _UNARY.items()},
+    **{name: partial(lambda op, call, x, y: op(x, y), op) for name, op in _BINARY.items()},
     "Floor": _rounding(ops.Floor),
     "Ceil": _rounding(ops.Ceil),
     "Round": _rounding(ops.Round),
@@ -125,7 +117,7 @@ TABLE: dict[str, Converter] = {
     "MulNoNan": lambda call, x, y: _zero_where_zero(y, x * y),
     "Xlogy": lambda call, x, y: _zero_where_zero(x, x * ops.Log(y)),
     "SquaredDifference": lambda call, x, y: ops.Square(x - y),
-    "AddN": lambda call, first, *rest: functools.reduce(ops.Add, rest, first),
+    "AddN": lambda call, first, *rest: reduce(ops.Add, rest, first),
     "ClipByValue": lambda call, x, low, high: ops.Maximum(ops.Minimum(x, high), low),
     "LeakyRelu": lambda call, x: ops.LeakyRelu(x, alpha=call.attr("alpha", 0.2)),
     "Elu": lambda call, x: ops.Elu(x, alpha=1.0),
