@@ -12,7 +12,7 @@ from .inputs import Subject
 from .results import Measurement, Record, Section
 from .timing.kernel_times import KernelTimes, measure_kernels
 from .timing.memory import Memory, measure_memory
-from .timing.race import USUAL_PATIENCE, Interrupted, Job, Progress
+from .timing.race import DEFAULT_TIME_LIMIT, Interrupted, Job, Progress
 from .timing.roofline import Ceilings, Roofline, measure_ceilings, place_on_roofline
 from .timing.runs import CPU, Device, Reference, chosen, on_host
 from .timing.speed import PassGains, Speed, measure_gains, measure_speed, without_fusion
@@ -85,18 +85,18 @@ def benchmark(
     progress: Progress | None = None,
     stop: threading.Event | None = None,
     parts: str | Iterable[str] = "all",
-    patience: float = USUAL_PATIENCE,
+    time_limit: float = DEFAULT_TIME_LIMIT,
 ) -> Benchmark:
     """Time eager against fused, and measure the other `parts`, in about `budget` seconds.
 
     `progress` is called with a fraction and a message. Setting `stop` from any thread, or a
     KeyboardInterrupt, ends the call early with the parts that are finished. Without a budget,
-    nothing new starts after `patience` seconds.
+    nothing new starts after `time_limit` seconds.
     """
     wanted = wanted_parts(parts)
     usual = sum(_PLAN[part][0] for part in wanted)
     targets = chosen(device)  # which may load CuPy, so the clock starts after it
-    job = Job.start(budget, usual, progress, stop, patience)
+    job = Job.start(budget, usual, progress, stop, time_limit)
     job.report(0, "Running the original graph")
     lab = _Lab(subject, targets)
     found: dict[str, Any] = {}

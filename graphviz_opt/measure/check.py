@@ -13,6 +13,7 @@ from graphviz_opt.ir.errors import counted, listing
 from graphviz_opt.rewrite import Result, Step
 
 from .inputs import Inputs, by_name, checked_sizes
+from .numerics import probes
 from .numerics.counterexample import Counterexample, smallest_counterexample
 from .numerics.judge import (
     CANNOT_RUN,
@@ -20,11 +21,11 @@ from .numerics.judge import (
     Baseline,
     Finding,
     Trial,
-    blank,
+    non_finite_outputs,
     ordinary_trial,
 )
-from .numerics.probes import Probe, awkward_probes, landmark_probes, landmarks, resized_probes
-from .numerics.running import Arrays, RememberingRunner, Runner, result_named, variables_as_inputs
+from .numerics.probes import Probe
+from .numerics.running import Arrays, MemoizedRunner, Runner, result_named, variables_as_inputs
 from .numerics.tolerance import ULP_BINS, Difference, difference, identical
 from .results import Displayable, document
 
@@ -138,8 +139,8 @@ class Check(Displayable):
             yield f"{stage.name:{width}}{figures}  {stage.error_after:15.2g}{verdict}"
 
 
-class Retold(Result):
-    """A history that was worked out afterwards. The verdict is on its real last graph."""
+class DiffResult(Result):
+    """A history that `diff` reconstructed. The verdict is on its real last graph."""
 
     def graph_at(self, step: Step | int) -> Graph:
         return self.graph if self.steps and step == len(self.steps) else super().graph_at(step)
@@ -181,10 +182,10 @@ class _Checker:
         self.counterexample: Counterexample | None = None
         self.bisection_runs = 0
         # The last graph is tried against the original, and then again against its kernels.
-        self.last = RememberingRunner(result.graph)
+        self.last = MemoizedRunner(result.graph)
         reasons = (refusal.reason for refusal in result.refusals if refusal.missing)
-        self.landmarks = landmarks([result.original, result.graph], reasons)
-        self.unchecked = blank(self.ordinary.expected)
+        self.boundary_values = probes.boundary_values([result.original, result.graph], reasons)
+        self.unchecked = non_finite_outputs(self.ordinary.expected)
         self.moved: tuple[Trial, int, int] | None = None  # and the counts between which it did
 
     def run(self) -> Check:
@@ -214,7 +215,7 @@ class _Checker:
         for run in self.result.passes:
             if run.stop > run.start:
                 actual, findings = ordinary.examine(self.runner_at(run.stop))
-                ok = self.sift(findings, ordinary.probe, "the rewrites") is None
+                ok = self.first_fault(findings, ordinary.probe, "the rewrites") is None
                 warned = ok and bool(findings)
                 if not identical(previous, actual):
                     self.moved = self.moved or (ordinary, run.start, run.stop)
@@ -235,7 +236,7 @@ class _Checker:
             return None
         trial, count = culprit
         # In a diff the graphs in between are mixtures, whose faults are neither model's.
-        shown, at = evidence if isinstance(self.result, Retold) else culprit
+        shown, at = evidence if isinstance(self.result, DiffResult) else culprit
         self.report(shown or trial, self.runner_at(at), f"after step {at}")
         return self.result.steps[count - 1]
 
@@ -264,7 +265,7 @@ class _Checker:
         runner = self.runner_at(count)
         for trial in self.trials(self.original) if count else ():
             actual, findings = trial.examine(runner)
-            if self.sift(findings, trial.probe, "the rewrites"):
+            if self.first_fault(findings, trial.probe, "the rewrites"):
                 return trial
             if self.moved is None and not identical(trial.expected, actual):
                 self.moved = trial, 0, count
@@ -272,14 +273,15 @@ class _Checker:
 
     def trials(self, baseline: Baseline) -> Iterator[Trial]:
         graph, inputs = self.original.graph, self.ordinary.inputs
-        probes = chain(
-            awkward_probes(graph, inputs),
-            landmark_probes(graph, inputs, self.landmarks),
-            resized_probes(graph, self.given, self.sizes),
+        varied = chain(
+            probes.edge_case_probes(graph, inputs),
+            probes.boundary_probes(graph, inputs, self.boundary_values),
+            probes.resized_probes(graph, self.given, self.sizes),
         )
-        for trial in filter(None, map(baseline.trial, probes)):
+        for trial in filter(None, map(baseline.trial, varied)):
             if self.unchecked and trial.probe.kind != "extreme":
-                self.unchecked = [name for name in blank(trial.expected) if name in self.unchecked]
+                still = non_finite_outputs(trial.expected)
+                self.unchecked = [name for name in still if name in self.unchecked]
             yield trial
 
     def kernel_stage(self, optimized: Baseline) -> Stage:
@@ -291,8 +293,8 @@ class _Checker:
         actual, findings = ordinary.examine(runner)
         tried = ((item, item.examine(runner)[1]) for item in self.trials(optimized))
         everything = chain([(ordinary, findings)], tried)
-        trial = next((t for t, found in everything if self.sift(found, t.probe, cause)), None)
-        if trial:
+        failed = (t for t, found in everything if self.first_fault(found, t.probe, cause))
+        if trial := next(failed, None):
             self.report(trial, runner, f"in {cause}")
         outputs = self.differences(ordinary, actual)
         return Stage(KERNELS, count, trial is None, outputs, trial is None and bool(findings))
@@ -300,7 +302,7 @@ class _Checker:
     def runner_at(self, count: int) -> Runner:
         return self.last if count == len(self.result.steps) else Runner(self.result.graph_at(count))
 
-    def sift(self, findings: list[Finding], probe: Probe, cause: str) -> Finding | None:
+    def first_fault(self, findings: list[Finding], probe: Probe, cause: str) -> Finding | None:
         """Keeps the warnings, and returns the first fault."""
         for finding in findings:
             if finding.excuse is None:

@@ -25,8 +25,8 @@ from graphviz_opt.rewrite.rule import Example
 from .inputs import by_name
 from .numerics.counterexample import Counterexample, smallest_counterexample
 from .numerics.judge import CANNOT_RUN, Baseline, Standard, Trial, ordinary_trial
-from .numerics.probes import awkward_probes, resized_probes
-from .numerics.running import Arrays, Runner, all_arithmetic, sums
+from .numerics.probes import edge_case_probes, resized_probes
+from .numerics.running import Arrays, Runner, is_arithmetic, is_sum
 from .results import Displayable, document
 
 _SHAPES: tuple[Shape, ...] = ((3, 4), (4, 4), (), (5,), (2, 3, 4), (1, 1), (0, 3), ("n", 4), (257,))
@@ -147,7 +147,7 @@ def _trials(ordinary: Trial, case: Case) -> Iterator[Trial]:
     baseline = ordinary.baseline
     yield ordinary
     probes = [
-        *awkward_probes(baseline.graph, ordinary.inputs),
+        *edge_case_probes(baseline.graph, ordinary.inputs),
         *resized_probes(baseline.graph, case.given, {}),
     ]
     yield from filter(None, map(baseline.trial, probes))
@@ -157,7 +157,7 @@ def _standard(result: Result, granted: frozenset[str]) -> Standard:
     may_round = not granted.isdisjoint({"rounding", "reassociate"})
     graphs = (result.original, result.graph)
     same_bits = not may_round and not any(map(_sums_in_any_order, graphs))
-    noisy = all_arithmetic if "reassociate" in granted else sums
+    noisy = is_arithmetic if "reassociate" in granted else is_sum
     return Standard(same_bits, granted, noisy)
 
 

@@ -49,7 +49,7 @@ class Blocks:
         for key in timeline.versions:
             self.all[self.home[key]].members.append(key)
         for block in self.all:
-            self._relieve(block)
+            self._split_if_crowded(block)
 
     def path(self, index: int) -> list[int]:
         """The blocks from the whole graph down to this one."""
@@ -121,7 +121,7 @@ class Blocks:
         self.all.append(Block(len(self.all), name, parent.index))
         return self.all[-1]
 
-    def _relieve(self, block: Block) -> None:
+    def _split_if_crowded(self, block: Block) -> None:
         """Cuts up a block that has few ops but very many inputs, outputs or weights."""
         if len(block.members) <= _MOST_MEMBERS:
             return
@@ -173,7 +173,7 @@ class Blocks:
         return sorted(parts, key=lambda part: position[part.ops[0]])
 
     def _is_wrapper(self, scope: _Group, total: int) -> bool:
-        """A scope that holds most of a block, and has scopes of its own, is a click for nothing."""
+        """A scope that holds most of a block, and has scopes of its own, would only add a click."""
         nested = sum(len(self._scopes[key]) > scope.depth for key in scope.ops)
         return nested > 0.7 * total and (scope.depth, scope.name) != (1, "backward")
 

@@ -14,7 +14,7 @@ for source in sys.stdin.buffer.read().decode().split("\\f"):
     sys.stdout.buffer.write(pygraphviz.AGraph(string=source).draw(format=sys.argv[1], prog="dot"))
 """
 # Long edges, such as those of a backward pass, make the default settings a hundred times slower.
-HASTY = {"nslimit": "0.2", "nslimit1": "1", "mclimit": "0.1", "splines": "line"}
+FAST_LAYOUT = {"nslimit": "0.2", "nslimit1": "1", "mclimit": "0.1", "splines": "line"}
 
 
 class TooSlow(Error):

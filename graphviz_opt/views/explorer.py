@@ -26,19 +26,19 @@ from . import assets
 from .controls import Background, Options, Status, button, dropdown, row
 from .display import Bundle, picture_bundle
 from .labels import Json
-from .model import Exhibit
+from .model import ViewModel
 from .panels import DIFF_PANELS, NUMERICS, OVERHEAD, PANELS, Findings, Panel
 from .report import report_html
 
 _STEPS_SENT_AT_ONCE = 24
 _DEVICES = (("every device", "auto"), ("CPU", "cpu"), ("GPU", "cuda"))
-_PATIENCE = 120  # seconds: more than a script gets, since there is a Stop button
+_TIME_LIMIT = 120  # seconds: more than a script gets, since there is a Stop button
 
 
 class Canvas(anywidget.AnyWidget):
     _esm = assets.script("widget.js")
     _css = assets.styles("widget.css")
-    exhibit = traitlets.Unicode().tag(sync=True)  # JSON: traitlets would walk a large dict slowly
+    content = traitlets.Unicode().tag(sync=True)  # JSON: traitlets would walk a large dict slowly
     findings: Any = traitlets.Dict().tag(sync=True)
     still = traitlets.Unicode().tag(sync=True)  # the class of the picture that it replaces
 
@@ -48,22 +48,22 @@ class Canvas(anywidget.AnyWidget):
         super().__init__(still=f"gvo-still-{secrets.token_hex(4)}")
         self._on_request = on_request
         self._layout_work, self._slow_work = Background(on_failure), Background(on_failure)
-        self._edition = 0  # so that a late answer about an earlier exhibit is ignored
+        self._edition = 0  # so that a late answer about an earlier view is ignored
         self.on_msg(self._receive)
 
     def show(
-        self, exhibit: Exhibit, panels: Sequence[Panel], findings: Json, route: str = ""
+        self, view: ViewModel, panels: Sequence[Panel], findings: Json, route: str = ""
     ) -> None:
         """A small graph's scenes go along, so stepping works even while the kernel is busy."""
-        keys = [exhibit.opening]
-        if exhibit.scenes.is_small:
-            keys += [f"block/0/{run.start}/{run.stop}" for run in exhibit.result.passes]
-            keys += [f"step/{n + 1}" for n in range(min(exhibit.timeline.end, _STEPS_SENT_AT_ONCE))]
-        model = exhibit.model | {"panels": [asdict(panel) for panel in panels]}
-        content = {"model": model, "scenes": exhibit.resources(keys), "route": route}
-        self.shown, self._edition = exhibit, self._edition + 1
+        keys = [view.opening]
+        if view.scenes.is_small:
+            keys += [f"block/0/{run.start}/{run.stop}" for run in view.result.passes]
+            keys += [f"step/{n + 1}" for n in range(min(view.timeline.end, _STEPS_SENT_AT_ONCE))]
+        model = view.model | {"panels": [asdict(panel) for panel in panels]}
+        content = {"model": model, "scenes": view.resources(keys), "route": route}
+        self.shown, self._edition = view, self._edition + 1
         with self.hold_sync():
-            self.exhibit = json.dumps({"edition": self._edition, **content}, separators=(",", ":"))
+            self.content = json.dumps({"edition": self._edition, **content}, separators=(",", ":"))
             self.findings = findings
 
     def offer_file(self, name: str, data: bytes) -> None:
@@ -74,11 +74,11 @@ class Canvas(anywidget.AnyWidget):
             return
         if message["action"] != "fetch":
             return self._on_request(message)
-        exhibit, keys = self.shown, message["keys"]
+        view, keys = self.shown, message["keys"]
 
         def answer() -> None:
             try:
-                resources = exhibit.resources(keys)
+                resources = view.resources(keys)
             except Exception as error:  # the browser would wait for ever
                 resources = {key: {"error": f"{type(error).__name__}: {error}"} for key in keys}
             self.send({"edition": message["edition"], "resources": json.dumps(resources)})
@@ -105,7 +105,7 @@ class Explorer(widgets.VBox):  # type: ignore[misc]
         self._own_panels = (*PANELS, OVERHEAD) if overhead else PANELS
         self._pending: list[str] = []
         self._optimizing, self._request = Background(self.status.fail), 0
-        self._show(Exhibit(subject), Findings(), self._own_panels)
+        self._show(ViewModel(subject), Findings(), self._own_panels)
         self.options = Options(subject.result, self._rerun)
         self.against = dropdown(
             "Compare with", [("the original", ""), *((f"level {n}", n) for n in LEVELS)]
@@ -151,7 +151,7 @@ class Explorer(widgets.VBox):  # type: ignore[misc]
             elif panel is OVERHEAD and self._overhead:
                 findings.add_overhead(self._overhead, progress=progress, stop=stop)
             else:
-                findings.time(subject, [panel], self.device.value, progress, stop, _PATIENCE)
+                findings.time(subject, [panel], self.device.value, progress, stop, _TIME_LIMIT)
             self.status.clear()
         finally:
             self._pending.remove(panel.id)
@@ -164,7 +164,7 @@ class Explorer(widgets.VBox):  # type: ignore[misc]
         if message["action"] == "measure":
             self.measure(message["panel"])
         elif message["action"] == "allow":
-            refusals = [item for run in self._exhibit.result.passes for item in run.refusals]
+            refusals = [item for run in self._view.result.passes for item in run.refusals]
             refusal = refusals[message["refusal"] - 1]
             self.options.allow(refusal.missing)
             self._rerun(lifted=refusal)
@@ -182,7 +182,7 @@ class Explorer(widgets.VBox):  # type: ignore[misc]
             subject = self._subject = self._subject.reoptimized(*chosen)
             if not against:
                 route = _route_to(lifted, subject.result) if lifted else ""
-                self._show(Exhibit(subject), Findings(), self._own_panels, route)
+                self._show(ViewModel(subject), Findings(), self._own_panels, route)
             else:
                 self._compare(subject.reoptimized(against, allow=()), subject)
             self.status.clear()
@@ -193,34 +193,34 @@ class Explorer(widgets.VBox):  # type: ignore[misc]
         self.status.progress(0.7, "Comparing")
         found = diff(first.result.graph, second.result.graph, first.given, first.sizes)
         sides = f"level {first.result.level}", f"level {second.result.level}"
-        self._show(Exhibit.of_diff(found, sides), Findings.of_diff(found, sides), DIFF_PANELS)
+        self._show(ViewModel.of_diff(found, sides), Findings.of_diff(found, sides), DIFF_PANELS)
 
     def export(self) -> None:
         """Has the browser download a report, with whatever has been measured so far."""
 
         def write() -> None:
             say = partial(self.status.progress, 0.5)
-            page = report_html(self._exhibit, self._findings, self._panels, say)
-            name = re.sub(r"[^\w.]+", "-", self._exhibit.model["title"])
+            page = report_html(self._view, self._findings, self._panels, say)
+            name = re.sub(r"[^\w.]+", "-", self._view.model["title"])
             self.canvas.offer_file(f"{name}.html", page.encode())
             self.status.clear()
 
         self._work.submit(write)
 
     def _show(
-        self, exhibit: Exhibit, findings: Findings, panels: Sequence[Panel], route: str = ""
+        self, view: ViewModel, findings: Findings, panels: Sequence[Panel], route: str = ""
     ) -> None:
-        self.canvas.show(exhibit, panels, findings.as_json(), route)
-        self._exhibit, self._findings, self._panels = exhibit, findings, panels
+        self.canvas.show(view, panels, findings.as_json(), route)
+        self._view, self._findings, self._panels = view, findings, panels
         self._renew_still()
 
     def _still(self) -> Bundle:
-        model = self._exhibit.model
+        model = self._view.model
         figures = (
             f"{item['label']} {item['before']} → {item['after']}" for item in model["figures"]
         )
         heading = f"<p><b>{escape(model['title'])}</b>: {escape(', '.join(figures))}</p>"
-        return picture_bundle(self._exhibit.scenes, repr(self), heading)
+        return picture_bundle(self._view.scenes, repr(self), heading)
 
     def _repr_mimebundle_(self, **options: Any) -> Bundle:
         return {**super()._repr_mimebundle_(**options), **self._still()}
@@ -264,7 +264,7 @@ class Explorer(widgets.VBox):  # type: ignore[misc]
             self._work.submit(renew)
 
     def __repr__(self) -> str:
-        return repr(self._exhibit.result) if hasattr(self, "_exhibit") else type(self).__name__
+        return repr(self._view.result) if hasattr(self, "_view") else type(self).__name__
 
 
 def _publish(bundle: Bundle, **options: Any) -> None:

@@ -10,12 +10,12 @@ from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any
 
-from .dot import HASTY, TooSlow, run_dot
+from .dot import FAST_LAYOUT, TooSlow, run_dot
 from .labels import EDGE_LABEL_HEIGHT, Face, Json, text_width
 from .scenes import Appearance, Box, Link, Scene
 
 TIME_LIMIT, _SCENES_PER_LIMIT = 5.0, 10
-_MOST_CAREFUL_LINKS, _MOST_REMEMBERED = 220, 2000
+_MOST_LINKS_FULL_QUALITY, _MOST_REMEMBERED = 220, 2000
 _POINTS_PER_INCH, _GRID, _FRAME_TITLE_HEIGHT = 72, 8, 12
 _PANE_WIDTH, _PANE_HEIGHT = 520, 400  # what a notebook shows legibly on a projector
 _WIDEST_NAMED = 620  # names cost width, which the outline of a wider scene cannot spare
@@ -30,27 +30,28 @@ class Layouts:
 
     def place(self, scenes: Sequence[Scene]) -> list[Json]:
         """Each scene with its geometry. One that may not fit a pane comes with its outline."""
-        placed = self._patiently(scenes)
+        placed = self._place_or_retry(scenes)
         outlines = {
             number: scenes[number].outline(width <= _WIDEST_NAMED, is_flat=width > 1.7 * height)
             for number, (width, height) in enumerate(scene["size"] for scene in placed)
             if width > _PANE_WIDTH or height > _PANE_HEIGHT
         }
-        for number, outline in zip(outlines, self._patiently([*outlines.values()]), strict=True):
+        small = self._place_or_retry([*outlines.values()])
+        for number, outline in zip(outlines, small, strict=True):
             placed[number]["outline"] = outline
         return placed
 
-    def _patiently(self, scenes: Sequence[Scene]) -> list[Json]:
+    def _place_or_retry(self, scenes: Sequence[Scene]) -> list[Json]:
         try:
-            return self._place(scenes, hasty=False)
+            return self._place(scenes, fast=False)
         except TooSlow:
-            return self._place(scenes, hasty=True)
+            return self._place(scenes, fast=True)
 
-    def _place(self, scenes: Sequence[Scene], hasty: bool) -> list[Json]:
+    def _place(self, scenes: Sequence[Scene], fast: bool) -> list[Json]:
         if len(self._known) > _MOST_REMEMBERED:
             self._known = {}
         known = self._known  # another thread may start afresh meanwhile
-        sources = [_source(s, hasty or len(s.links) > _MOST_CAREFUL_LINKS) for s in scenes]
+        sources = [_source(s, fast or len(s.links) > _MOST_LINKS_FULL_QUALITY) for s in scenes]
         if new := [source for source in dict.fromkeys(sources) if source not in known]:
             seconds = TIME_LIMIT * (1 + len(new) // _SCENES_PER_LIMIT)
             text, decoder = run_dot(new, "json0", seconds).decode(), json.JSONDecoder()
@@ -66,11 +67,11 @@ def _box_size(box: Box) -> tuple[int, int]:
     return _GRID * math.ceil(max(widths) / _GRID), max(heights)
 
 
-def _source(scene: Scene, hasty: bool) -> str:
+def _source(scene: Scene, fast: bool) -> str:
     down, across = (0.24 + 0.14 * scene.is_flat, 0.16) if scene.is_outline else (0.16, 0.2)
     gaps = f"ranksep={down:.2f}; nodesep={across};"
     lines = [f'digraph {{ {gaps} node [shape=box fixedsize=true label=""]; edge [arrowsize=0.6];']
-    lines += [f"{key}={value};" for key, value in HASTY.items() if hasty]
+    lines += [f"{key}={value};" for key, value in FAST_LAYOUT.items() if fast]
     for number, box in enumerate(scene.boxes):
         width, height = (side / _POINTS_PER_INCH for side in _box_size(box))
         lines.append(f"{number} [width={width:.3f} height={height:.3f}];")
@@ -204,7 +205,7 @@ def take_shortcut(
     if curve is None or _length(old) < _LEAST_DETOUR * math.dist(curve[0], curve[-1]):
         return
     if all(_coexist(box, link) for box in boxes):
-        return  # Graphviz had its reasons
+        return  # the detour avoids a box that is really there
     points = [_along(curve, step / _SAMPLES) for step in range(_SAMPLES + 1)]
     taken = [
         (b["centre"], b["size"])

@@ -40,14 +40,14 @@ _STRING = re.compile(r"""(["'])((?:\\.|.)*?)(\1|$)""")
 _PATH = re.compile(r"^([/\\~.{$%]|[A-Za-z]:)|\.\w+$|[/\\]$")
 
 
-class Exhibit:
+class ViewModel:
     def __init__(
         self,
         subject: Subject,
         wording: Mapping[str, object] | None = None,
         counted: tuple[Graph, Graph] | None = None,
     ) -> None:
-        """`counted` are the user's graphs, where the history only retells them."""
+        """`counted` are the user's graphs, where the history is a diff of them."""
         self.subject, self.result = subject, subject.result
         self.timeline = Timeline.of(self.result)
         self.scenes, self._layouts = Scenes(self.timeline), Layouts()
@@ -55,7 +55,7 @@ class Exhibit:
         self._counted = counted or (self.result.original, self.result.graph)
 
     @staticmethod
-    def of_diff(diff: Diff, sides: tuple[str, str] | None = None) -> Exhibit:
+    def of_diff(diff: Diff, sides: tuple[str, str] | None = None) -> ViewModel:
         names = diff.a.name, diff.b.name
         sides = sides or (names if names[0] != names[1] else ("the first", "the second"))
         wording = {
@@ -64,7 +64,7 @@ class Exhibit:
             "summary": diff.summary,
             "sides": sides,
         }
-        return Exhibit(Subject(diff.result), wording, (diff.a, diff.b))
+        return ViewModel(Subject(diff.result), wording, (diff.a, diff.b))
 
     @cached_property
     def model(self) -> Json:

@@ -13,7 +13,7 @@ from graphviz_opt.measure.benchmark import benchmark
 from graphviz_opt.measure.check import Check, check
 from graphviz_opt.measure.diff import Diff
 from graphviz_opt.measure.inputs import Subject
-from graphviz_opt.measure.timing.race import USUAL_PATIENCE, Ratio, duration
+from graphviz_opt.measure.timing.race import DEFAULT_TIME_LIMIT, Ratio, duration
 
 from .display import check_html, route_button, timing_html
 from .labels import Json
@@ -62,20 +62,22 @@ class Findings:
         device: str = "auto",
         progress: Callable[[float, str], None] | None = None,
         stop: threading.Event | None = None,
-        patience: float = USUAL_PATIENCE,
+        time_limit: float = DEFAULT_TIME_LIMIT,
     ) -> None:
         parts = {panel.part: panel.id for panel in panels if panel.part}
         try:
-            found = benchmark(subject, device, None, progress, stop, list(parts), patience)
+            found = benchmark(subject, device, None, progress, stop, list(parts), time_limit)
         except Error as error:
-            self.panels |= dict.fromkeys(parts.values(), excuse("There are no timings", error))
+            self.panels |= dict.fromkeys(
+                parts.values(), failure_html("There are no timings", error)
+            )
             return
         if found.interrupted and stop is None:
-            raise KeyboardInterrupt  # the benchmark kept what it had, but the user wants out
+            raise KeyboardInterrupt  # the benchmark kept what it had, but the report must stop
         for part, section in found.sections.items():
             self.panels[parts.get(part, TIMING.id)] = timing_html(section)
         for part, why in found.skipped.items():
-            self.panels[parts[part]] = excuse("This was not measured", why)
+            self.panels[parts[part]] = failure_html("This was not measured", why)
         self.add_speedup(found.speed.bar("fused").speedup)
         if found.kernels is not None:
             kernels = {subject.result.graph[k.name].id: k for k in found.kernels.kernels}
@@ -94,7 +96,7 @@ class Findings:
         try:
             self.add_check(check(subject.result, subject.given, subject.sizes))
         except Error as error:
-            self.panels[NUMERICS.id] = excuse("The results were not checked", error)
+            self.panels[NUMERICS.id] = failure_html("The results were not checked", error)
 
     def add_check(self, found: Check) -> None:
         self.panels[NUMERICS.id] = check_html(found, linked=True)
@@ -105,17 +107,17 @@ class Findings:
         try:
             self.panels[OVERHEAD.id] = timing_html(measure(**options))
         except Error as error:
-            self.panels[OVERHEAD.id] = excuse("There are no timings", error)
+            self.panels[OVERHEAD.id] = failure_html("There are no timings", error)
 
     @staticmethod
     def of_diff(diff: Diff, sides: tuple[str, str] = ("the first graph", "the second")) -> Findings:
         findings, notes = Findings(), " ".join(diff.notes)
         if diff.check is None:
-            findings.panels[NUMERICS.id] = excuse("The results were not compared", notes)
+            findings.panels[NUMERICS.id] = failure_html("The results were not compared", notes)
         else:
             findings.add_check(diff.check)
         if diff.seconds is None or diff.speedup is None:
-            findings.panels[TIMING.id] = excuse("The graphs were not timed", notes)
+            findings.panels[TIMING.id] = failure_html("The graphs were not timed", notes)
         else:
             first, second = diff.seconds
             findings.add_speedup(diff.speedup)
@@ -131,6 +133,6 @@ DIFF_PANELS = (
 )
 
 
-def excuse(what: str, why: object) -> str:
+def failure_html(what: str, why: object) -> str:
     because = f" {escape(str(why).removesuffix('.'))}." if str(why) else ""
     return f"<p><b>{what}.</b>{because}</p>"

@@ -9,13 +9,13 @@ import graphviz
 from graphviz_opt.ir import Graph
 from graphviz_opt.ir.errors import counted, unknown_name
 
-from .dot import HASTY, run_dot
+from .dot import FAST_LAYOUT, run_dot
 from .labels import Face
 from .scenes import Scene, Scenes
 from .timeline import MARKS, Mark, Timeline
 
 FORMATS = ("dot", "svg", "png")
-_TIME_LIMIT, _OVERVIEW_TIME_LIMIT, _MOST_CAREFUL_LINKS = 60, 10, 400
+_TIME_LIMIT, _OVERVIEW_TIME_LIMIT, _MOST_LINKS_FULL_QUALITY = 60, 10, 400
 _MOST_PNG_INCHES = 160  # Cairo cannot make an image of more than 32,767 pixels a side
 _FONT, _MUTED = "Helvetica,Arial,sans-serif", "#5d6878"
 _UNMARKED = Mark("", "", ("#aab3c0", ""), ("#ffffff", ""))
@@ -54,8 +54,8 @@ def _draw(
         edge_attr={"fontname": _FONT, "fontsize": "9", "arrowsize": "0.6"},
     )
     page.attr("edge", color="#8792a2", fontcolor=_MUTED)
-    if len(scene.links) > _MOST_CAREFUL_LINKS:
-        page.attr(**HASTY)
+    if len(scene.links) > _MOST_LINKS_FULL_QUALITY:
+        page.attr(**FAST_LAYOUT)
     if format == "png":
         page.attr(size=str(_MOST_PNG_INCHES))
     for time, title in titles.items():
@@ -74,10 +74,10 @@ def _add_side(
                 mark = "" if box.is_block else scenes.timeline.mark(item.key, *span)
                 look = MARKS.get(mark, _UNMARKED)
                 is_plain = not mark and item.face.family in ("port", "constant", "block")
-                tally = _tally(scenes, item.key, time, span) if box.is_block else ""
+                counts = _counts(scenes, item.key, time, span) if box.is_block else ""
                 side.node(
                     f"n{time}_{number}",
-                    _label(item.face, look.sign, tally),
+                    _label(item.face, look.sign, counts),
                     shape="box3d" if box.is_block else "box",
                     style="filled,rounded" + ",dashed" * (mark == "removed"),
                     fillcolor="#eef1f5" if is_plain else look.fill[0],
@@ -95,7 +95,7 @@ def _add_side(
             )
 
 
-def _tally(scenes: Scenes, block: int, time: int, span: tuple[int, int]) -> str:
+def _counts(scenes: Scenes, block: int, time: int, span: tuple[int, int]) -> str:
     """How many nodes a closed block holds, and how many of them have each mark."""
     timeline = scenes.timeline
     keys = [k for k in scenes.blocks.nodes_within(block) if k >= 0 and timeline.at(k, time)]
@@ -109,10 +109,10 @@ def _tally(scenes: Scenes, block: int, time: int, span: tuple[int, int]) -> str:
     return "".join(f"<br/>{row}" for row in (counted(len(keys), "node"), *pairs))
 
 
-def _label(face: Face, sign: str, tally: str) -> str:
+def _label(face: Face, sign: str, counts: str) -> str:
     title = _text(f"{sign and sign + ' '}{'∇ ' * face.backward}{face.title}")
     small = "<br/>".join(_text(row) for row in (f" {face.note}", *face.rows) if row.strip()) or " "
-    return f'<<b>{title}</b> <font color="{_MUTED}" point-size="9">{small}{tally}</font>>'
+    return f'<<b>{title}</b> <font color="{_MUTED}" point-size="9">{small}{counts}</font>>'
 
 
 def _text(text: str) -> str:

@@ -27,8 +27,8 @@ from graphviz_opt.passes import PASSES
 
 from . import assets
 from .labels import Json
-from .model import Exhibit
-from .panels import DIFF_PANELS, LAB, PANELS, TIMING, Findings, Panel, excuse
+from .model import ViewModel
+from .panels import DIFF_PANELS, LAB, PANELS, TIMING, Findings, Panel, failure_html
 from .picture import overview
 
 Progress = Callable[[str], object]
@@ -74,41 +74,37 @@ def write_report(
             subject,
             (TIMING, *LAB),
             progress=lambda _, message: say(message),
-            patience=_TIMING_SECONDS,
+            time_limit=_TIMING_SECONDS,
         )
         if "speedup" not in findings.marks:  # one panel is enough to say why
             findings.panels = {TIMING.id: findings.panels[TIMING.id]}
         say("Checking the results after each pass")
         findings.check(subject)
     else:
-        findings.panels[TIMING.id] = excuse("There are no timings", "None were asked for")
-    return write_whole(path, report_html(Exhibit(subject), findings, PANELS, say))
+        findings.panels[TIMING.id] = failure_html("There are no timings", "None were asked for")
+    return write_whole(path, report_html(ViewModel(subject), findings, PANELS, say))
 
 
 def write_diff_report(diff: Diff, path: str | os.PathLike[str]) -> Path:
     check_target(path, HTML)
-    page = report_html(Exhibit.of_diff(diff), Findings.of_diff(diff), DIFF_PANELS, lambda _: None)
+    page = report_html(ViewModel.of_diff(diff), Findings.of_diff(diff), DIFF_PANELS, lambda _: None)
     return write_whole(path, page)
 
 
-def report_html(
-    exhibit: Exhibit, findings: Findings, panels: Sequence[Panel], say: Progress
-) -> str:
-    model: Json = _without_docstrings(exhibit) | {"panels": [asdict(panel) for panel in panels]}
+def report_html(view: ViewModel, findings: Findings, panels: Sequence[Panel], say: Progress) -> str:
+    model: Json = _without_docstrings(view) | {"panels": [asdict(panel) for panel in panels]}
     if not model["hasAllFigures"]:
-        model |= exhibit.resources(["figures"])["figures"]
-    resources = _resources(exhibit, say)
+        model |= view.resources(["figures"])["figures"]
+    resources = _resources(view, say)
     data: Json = {"model": model, "findings": findings.as_json(), "scenes": resources}
     texts = {key: _json(resource) for key, resource in resources.items()}
     if sum(map(len, texts.values())) > _MOST_UNPACKED_BYTES:
-        data["scenes"] = {
-            key: resources[key] for key in (exhibit.opening, "step/1") if key in texts
-        }
+        data["scenes"] = {key: resources[key] for key in (view.opening, "step/1") if key in texts}
         data["parcels"] = [_parcel(group) for group in _grouped_by_size(texts)]
     return _PAGE.substitute(
         title=escape(model["title"]),
         styles=assets.styles("report.css"),
-        picture=_still_picture(exhibit),
+        picture=_still_picture(view),
         transcript=_transcript(model),
         record=escape(_record()),
         data=_json(data).replace("<", "\\u003c"),
@@ -116,9 +112,9 @@ def report_html(
     )
 
 
-def _without_docstrings(exhibit: Exhibit) -> Json:
+def _without_docstrings(view: ViewModel) -> Json:
     """The user's rules are their source too. A pass that they make up is summarized from them."""
-    model, own = exhibit.model, exhibit.result.user_rules
+    model, own = view.model, view.result.user_rules
     names, passes = {rule.name for rule in own}, {rule.pass_name for rule in own} - PASSES.keys()
     return model | {
         "rules": {name: doc for name, doc in model["rules"].items() if name not in names},
@@ -140,19 +136,19 @@ def _without_repeats(progress: Progress | None) -> Callable[[str], None]:
     return say
 
 
-def _resources(exhibit: Exhibit, say: Progress) -> dict[str, Json]:
+def _resources(view: ViewModel, say: Progress) -> dict[str, Json]:
     say("Generating the kernels' code")
-    fused = sum(node.op.startswith("Fused") for node in exhibit.result.graph.nodes)
+    fused = sum(node.op.startswith("Fused") for node in view.result.graph.nodes)
     code = ["code/cpu", "code/cuda"]
     found = {key: {"error": f"A report has no room for {fused:,} kernels."} for key in code}
-    found |= exhibit.resources(code if 0 < fused <= _MOST_KERNELS else [])
-    keys = list(dict.fromkeys(_scenes_by_worth(exhibit)))
+    found |= view.resources(code if 0 < fused <= _MOST_KERNELS else [])
+    keys = list(dict.fromkeys(_scenes_by_priority(view)))
     say(f"Laying out {len(keys):,} pictures")
     deadline = time.monotonic() + _LAYOUT_SECONDS
 
     def batch(start: int) -> dict[str, Json]:
         is_late = start and time.monotonic() > deadline
-        return exhibit.resources([] if is_late else keys[start : start + _BATCH])
+        return view.resources([] if is_late else keys[start : start + _BATCH])
 
     with ThreadPoolExecutor(2) as pool:  # one chooses scenes while the other waits for Graphviz
         for scenes in pool.map(batch, range(0, len(keys), _BATCH)):
@@ -162,17 +158,17 @@ def _resources(exhibit: Exhibit, say: Progress) -> dict[str, Json]:
     return found
 
 
-def _scenes_by_worth(exhibit: Exhibit) -> Iterator[str]:
+def _scenes_by_priority(view: ViewModel) -> Iterator[str]:
     """The scenes of a report, in the order in which to keep them if time runs out."""
-    timeline, blocks, model = exhibit.timeline, exhibit.scenes.blocks, exhibit.model
-    spans = [(run.start, run.stop) for run in exhibit.result.passes]
-    yield exhibit.opening
+    timeline, blocks, model = view.timeline, view.scenes.blocks, view.model
+    spans = [(run.start, run.stop) for run in view.result.passes]
+    yield view.opening
     yield from (f"block/0/{start}/{stop}" for start, stop in spans)
     yield from (f"block/{block.index}" for block in blocks.all)
     yield from (f"step/{number + 1}" for number in range(timeline.end))
     yield from (f"refusal/{number + 1}" for number in range(len(model["refusals"])))
     yield from (f"block/{block.index}/0/{timeline.end}" for block in blocks.all)
-    if exhibit.scenes.can_open_all:
+    if view.scenes.can_open_all:
         yield f"all/0/{timeline.end}"
     points = sorted({0, *(stop for _, stop in spans)})
     yield from (f"block/0/{start}/{stop}" for start, stop in combinations(points, 2))
@@ -206,11 +202,11 @@ def _json(value: object) -> str:
     return json.dumps(value, separators=(",", ":"))
 
 
-def _still_picture(exhibit: Exhibit) -> str:
+def _still_picture(view: ViewModel) -> str:
     try:
-        drawing = overview(exhibit.scenes, "svg").decode()
+        drawing = overview(view.scenes, "svg").decode()
     except Error as error:
-        return excuse("There is no picture", error)
+        return failure_html("There is no picture", error)
     return drawing[drawing.index("<svg") :]
 
 

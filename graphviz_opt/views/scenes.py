@@ -136,13 +136,13 @@ class Scenes:
                     within = self._drawn(self.blocks.nodes_within(child), times)
                     places |= dict.fromkeys(within, ("block", child))
         path, outside = self.blocks.path(index), set[Place]()
-        linked = (key for key, place in places.items() if not self._is_stowed(key, place))
+        linked = (key for key, place in places.items() if not self._is_hidden_weight(key, place))
         for key in self._drawn(list(self._neighbours(linked, times)) if index else (), times):
             if key not in places:
                 away = [b for b in self.blocks.path(self.blocks.home[key]) if b not in path]
                 place = ("block", away[0]) if away else ("node", slot(key))
                 has_room = place in outside or len(outside) < _MOST_NEIGHBOURS
-                if has_room and not self._is_stowed(key, place):
+                if has_room and not self._is_hidden_weight(key, place):
                     outside.add(place)
                     places[key] = place
         frames = [Frame(b.index, b.parent, short_name(b.name, 32)) for b in unfolded if b.index]
@@ -151,7 +151,7 @@ class Scenes:
     def _place(self, key: int) -> Place:
         return "node", self.timeline.slot(key)
 
-    def _is_stowed(self, key: int, place: Place) -> bool:
+    def _is_hidden_weight(self, key: int, place: Place) -> bool:
         """A weight in a closed block. Blocks that read the same one are not connected by it."""
         return place[0] == "block" and self.timeline.versions[key][-1].is_constant
 
@@ -217,7 +217,7 @@ class Scenes:
                 if source == target or not edge.meets(times):
                     continue
                 is_elsewhere = boxes[source].is_outside and boxes[target].is_outside
-                if not (is_elsewhere or self._is_stowed(edge.source, places[edge.source])):
+                if not (is_elsewhere or self._is_hidden_weight(edge.source, places[edge.source])):
                     ends = source, target, edge.tensor is None
                     span = max(edge.born, first), min(edge.died, last), self._label(edge)
                     links.setdefault(ends, Link(*ends)).spans.append(span)

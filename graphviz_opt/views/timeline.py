@@ -148,10 +148,10 @@ class Timeline:
             if version.died == FOREVER:
                 continue
             fate = [(version.died, "removed")]
-            if (heir := self.became.get(key)) is not None:
-                fate = _from_time(version.died, inherited[heir])
+            if (successor_id := self.became.get(key)) is not None:
+                fate = _from_time(version.died, inherited[successor_id])
             inherited[key] += fate
-            successor = None if heir is None else self.at(heir, version.died)
+            successor = None if successor_id is None else self.at(successor_id, version.died)
             if successor and successor.born < version.died:
                 # Its readers were sent to a node that was already there: a twin, or an input.
                 mark = "merged" if successor.op == version.op else "removed"
@@ -186,8 +186,10 @@ class Timeline:
         """A new node takes the place of one that became it, or else of one with the same op."""
         removed = sorted(patch.removed, key=lambda node: node.order)
         added = {node.id for node in patch.added}
-        heirs = {patch.became[node.id]: node.id for node in removed if node.id in patch.became}
-        places = {heir: old for heir, old in heirs.items() if heir in added}
+        successors = {patch.became[node.id]: node.id for node in removed if node.id in patch.became}
+        places = {
+            successor_id: old for successor_id, old in successors.items() if successor_id in added
+        }
         taken, vacant = set(places.values()), defaultdict(list)
         for node in reversed(removed):
             if node.id not in taken:

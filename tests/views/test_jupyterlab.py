@@ -25,13 +25,13 @@ pytestmark = pytest.mark.slow
 CELLS = [
     f"""import sys; sys.path.insert(0, {str(ROOT)!r})
 from graphviz_opt.examples import EXAMPLES
-from graphviz_opt.sources import subject_of
-from graphviz_opt.views import exhibit
+from graphviz_opt.api import subject_of
+from graphviz_opt.views import model
 from graphviz_opt.views.explorer import Explorer
 from graphviz_opt.views.start import Start
 from tests.views.programs import deep_subject, small_subject""",
     "Explorer(small_subject())",
-    "exhibit._MOST_COSTED_AT_ONCE = 100\nExplorer(deep_subject())",
+    "model._MOST_COSTED_AT_ONCE = 100\nExplorer(deep_subject())",
     "Start({'reciprocal': EXAMPLES['reciprocal']}, subject_of)",
 ]
 TALL = {"width": 1280, "height": 3600}  # JupyterLab draws only the cells that are in view

@@ -9,7 +9,7 @@ from playwright.sync_api import expect
 
 from graphviz_opt.api import subject_of
 from graphviz_opt.views import report
-from graphviz_opt.views.model import Exhibit
+from graphviz_opt.views.model import ViewModel
 from graphviz_opt.views.panels import Findings
 from tests.support import minilm_path
 from tests.views.browser import offline_page, shown
@@ -36,12 +36,12 @@ MEASURE = """explorer => {
 }"""
 
 
-def hardest_views(exhibit):
+def hardest_views(view):
     """Fragments and scenes: each rule's largest step, and the fullest block at each depth."""
-    result, blocks, end = exhibit.result, exhibit.scenes.blocks, exhibit.timeline.end
-    views = {"": exhibit.opening}
+    result, blocks, end = view.result, view.scenes.blocks, view.timeline.end
+    views = {"": view.opening}
     for _, steps in groupby(sorted(result.steps, key=lambda s: s.rule), lambda s: s.rule):
-        number = max((s.index + 1 for s in steps), key=lambda n: len(exhibit.timeline.touched[n]))
+        number = max((s.index + 1 for s in steps), key=lambda n: len(view.timeline.touched[n]))
         views[f"step={number}"] = f"step/{number}"
     for _, level in groupby(blocks.all[1:], lambda block: len(blocks.path(block.index))):
         index = max(level, key=lambda block: len(block.members)).index
@@ -52,14 +52,14 @@ def hardest_views(exhibit):
 @pytest.mark.slow
 @pytest.mark.parametrize("name", SOURCES)
 def test_views_open_legibly(name, browser, tmp_path, monkeypatch):
-    exhibit = Exhibit(subject_of(SOURCES[name]()))
-    views = hardest_views(exhibit)
-    scenes = exhibit.resources(views.values())
+    view = ViewModel(subject_of(SOURCES[name]()))
+    views = hardest_views(view)
+    scenes = view.resources(views.values())
     assert [scene["error"] for scene in scenes.values() if "error" in scene] == []
     monkeypatch.setattr(report, "_resources", lambda *_: scenes)
     monkeypatch.setattr(report, "_MOST_UNPACKED_BYTES", 0)  # as in the whole report
     path = tmp_path / "report.html"
-    path.write_text(report.report_html(exhibit, Findings(), (), print), "utf-8")
+    path.write_text(report.report_html(view, Findings(), (), print), "utf-8")
     with offline_page(browser) as page:
         explorer = page.locator(".gvo")
         for fragment in views:

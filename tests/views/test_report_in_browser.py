@@ -10,7 +10,7 @@ import graphviz_opt as gvo
 from graphviz_opt.api import subject_of
 from graphviz_opt.measure.diff import diff
 from graphviz_opt.views import report
-from graphviz_opt.views.model import Exhibit
+from graphviz_opt.views.model import ViewModel
 from graphviz_opt.views.panels import LAB, PANELS, TIMING, Findings
 from tests.support import normal
 from tests.views.browser import boxes, offline_page, shown
@@ -23,7 +23,7 @@ DIVISION = next(step for step in SMALL.result.steps if step.pass_name == "recipr
 @cache
 def page_of(subject, findings=None):
     return report.report_html(
-        Exhibit(subject), findings() if findings else Findings(), PANELS, print
+        ViewModel(subject), findings() if findings else Findings(), PANELS, print
     )
 
 

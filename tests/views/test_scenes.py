@@ -10,7 +10,7 @@ from graphviz_opt.ir import Spec
 from graphviz_opt.views import geometry
 from graphviz_opt.views.dot import TooSlow, run_dot
 from graphviz_opt.views.labels import Face, shape_text
-from graphviz_opt.views.model import Exhibit
+from graphviz_opt.views.model import ViewModel
 from graphviz_opt.views.scenes import Scenes
 from graphviz_opt.views.timeline import Timeline
 from tests.support import normal
@@ -126,10 +126,10 @@ def test_shapes_are_short_but_never_ambiguous(spec, text):
 
 
 def test_boxes_that_are_drawn_together_never_overlap():
-    exhibit = Exhibit(small_subject())
-    end = exhibit.timeline.end
-    keys = [exhibit.opening, "block/0", "refusal/1", *(f"step/{n + 1}" for n in range(end))]
-    for scene in exhibit.resources(keys).values():
+    view = ViewModel(small_subject())
+    end = view.timeline.end
+    keys = [view.opening, "block/0", "refusal/1", *(f"step/{n + 1}" for n in range(end))]
+    for scene in view.resources(keys).values():
         for time in range(end + 1):
             boxes = [
                 b for b in scene["boxes"] if any(f["born"] <= time < f["died"] for f in b["faces"])
@@ -142,12 +142,12 @@ def test_boxes_that_are_drawn_together_never_overlap():
 
 
 def test_expanded_blocks_are_framed_inside_each_other_and_hide_nothing():
-    exhibit = Exhibit(subject_of("lstm_training"))
-    blocks = exhibit.scenes.blocks
+    view = ViewModel(subject_of("lstm_training"))
+    blocks = view.scenes.blocks
     leaf = next(block.index for block in reversed(blocks.all) if not block.children)
     opened = {*blocks.path(leaf)[1:], blocks.all[0].children[-1]}
-    key = f"{exhibit.opening}/{','.join(map(str, opened))}"
-    scene = exhibit.resources([key])[key]
+    key = f"{view.opening}/{','.join(map(str, opened))}"
+    scene = view.resources([key])[key]
     frames = {frame["block"]: frame["place"] for frame in scene["frames"]}
     assert set(frames) == opened
     seen = set()
@@ -159,7 +159,7 @@ def test_expanded_blocks_are_framed_inside_each_other_and_hide_nothing():
         assert around == set(path[1:])
         faces = [key for face in box["faces"] for key in (face["id"], *face.get("inside", ()))]
         seen.update(blocks.nodes_within(key) if box["isBlock"] else faces)
-    assert seen >= {node.id for node in exhibit.result.original.nodes}
+    assert seen >= {node.id for node in view.result.original.nodes}
 
 
 def test_an_outline_shortens_a_number_but_keeps_its_magnitude():
@@ -172,12 +172,12 @@ def test_an_outline_shortens_a_number_but_keeps_its_magnitude():
 
 
 def test_a_dot_program_on_the_path_changes_no_picture(tmp_path, monkeypatch):
-    expected = Exhibit(small_subject()).resources(["step/1"])
+    expected = ViewModel(small_subject()).resources(["step/1"])
     program = tmp_path / "dot"
     program.write_text("#!/bin/sh\necho '{}'")
     program.chmod(0o755)
     monkeypatch.setenv("PATH", str(tmp_path))
-    assert Exhibit(small_subject()).resources(["step/1"]) == expected
+    assert ViewModel(small_subject()).resources(["step/1"]) == expected
 
 
 def test_a_failure_of_graphviz_is_put_in_words():
@@ -190,37 +190,37 @@ def test_graphviz_is_stopped_at_the_time_limit():
         run_dot(["digraph { a -> b }"], "svg", seconds=1e-6)
 
 
-def test_a_slow_layout_is_tried_again_hastily_and_then_given_up_in_words(monkeypatch):
-    def only_hasty(sources, *rest):
+def test_a_slow_layout_is_tried_with_fast_settings_and_then_given_up_in_words(monkeypatch):
+    def only_fast(sources, *rest):
         if not all("nslimit" in source for source in sources):
             raise TooSlow("Too slow")
         return run_dot(sources, *rest)
 
-    monkeypatch.setattr(geometry, "run_dot", only_hasty)
-    assert Exhibit(small_subject()).resources(["step/1"])["step/1"]["boxes"]
+    monkeypatch.setattr(geometry, "run_dot", only_fast)
+    assert ViewModel(small_subject()).resources(["step/1"])["step/1"]["boxes"]
     monkeypatch.setattr(geometry, "run_dot", run_dot)
     monkeypatch.setattr(geometry, "TIME_LIMIT", 1e-6)
-    assert "did not finish" in Exhibit(small_subject()).resources(["step/1"])["step/1"]["error"]
+    assert "did not finish" in ViewModel(small_subject()).resources(["step/1"])["step/1"]["error"]
 
 
 def fused_chain():
     x = normal(1000, 1000)
-    return Exhibit(subject_of(lambda x, y: np.maximum(x * y + 1, 0), (x, x + 1)))
+    return ViewModel(subject_of(lambda x, y: np.maximum(x * y + 1, 0), (x, x + 1)))
 
 
-@pytest.mark.parametrize("make", [fused_chain, lambda: Exhibit(subject_of("tour"))])
+@pytest.mark.parametrize("make", [fused_chain, lambda: ViewModel(subject_of("tour"))])
 def test_no_edge_of_a_first_picture_climbs_on_its_way_down(make):
-    exhibit = make()
-    for link in exhibit.resources([exhibit.opening])[exhibit.opening]["links"]:
+    view = make()
+    for link in view.resources([view.opening])[view.opening]["links"]:
         heights = np.array(link["route"][1::2])
         assert (np.maximum.accumulate(heights) - heights).max() < 12
 
 
 def test_a_constant_in_a_fused_body_became_that_node():
-    exhibit = fused_chain()
-    (kernel,) = (node.id for node in exhibit.result.graph.nodes if node.op == "Fused")
-    constants = [node.id for node in exhibit.result.original.nodes if node.op == "Const"]
-    assert [exhibit.timeline.became[key] for key in constants] == [kernel, kernel]
+    view = fused_chain()
+    (kernel,) = (node.id for node in view.result.graph.nodes if node.op == "Fused")
+    constants = [node.id for node in view.result.original.nodes if node.op == "Const"]
+    assert [view.timeline.became[key] for key in constants] == [kernel, kernel]
 
 
 def test_blocks_that_only_share_a_weight_are_not_neighbours():
@@ -272,8 +272,8 @@ def test_data_flows_from_phase_to_phase_at_every_step(name, monkeypatch):
 def test_a_comparison_counts_and_draws_only_the_nodes_of_the_two_graphs():
     programs = lambda x: (x, np.exp(x), x), lambda x: (np.sin(x), *np.split(x, 2))
     a, b = (gvo.trace(program, normal(4)) for program in programs)
-    exhibit = Exhibit.of_diff(gvo.diff(a, b, timed=False))
-    timeline, figure = exhibit.timeline, exhibit.model["figures"][0]
+    view = ViewModel.of_diff(gvo.diff(a, b, timed=False))
+    timeline, figure = view.timeline, view.model["figures"][0]
     assert (figure["before"], figure["after"]) == (str(len(a.nodes)), str(len(b.nodes)))
     for time, graph in ((0, a), (timeline.end, b)):
         alive = {key: v for key in timeline.versions if (v := timeline.at(key, time))}
@@ -282,7 +282,7 @@ def test_a_comparison_counts_and_draws_only_the_nodes_of_the_two_graphs():
         assert [alive[key].op for key in sources] == [
             graph.by_id[out.tensor.node].op for out in graph.outputs
         ]
-    found = exhibit.resources([exhibit.opening, *(f"step/{t + 1}" for t in range(timeline.end))])
+    found = view.resources([view.opening, *(f"step/{t + 1}" for t in range(timeline.end))])
     assert not any("error" in scene for scene in found.values())
 
 

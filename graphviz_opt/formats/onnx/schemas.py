@@ -57,9 +57,9 @@ _RUNTIME_GAPS = {
     ),
 }
 # These give the same bits whether or not a 64-bit integer is taken to have a sign.
-_BLIND_TO_SIGN = ("Where", "Trilu", "Einsum", "Neg", "Equal", "CumSum", "ReduceSum", "ReduceProd")
+_SIGN_AGNOSTIC = ("Where", "Trilu", "Einsum", "Neg", "Equal", "CumSum", "ReduceSum", "ReduceProd")
 # These only choose among their operands, so they lose nothing in a float that holds every one.
-_CHOOSING = ("Max", "Min", "Clip", "Relu", "Greater", "Less", "MaxPool", "Pad", "Expand")
+_SELECTING = ("Max", "Min", "Clip", "Relu", "Greater", "Less", "MaxPool", "Pad", "Expand")
 _RESULTS = {
     **dict.fromkeys(("Shape", "Size", "ArgMax", "ArgMin", "NonZero"), INT64),
     **dict.fromkeys(("Equal", "Less", "Greater", "LessOrEqual", "GreaterOrEqual"), BOOL),
@@ -98,7 +98,7 @@ def result_dtype(op: str) -> DType:
 
 
 @cache
-def carrier(op: str, opset: int, parameter: str, dtype: DType) -> DType | None:
+def widened_dtype(op: str, opset: int, parameter: str, dtype: DType) -> DType | None:
     """None if the op takes the dtype as it is. `parameter` is the schema's name for the type."""
     schema = schema_of(op, opset)
     assert schema is not None
@@ -116,9 +116,9 @@ def carrier(op: str, opset: int, parameter: str, dtype: DType) -> DType | None:
     if dtype.kind == "f":
         candidates = [FLOAT32, FLOAT64]
     else:
-        candidates = [np.dtype("int32"), INT64, *([FLOAT32, FLOAT64] if op in _CHOOSING else [])]
+        candidates = [np.dtype("int32"), INT64, *([FLOAT32, FLOAT64] if op in _SELECTING else [])]
     for candidate in filter(runs, candidates):
-        if candidate.itemsize > dtype.itemsize or (candidate == INT64 and op in _BLIND_TO_SIGN):
+        if candidate.itemsize > dtype.itemsize or (candidate == INT64 and op in _SIGN_AGNOSTIC):
             return candidate
     if not is_allowed(dtype):
         raise Error(f"ONNX's {op} does not take {dtype} in opset {opset}")

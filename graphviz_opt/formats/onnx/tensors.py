@@ -61,7 +61,7 @@ def external_bytes(tensor: TensorProto, model: Path | None, expected: int | None
     if model is None:
         raise Error(f"{subject} has not been read: load the model from its path")
     try:
-        path = _beside(model, location)
+        path = _resolve_location(model, location)
         if path is None:
             raise Error(f"{subject} is outside the model's folder")
         if not path.is_file():
@@ -81,7 +81,7 @@ def external_bytes(tensor: TensorProto, model: Path | None, expected: int | None
         raise Error(f"{subject} cannot be read: {error}") from None
 
 
-def _beside(model: Path, location: str) -> Path | None:
+def _resolve_location(model: Path, location: str) -> Path | None:
     """The file that a location names, unless it or a link leads out of the model's folder.
 
     A download cache links each file into one store, so a link may lead to where the model's does.
@@ -127,13 +127,13 @@ def tensor_types_in(kind: TypeProto) -> Iterator[TypeProto.Tensor]:
 
 
 def without_sizes(kind: TypeProto, keeps_rank: bool = False) -> TypeProto:
-    vague = deepcopy(kind)
-    for tensor in tensor_types_in(vague):
+    unsized = deepcopy(kind)
+    for tensor in tensor_types_in(unsized):
         for dim in tensor.shape.dim:
             dim.ClearField("value")
         if not keeps_rank:
             tensor.ClearField("shape")
-    return vague
+    return unsized
 
 
 def _named(name: str) -> Dim | None:

@@ -3,15 +3,12 @@
 from collections.abc import Sequence
 
 from graphviz_opt import ops
-from graphviz_opt.formats.importing import (
-    Unsupported,
-    check_node_count,
-)
+from graphviz_opt.formats.importing import Unsupported, check_node_count
 from graphviz_opt.ir import Error, Graph, Origin, Spec, Value
 from graphviz_opt.ir.errors import unknown_name
 
 from .converters import CONVERTERS, SHARE_MEMORY, convert
-from .converters.context import Assembler, Call, Context
+from .converters.context import Context, GraphDefBuilder, ImportState
 from .records import Edge, Record, dtype_of, shape_of, sinks
 
 # The ops whose attribute T is not the dtype of their first input.
@@ -27,9 +24,9 @@ class Importer:
         producer: int,
         why_no_value: str,
     ) -> None:
-        self.builder = Assembler()
+        self.builder = GraphDefBuilder()
         self.builder.reserved.update(record.name for record in records)
-        self.context = Context(self.builder, producer, why_no_value)
+        self.state = ImportState(self.builder, producer, why_no_value)
         self.records, self.outputs = records, outputs
         self.values: dict[str, list[Value]] = {}
         self.outputs_read = {record.name: 1 for record in records}
@@ -72,7 +69,7 @@ class Importer:
         builder.begin(Origin(record.name, record.op, scope=tuple(record.name.split("/")[:-1])))
         inputs = list(map(self._value, record.inputs))
         try:
-            results = convert(Call(record, self.context, self.outputs_read[record.name]), inputs)
+            results = convert(Context(record, self.state, self.outputs_read[record.name]), inputs)
         except Unsupported:
             results = self._opaque(record, inputs)
         if record.op not in SHARE_MEMORY:

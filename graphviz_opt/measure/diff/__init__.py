@@ -9,7 +9,7 @@ from typing import Any
 
 from graphviz_opt.ir import Error, Graph, Node, Spec, dims
 from graphviz_opt.ir.errors import counted, listing
-from graphviz_opt.measure.check import Check, Retold, check
+from graphviz_opt.measure.check import Check, DiffResult, check
 from graphviz_opt.measure.inputs import (
     Inputs,
     by_name,
@@ -23,7 +23,7 @@ from graphviz_opt.measure.timing.race import Job, Ratio, Time, race
 from graphviz_opt.measure.timing.runs import CPU, Run
 from graphviz_opt.rewrite import Pass, PassRun, Result
 
-from .history import PASS_NAME, Change, Retelling
+from .history import PASS_NAME, Change, EditScript
 from .interface import Aligned, align, is_stand_in
 from .matching import Keys, Matcher, sketches
 
@@ -121,15 +121,15 @@ def diff(
 
     keys = Keys()
     matcher = Matcher(pair.a, pair.b, keys, (sketches(pair.a, arrays), sketches(pair.b, arrays)))
-    story = Retelling(pair.a, pair.b, matcher.partner, keys)
-    passes = (PassRun(_PASS, 0, len(story.steps), ()),)
-    result = Result(pair.a, story.graph, story.steps, passes, "default", frozenset())
-    kept = (_matched(old, new, pair, matcher) for old, new in story.kept if not is_stand_in(old))
+    script = EditScript(pair.a, pair.b, matcher.partner, keys)
+    passes = (PassRun(_PASS, 0, len(script.steps), ()),)
+    result = Result(pair.a, script.graph, script.steps, passes, "default", frozenset())
+    kept = (_matched(old, new, pair, matcher) for old, new in script.kept if not is_stand_in(old))
     matches, constants = tuple(kept), _constants_in_common(pair, keys)
 
     checked, times = None, None
     if runs:
-        real = Retold(pair.a, pair.b, story.steps, passes, "default", frozenset())
+        real = DiffResult(pair.a, pair.b, script.steps, passes, "default", frozenset())
         checked = check(real, given, sizes)
         problems = (*checked.problems, *pair.unpaired_outputs)
         checked = replace(checked, result=result, problems=problems)
@@ -139,7 +139,7 @@ def diff(
     ok = None if checked is None else checked.ok
     if pair.unpaired_outputs:
         ok = False
-    changes = tuple(story.changes)
+    changes = tuple(script.changes)
     return Diff(a, b, result, matches, changes, ok, checked, times, tuple(notes), constants)
 
 

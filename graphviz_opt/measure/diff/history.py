@@ -1,4 +1,4 @@
-"""Tells the difference between two graphs as a history, a step for each change.
+"""The difference between two graphs as an edit script: a history with a step for each change.
 
 It goes through the paired nodes in order. Where a node differs from its partner, a step adds what
 the partner needs, and removes what that leaves unread, much as a rule's commit does.
@@ -32,7 +32,7 @@ class Change:
         return self.text
 
 
-class Retelling:
+class EditScript:
     def __init__(self, a: Graph, b: Graph, partner: Mapping[int, int], keys: Keys) -> None:
         self.b, self.keys, self.editor = b, keys, Editor(a)
         self.steps: list[Step] = []
@@ -71,8 +71,8 @@ class Retelling:
 
     def _convert(self, old: Node, new: Node) -> None:
         added: dict[int, Node] = {}  # by b's ids
-        alike = old.op == new.op and new.id not in self._placed
-        if not alike:
+        is_same_op = old.op == new.op and new.id not in self._placed
+        if not is_same_op:
             self._place([new.id], old.order, added, old.name)
             return self._replace(old, new, added)
         self._place(_sources_of(new), old.order, added)
@@ -93,7 +93,7 @@ class Retelling:
     def _describe(
         self, old: Node, new: Node, removed: list[Node], added: list[Node], patch: Patch
     ) -> None:
-        gone, come = _working(removed), _working(added)
+        gone, come = _without_constants(removed), _without_constants(added)
         reads = f"{old.name} reads {self._operands(new, self.b.by_id)}"
         if self.keys.action(old) != self.keys.action(new):
             if not gone and not come:
@@ -122,10 +122,10 @@ class Retelling:
             tuple(removed),
             forwarded=dict(zip(old.outputs, successor.outputs, strict=True)),
             rewired=tuple(dict.fromkeys([*users, *editor.followers(old.id)])),
-            became={node.id: successor.id for node in _working(removed)},
+            became={node.id: successor.id for node in _without_constants(removed)},
         )
-        come = _working(self.b.by_id[key] for key in added) or [new]
-        self._record("replaced", _working(removed), come, patch)
+        come = _without_constants(self.b.by_id[key] for key in added) or [new]
+        self._record("replaced", _without_constants(removed), come, patch)
 
     def _sweep(self, end: Order) -> None:
         """What no paired node needs: unread nodes, and writes that only one graph makes."""
@@ -135,7 +135,7 @@ class Retelling:
             self._record("added", [], come, Patch(tuple(added.values())), f"{_is(come)} added")
         wanted = {node.id for node in self._placed.values()}
         gone = [self.editor.node(key) for key in list(self.editor) if key not in wanted]
-        if gone := sorted(_working(gone), key=lambda node: node.order):
+        if gone := sorted(_without_constants(gone), key=lambda node: node.order):
             removed = (*self._left_unread(gone, []), *gone)
             self._record("removed", gone, [], Patch(removed=removed), f"{_is(gone)} removed")
 
@@ -225,7 +225,7 @@ def _sources_of(node: Node) -> list[int]:
     return list(dict.fromkeys([*(tensor.node for tensor in node.inputs), *node.control]))
 
 
-def _working(nodes: Iterable[Node]) -> list[Node]:
+def _without_constants(nodes: Iterable[Node]) -> list[Node]:
     return [node for node in nodes if node.op != "Const"]
 
 

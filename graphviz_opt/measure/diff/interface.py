@@ -50,7 +50,7 @@ def align(a: Graph, b: Graph) -> Aligned:
     b = replace(
         b, nodes=nodes, outputs=tuple(replace(in_b[outputs[o.name]], name=o.name) for o in kept)
     )
-    shared = (_sharing_a_node(a) | _sharing_a_node(b)) - _returned_alike(a, b)
+    shared = (_sharing_a_node(a) | _sharing_a_node(b)) - _returned_the_same(a, b)
     return Aligned(
         _with_identities(a, shared),
         _with_identities(b, shared),
@@ -103,7 +103,7 @@ def _sharing_a_node(graph: Graph) -> set[str]:
     }
 
 
-def _returned_alike(a: Graph, b: Graph) -> set[str]:
+def _returned_the_same(a: Graph, b: Graph) -> set[str]:
     """The outputs whose node has the same roles in both graphs, and so needs no stand-in."""
 
     def roles(graph: Graph) -> dict[str, Hashable]:

@@ -26,7 +26,7 @@ class Sketch:
     elements: Array  # in float64, with 0 for what is not finite
 
     @property
-    def is_telling(self) -> bool:
+    def is_distinctive(self) -> bool:
         """Masks, sizes and zeros are often equal by chance."""
         return self.spec.dtype in FLOATS and bool((self.elements % 1).any())
 
@@ -179,7 +179,7 @@ class Matcher:
             (old.op != new.op, old.name != new.name, gaps[index], index)
             for index in np.flatnonzero(gaps <= 1)
             if self._is_free(old := nodes[index], new)
-            and (old.op == new.op or (sketch.is_telling and not (old.written or new.written)))
+            and (old.op == new.op or (sketch.is_distinctive and not (old.written or new.written)))
         ]
         if near:
             self._pair(nodes[min(near)[-1]], new)

@@ -1,4 +1,4 @@
-"""Shrinks the inputs on which two graphs disagree, until a person can read them."""
+"""Test-case shrinking: reduces the inputs on which two graphs disagree to a minimal one."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
@@ -52,7 +52,7 @@ def smallest_counterexample(trial: Trial, runner: Runner) -> Counterexample:
     baseline, first = trial.baseline, trial.fault(runner)
     assert first is not None
     budget = affordable_runs(baseline.graph, trial.inputs)
-    # Nudging costs twelve runs, so a large graph has only its last candidate nudged.
+    # Perturbing costs twelve runs, so on a large graph only the last candidate gets it.
     thorough = budget > FEWEST_RUNS
     best: tuple[Trial, Finding] = trial, first
 
@@ -61,7 +61,7 @@ def smallest_counterexample(trial: Trial, runner: Runner) -> Counterexample:
         budget -= 1
         probe = replace(trial.probe, inputs={**best[0].inputs, **changes})
         simpler = baseline.trial(probe) if budget >= 0 else None
-        fault = simpler and simpler.fault(runner, nudge=thorough)
+        fault = simpler and simpler.fault(runner, perturb=thorough)
         if simpler and fault:
             best = simpler, fault
         return bool(fault)
@@ -69,8 +69,8 @@ def smallest_counterexample(trial: Trial, runner: Runner) -> Counterexample:
     while any(map(still_fails, _shorter(baseline.graph, best[0].inputs))):
         pass
     names = [node.name for node in baseline.graph.inputs if "default" not in node.attrs]
-    stubborn = [name for name in names if not any(map(still_fails, _fills(name, best[0].inputs)))]
-    for name in stubborn:
+    varied = [name for name in names if not any(map(still_fails, _fills(name, best[0].inputs)))]
+    for name in varied:
         _isolate(name, best[0].inputs[name], still_fails)
     confirmed = best[1] if thorough else best[0].fault(runner)
     return _counterexample(*((best[0], confirmed) if confirmed else (trial, first)), runner)

@@ -13,31 +13,25 @@ from graphviz_opt.ir.liveness import needed
 from graphviz_opt.ir.spec import FLOAT64, FLOATS, Array, DType
 from graphviz_opt.measure.inputs import complete_inputs
 
-from .probes import Probe, landmarks
-from .running import (
-    FAR,
-    NEAR,
-    Arrays,
-    Choice,
-    Runner,
-    Shaken,
-    all_arithmetic,
-    in_float64,
-    result_named,
-    sums,
-    sums_and_functions,
-    weights_as_inputs,
-    widened,
+from . import running
+from .probes import Probe, boundary_values
+from .running import Arrays, NoisyRunner, Runner, result_named
+from .tolerance import (
+    Tolerance,
+    changed_positions,
+    distance,
+    is_negligible,
+    perturbations,
+    type_change,
 )
-from .tolerance import Tolerance, changed_positions, distance, is_negligible, nudges, type_change
 
 # What a run raises on values that the program is not meant for, such as a size of infinity.
 CANNOT_RUN = (Error, ArithmeticError, ValueError, MemoryError)
 _TRIES_AT_A_TIE = 16  # each has an even chance of breaking one
-_NOISE: dict[Choice, str] = {
-    sums: "another order of the original's sums changes it as much",
-    sums_and_functions: "the last bit of a sum or a function changes it as much",
-    all_arithmetic: "the last bit of an intermediate changes it as much",
+_NOISE: dict[running.NodeFilter, str] = {
+    running.is_sum: "another order of the original's sums changes it as much",
+    running.is_sum_or_function: "the last bit of a sum or a function changes it as much",
+    running.is_arithmetic: "the last bit of an intermediate changes it as much",
 }
 
 
@@ -47,10 +41,10 @@ class Standard:
 
     same_bits: bool = False
     excused: frozenset[str] = frozenset()  # permissions, whose effects are overlooked
-    noisy: Choice = sums  # the nodes whose last bits nothing promises
+    noisy: running.NodeFilter = running.is_sum  # the nodes whose last bits nothing promises
 
 
-KERNEL_STANDARD = Standard(noisy=sums_and_functions)
+KERNEL_STANDARD = Standard(noisy=running.is_sum_or_function)
 
 
 @dataclass(frozen=True)
@@ -101,8 +95,8 @@ class Baseline:
         return {"": max(coarsest.values())} | {out.name: coarsest[out.tensor] for out in outputs}
 
     @cached_property
-    def wide(self) -> Runner:
-        return Runner(in_float64(self.graph))
+    def in_double(self) -> Runner:
+        return Runner(running.in_float64(self.graph))
 
 
 class Trial:
@@ -111,49 +105,49 @@ class Trial:
     def __init__(self, baseline: Baseline, probe: Probe) -> None:
         self.baseline, self.probe, self.inputs = baseline, probe, probe.inputs
         self.expected = baseline.run(baseline.runner, self.inputs)
-        self._shaken: dict[tuple[frozenset[bytes], int], list[Arrays]] = {}
+        self._noisy_runs: dict[tuple[frozenset[bytes], int], list[Arrays]] = {}
 
     @cached_property
     def reference(self) -> Arrays:
-        inputs = {name: widened(array) for name, array in self.inputs.items()}
-        return self._like_expected(self.baseline.wide, inputs)
+        inputs = {name: running.widened(array) for name, array in self.inputs.items()}
+        return self._like_expected(self.baseline.in_double, inputs)
 
     @cached_property
-    def nudged(self) -> list[Arrays]:
-        """Results on nudged inputs. A model that only takes tokens has its weights nudged."""
+    def perturbed(self) -> list[Arrays]:
+        """Results on perturbed inputs, or on perturbed weights if a model takes only tokens."""
         runner, inputs = self.baseline.runner, self.inputs
         if not any(array.dtype in FLOATS for array in inputs.values()):
-            graph, weights = weights_as_inputs(self.baseline.graph)
+            graph, weights = running.weights_as_inputs(self.baseline.graph)
             runner, inputs = Runner(graph), {**inputs, **weights}
-        moved = nudges(inputs, self._nudge_size)
+        moved = perturbations(inputs, self._perturbation)
         return [self._like_expected(runner, item) for item in moved]
 
     @property
-    def _nudge_size(self) -> float:
+    def _perturbation(self) -> float:
         return float(self.baseline.epsilons[""] ** 0.25)
 
-    def shaken(self, other: Runner | None, far: int = 2) -> list[Arrays]:
+    def with_noise(self, other: Runner | None, far: int = 2) -> list[Arrays]:
         """Results with noise both ways: twice a little, and then `far` times more.
 
         A sum that the other graph also gives, bit for bit, explains nothing, so it gets none.
         """
         runner, noisy = self.baseline.runner, self.baseline.standard.noisy
         spared: frozenset[bytes] = frozenset()
-        if other is not None and noisy is sums:
-            self.baseline.run(watched := Shaken(other, noisy), self.inputs)
+        if other is not None and noisy is running.is_sum:
+            self.baseline.run(watched := NoisyRunner(other, noisy), self.inputs)
             spared = frozenset(watched.seen)
-        if (key := (spared, far)) not in self._shaken:
-            reaches = enumerate([NEAR] * 2 + [FAR] * far)
+        if (key := (spared, far)) not in self._noisy_runs:
+            reaches = enumerate([running.SMALL_NOISE] * 2 + [running.LARGE_NOISE] * far)
             runs = (
-                Shaken(runner, noisy, seed, sign * reach, spared)
+                NoisyRunner(runner, noisy, seed, sign * reach, spared)
                 for seed, reach in reaches
                 for sign in (1, -1)
             )
-            self._shaken[key] = [self._like_expected(run, self.inputs) for run in runs]
-        return self._shaken[key]
+            self._noisy_runs[key] = [self._like_expected(run, self.inputs) for run in runs]
+        return self._noisy_runs[key]
 
     def _like_expected(self, runner: Callable[[Arrays], Arrays], inputs: Arrays) -> Arrays:
-        """A variant's results. Where it fails or changes a shape, it has nothing to tell."""
+        """A variant's results. Where it fails or changes a shape, they count as unchanged."""
         try:
             results = self.baseline.run(runner, inputs)
         except CANNOT_RUN:
@@ -163,30 +157,31 @@ class Trial:
             for name, array in self.expected.items()
         }
 
-    def examine(self, runner: Runner, nudge: bool = True) -> tuple[Arrays, list[Finding]]:
+    def examine(self, runner: Runner, perturb: bool = True) -> tuple[Arrays, list[Finding]]:
         """Another graph's results on this probe, and what is wrong with them, faults first."""
         try:
             actual = self.baseline.run(runner, self.inputs)
         except CANNOT_RUN as error:
             return {}, [Finding(f"the graph fails ({error})", excuse=self._extreme_excuse())]
-        return actual, self.findings(actual, runner, nudge)
+        return actual, self.findings(actual, runner, perturb)
 
-    def findings(self, actual: Arrays, other: Runner | None, nudge: bool = True) -> list[Finding]:
-        """Without `nudge`, the twelve runs that might excuse a difference are skipped."""
+    def findings(self, actual: Arrays, other: Runner | None, perturb: bool = True) -> list[Finding]:
+        """Without `perturb`, the twelve runs that might excuse a difference are skipped."""
         names = {**self.expected, **actual}
         with np.errstate(all="ignore"):
-            found = [item for name in names for item in self._on(name, actual, other, nudge)]
+            found = [item for name in names for item in self._on(name, actual, other, perturb)]
         return sorted(found, key=lambda finding: finding.excuse is not None)
 
-    def fault(self, runner: Runner, nudge: bool = True) -> Finding | None:
-        return next((item for item in self.examine(runner, nudge)[1] if item.excuse is None), None)
+    def fault(self, runner: Runner, perturb: bool = True) -> Finding | None:
+        _, findings = self.examine(runner, perturb)
+        return next((item for item in findings if item.excuse is None), None)
 
     def _extreme_excuse(self) -> str | None:
         lenient = self.probe.kind == "extreme" and not self.baseline.standard.same_bits
         return "only extreme values show it" if lenient else None
 
     def _on(
-        self, name: str, actual: Arrays, other: Runner | None, nudge: bool
+        self, name: str, actual: Arrays, other: Runner | None, perturb: bool
     ) -> Iterator[Finding]:
         def flat(results: Arrays) -> Array:
             return result_named(name, results, self.inputs).ravel()
@@ -225,16 +220,16 @@ class Trial:
         if suspects.size and not strict and (poles := tolerance.is_near_a_pole(suspects)).any():
             yield finding(suspects[poles], "the original is far from its float64 run as well")
             suspects = suspects[~poles]
-        if suspects.size and ((excuse := self._extreme_excuse()) or not nudge):
+        if suspects.size and ((excuse := self._extreme_excuse()) or not perturb):
             yield finding(suspects, excuse)
             return
         if suspects.size and tolerance.is_float:
-            nudged = [*map(flat, self.nudged)]
-            suspects = suspects[~tolerance.is_within_slope(suspects, nudged, self._nudge_size)]
+            perturbed = [*map(flat, self.perturbed)]
+            suspects = suspects[~tolerance.is_within_slope(suspects, perturbed, self._perturbation)]
         if suspects.size:
-            noise = tolerance.is_within_noise(suspects, [*map(flat, self.shaken(other))])
+            noise = tolerance.is_within_noise(suspects, [*map(flat, self.with_noise(other))])
             if not tolerance.is_float and not noise.all():
-                runs = self.shaken(other, _TRIES_AT_A_TIE)
+                runs = self.with_noise(other, _TRIES_AT_A_TIE)
                 noise = tolerance.is_within_noise(suspects, [*map(flat, runs)])
             if not noise.all():
                 yield finding(suspects[~noise], None)
@@ -271,11 +266,11 @@ def ordinary_trial(
     ]
     floats = [name for name in made if inputs[name].dtype in FLOATS]
     # A negative variance or probability turns everything into NaN, which would hide any fault.
-    for wording, move in _domains(baseline.graph) if floats and _spoilt(trial) else ():
+    for wording, move in _domains(baseline.graph) if floats and _nan_outputs(trial) else ():
         with np.errstate(all="ignore"):
             moved = {name: np.array(move(inputs[name]), inputs[name].dtype) for name in floats}
         retry = baseline.trial(Probe(description, "ordinary", {**inputs, **moved}))
-        if retry and _spoilt(retry) < _spoilt(trial):
+        if retry and _nan_outputs(retry) < _nan_outputs(trial):
             notes.append(
                 f"The generated inputs are {wording}, since others gave few finite results."
             )
@@ -283,20 +278,20 @@ def ordinary_trial(
     return trial, notes
 
 
-def _spoilt(trial: Trial) -> int:
+def _nan_outputs(trial: Trial) -> int:
     """How many outputs have no finite element, or are NaN to a good part."""
-    arrays = trial.expected
-    return len({*blank(arrays), *(k for k, a in arrays.items() if np.isnan(a).sum() > a.size / 8)})
+    nans = {name for name, a in trial.expected.items() if np.isnan(a).sum() > a.size / 8}
+    return len(nans.union(non_finite_outputs(trial.expected)))
 
 
 def _domains(graph: Graph) -> Iterator[tuple[str, Callable[[Array], Array]]]:
-    beyond = 2 * max([1, *map(abs, landmarks([graph], largest=1e15))])
+    beyond = 2 * max([1, *map(abs, boundary_values([graph], largest=1e15))])
     yield "positive", abs
     yield "between 0 and 1", lambda x: 1 / (1 + np.exp(-x))
     yield f"above {beyond:g}", lambda x: beyond + abs(x)
     yield f"below {-beyond:g}", lambda x: -beyond - abs(x)
 
 
-def blank(results: Arrays) -> list[str]:
+def non_finite_outputs(results: Arrays) -> list[str]:
     """The outputs without one finite element, which would agree with almost anything."""
     return [name for name, array in results.items() if array.size and not np.isfinite(array).any()]

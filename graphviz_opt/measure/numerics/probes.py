@@ -55,7 +55,7 @@ def affordable_runs(graph: Graph, inputs: Arrays) -> int:
     return min(max(_EFFORT // (work + 1), FEWEST_RUNS), _MOST_RUNS)
 
 
-def awkward_probes(graph: Graph, ordinary: Arrays) -> Iterator[Probe]:
+def edge_case_probes(graph: Graph, ordinary: Arrays) -> Iterator[Probe]:
     """Variations on the ordinary inputs, the most telling first, as many as the graph affords."""
     has_dynamic_shapes = any(node.dynamic for node in graph.nodes)
     probes = chain(_variations(ordinary, has_dynamic_shapes), _each_kind_of_integer(ordinary))
@@ -158,7 +158,7 @@ def _resolved(values: Any, array: Array) -> Any:
     return values(np.finfo(array.dtype) if array.dtype in FLOATS else np.iinfo(array.dtype))
 
 
-def landmarks(
+def boundary_values(
     graphs: Iterable[Graph], quoted: Iterable[str] = (), largest: float = _LARGEST
 ) -> list[float]:
     """Thresholds first; then the other small constants, and the numbers in the `quoted` texts."""
@@ -183,16 +183,16 @@ def _numbers_in(node: Node) -> list[float]:
     return numbers if fill is None else [fill.item()]
 
 
-def landmark_probes(graph: Graph, ordinary: Arrays, marks: list[float]) -> Iterator[Probe]:
-    """The ordinary inputs with landmarks in their first elements. Small inputs need many turns."""
+def boundary_probes(graph: Graph, ordinary: Arrays, boundaries: list[float]) -> Iterator[Probe]:
+    """The ordinary inputs, starting with boundary values. Small inputs need many turns."""
     runs = affordable_runs(graph, ordinary)
-    for kinds in (FLOATS, INTEGERS) if marks else ():
+    for kinds in (FLOATS, INTEGERS) if boundaries else ():
         arrays = {k: a for k, a in ordinary.items() if a.dtype in kinds and a.size}
         if not arrays:
             continue
         # A scalar reaches every element, and would hide what the others do.
         arrays = {name: array for name, array in arrays.items() if array.size > 1} or arrays
-        values = {name: _around(marks, array.dtype) for name, array in arrays.items()}
+        values = {name: _around(boundaries, array.dtype) for name, array in arrays.items()}
         turns = max(-(-len(values[name]) // array.size) for name, array in arrays.items())
         for turn in range(min(turns, 2 * runs if runs > FEWEST_RUNS else 1)):
             changed = {name: array.copy(order="K") for name, array in arrays.items()}
@@ -203,10 +203,10 @@ def landmark_probes(graph: Graph, ordinary: Arrays, marks: list[float]) -> Itera
             yield Probe(text, "special", {**ordinary, **changed})
 
 
-def _around(marks: list[float], dtype: DType) -> Array:
-    """Each landmark, its negative, inverse, neighbours and multiples, and then whole numbers."""
+def _around(boundaries: list[float], dtype: DType) -> Array:
+    """Each value, its negative, inverse, neighbours and multiples, and then whole numbers."""
     if dtype in INTEGERS:
-        whole, limits = [round(mark) for mark in marks], np.iinfo(dtype)
+        whole, limits = [round(boundary) for boundary in boundaries], np.iinfo(dtype)
         near = [
             x * times + step
             for times, step in ((1, 0), (-1, 0), (1, 1), (1, -1), (2, 0))
@@ -214,7 +214,7 @@ def _around(marks: list[float], dtype: DType) -> Array:
         ]
         return np.array([x for x in dict.fromkeys(near) if limits.min <= x <= limits.max], dtype)
     with np.errstate(all="ignore"):
-        own = np.array(marks, float).astype(dtype)
+        own = np.array(boundaries, float).astype(dtype)
         usual = own[(abs(own) >= _SMALLEST) & (abs(own) <= _LARGEST)]
         neighbours = (np.nextafter(own, dtype.type(way)) for way in (np.inf, -np.inf))
         multiples = (base * times for times in _MULTIPLES for base in (usual, 1 / usual))

@@ -30,9 +30,9 @@ _EXACT_IN_KERNELS = {
     "Add", "Sub", "Mul", "Div", "Neg", "Abs", "Sqrt", "Square", "Reciprocal", "Cast", "Where",
     "Maximum", "Minimum", "Relu", "Relu6", "Floor", "Ceil", "Round", "Trunc", "Sign", "CopySign",
 }  # fmt: skip
-NEAR, FAR = 1, 16  # in units of the dtype's epsilon
+SMALL_NOISE, LARGE_NOISE = 1, 16  # in units of the dtype's epsilon
 
-Choice = Callable[[Node], bool]
+NodeFilter = Callable[[Node], bool]
 
 
 class Runner:
@@ -53,7 +53,7 @@ class Runner:
         return results | {name + WRITTEN: array for name, array in copies.items()}
 
 
-class RememberingRunner(Runner):
+class MemoizedRunner(Runner):
     """Runs once for the same inputs, as long as they and the results are small enough to keep."""
 
     def __init__(self, graph: Graph) -> None:
@@ -156,29 +156,29 @@ def weights_as_inputs(graph: Graph) -> tuple[Graph, dict[str, Array]]:
     return replace(graph, nodes=tuple(nodes)), weights
 
 
-def sums(node: Node) -> bool:
+def is_sum(node: Node) -> bool:
     return node.op in _SUMS
 
 
-def sums_and_functions(node: Node) -> bool:
+def is_sum_or_function(node: Node) -> bool:
     """What a generated kernel may round differently: it has its own exp, log and the like."""
-    return sums(node) or (node.op.scalar is not None and node.op not in _EXACT_IN_KERNELS)
+    return is_sum(node) or (node.op.scalar is not None and node.op not in _EXACT_IN_KERNELS)
 
 
-def all_arithmetic(node: Node) -> bool:
-    return sums(node) or node.op.scalar is not None
+def is_arithmetic(node: Node) -> bool:
+    return is_sum(node) or node.op.scalar is not None
 
 
-class Shaken:
+class NoisyRunner:
     """Called like a `Runner`. `reach` is the size of the noise, and its sign the direction.
 
     `seen` collects what the chosen nodes give. One that gives something `spared` gets no noise.
     """
 
     def __init__(
-        self, runner: Runner, is_shaken: Choice, seed: int = 0, reach: int = 0, spared: Any = ()
+        self, runner: Runner, is_noisy: NodeFilter, seed: int = 0, reach: int = 0, spared: Any = ()
     ) -> None:
-        self.runner, self.is_shaken, self.reach, self.spared = runner, is_shaken, reach, spared
+        self.runner, self.is_noisy, self.reach, self.spared = runner, is_noisy, reach, spared
         self.seen: set[bytes] = set()
         self.generator = np.random.default_rng(seed)
 
@@ -195,7 +195,7 @@ class Shaken:
         if node.op.inlines or node.op == "FusedMatMul":
             return (node.regions or [expansion(node)])[0].walk(operands, self._evaluate)
         results = evaluate(node, operands, np)
-        if not self.is_shaken(node) or results[0].dtype not in FLOATS:
+        if not self.is_noisy(node) or results[0].dtype not in FLOATS:
             return results
         result = results[0]
         self.seen.add(digest := sha256(result.tobytes()).digest())
@@ -206,7 +206,7 @@ class Shaken:
             terms = evaluate(node, [np.abs(x) if x.dtype in FLOATS else x for x in operands], np)[0]
             # Roundings partly cancel, and float16 is summed in float32.
             sizes = np.fmax(sizes, terms * (2**-13 if result.dtype == FLOAT16 else 0.5))
-        if self.is_shaken is sums and result.dtype != FLOAT16:
+        if self.is_noisy is is_sum and result.dtype != FLOAT16:
             sizes = np.where(_is_exact(terms), 0, sizes)
         reach = np.clip(self.reach, -2, 2) if result.dtype == FLOAT16 else self.reach
         signs = self.generator.integers(0, 2, result.shape, np.int8) * 2 - 1

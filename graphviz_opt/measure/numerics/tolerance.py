@@ -192,13 +192,13 @@ class Tolerance:
         overflowed = (was != truly) & (was != 0)  # on the way, so there is nothing to keep
         return overflowed | (near & ((now == was) | (now == truly)) & ~flipped_zero)
 
-    def is_within_slope(self, at: Array, nudged: Sequence[Array], step: float) -> Array:
+    def is_within_slope(self, at: Array, perturbed: Sequence[Array], step: float) -> Array:
         """Whether the last bits of the inputs are worth as much, going by the function's slope.
 
         The slope is taken over a wide step, so that a jump adds next to nothing to it.
         """
         old, new = self.before[at], self.after[at]
-        rise = np.max([distance(array[at], old) for array in nudged], axis=0)
+        rise = np.max([distance(array[at], old) for array in perturbed], axis=0)
         allowed = ERROR_MULTIPLE * rise * self.coarsest / step
         return (distance(new, old) <= allowed) & ~_differs_in_kind(old, new)
 
@@ -212,22 +212,22 @@ class Tolerance:
         usual = _high(self.scaled(self.before, self.reference, self.sample))
         return np.maximum(self.scaled(self.before, self.reference, at), usual)
 
-    def is_within_noise(self, at: Array, shaken: Sequence[Array]) -> Array:
+    def is_within_noise(self, at: Array, noisy: Sequence[Array]) -> Array:
         """Whether noise changes the original as much as the rewrite did."""
         old, new = self.before[at], self.after[at]
         if not self.is_float:  # a few runs do not find every winner of a tie among many
-            reach = np.max([distance(array[at], old) for array in shaken], axis=0)
+            reach = np.max([distance(array[at], old) for array in noisy], axis=0)
             return distance(new, old) <= NOISE_MULTIPLE * reach
-        usual = min(_high(self._movement(self.sample, shaken)), self.coarsest**0.5)
-        allowed = NOISE_MULTIPLE * np.maximum(self._movement(at, shaken), usual)
+        usual = min(_high(self._movement(self.sample, noisy)), self.coarsest**0.5)
+        allowed = NOISE_MULTIPLE * np.maximum(self._movement(at, noisy), usual)
         small = self.scaled(self.after, self.before, at) <= allowed
-        moves_in_kind = [_differs_in_kind(array[at], old) for array in shaken]
+        moves_in_kind = [_differs_in_kind(array[at], old) for array in noisy]
         return np.where(_differs_in_kind(old, new), np.any(moves_in_kind, axis=0), small)
 
-    def _movement(self, at: Array, shaken: Sequence[Array]) -> Array:
+    def _movement(self, at: Array, noisy: Sequence[Array]) -> Array:
         """The far runs come in opposite pairs, whose mean moves only if a jump lies between."""
-        moves = [distance(array[at], self.before[at]) for array in shaken[:4]]
-        for up, down in (shaken[4:6], shaken[6:]):
+        moves = [distance(array[at], self.before[at]) for array in noisy[:4]]
+        for up, down in (noisy[4:6], noisy[6:]):
             moves.append(distance(up[at].astype(float) / 2 + down[at] / 2, self.before[at]))
         return np.max(moves, axis=0) / np.fmax(np.abs(self.reference[at]), self.typical)
 
@@ -273,7 +273,7 @@ def _category(array: Array) -> Array:
     return np.isnan(array) + 2 * np.isposinf(array) + 3 * np.isneginf(array)
 
 
-def nudges(inputs: Arrays, share: float) -> Iterator[Arrays]:
+def perturbations(inputs: Arrays, share: float) -> Iterator[Arrays]:
     """The inputs with each float moved up or down at random, by this share of itself."""
     for seed in range(4):
         generator, moved = np.random.default_rng(seed), dict(inputs)

@@ -20,7 +20,7 @@ from graphviz_opt.ir import Error
 
 Progress = Callable[[float, str], object]
 
-USUAL_PATIENCE = 28.0  # seconds after which a job without a budget starts nothing new
+DEFAULT_TIME_LIMIT = 28.0  # seconds after which a job without a budget starts nothing new
 OUT_OF_TIME = "The time budget ran out. To measure it, give gvo.benchmark a larger budget"
 _SHARE_FOR_TIMING = 0.8  # the rest of a budget goes to compiling and comparing
 BUSY_NOTE = "Other programs were competing for this machine, which distorts the times."
@@ -60,14 +60,14 @@ class Job:
         usual_seconds: float,
         progress: Progress | None = None,
         stop: threading.Event | None = None,
-        patience: float = USUAL_PATIENCE,
+        time_limit: float = DEFAULT_TIME_LIMIT,
     ) -> Job:
         if progress is not None and not callable(progress):
             raise Error(f"progress is a function of a fraction and a message, not {progress!r}")
         if stop is not None and not hasattr(stop, "is_set"):
             raise Error(f"stop is a threading.Event, not {stop!r}")
         if budget is None:
-            return Job(usual_seconds, time.monotonic() + patience, progress, stop)
+            return Job(usual_seconds, time.monotonic() + time_limit, progress, stop)
         if not isinstance(budget, numbers.Real) or not 0 < budget < math.inf:
             raise Error(f"The budget is a number of seconds above 0, not {budget!r}")
         return Job(_SHARE_FOR_TIMING * budget, time.monotonic() + budget, progress, stop)
@@ -249,7 +249,7 @@ class Ratio:
             "within noise": self.is_noise,
             "busy machine": self.was_busy,
         }
-        return ", ".join(doubt for doubt, holds in doubts.items() if holds)
+        return ", ".join(doubt for doubt, applies in doubts.items() if applies)
 
     @property
     def interval(self) -> str:

@@ -16,7 +16,7 @@ import { Pipeline } from "./pipeline.js";
 import { pictureOfCharts, pictureOfPanes, savePicture } from "./saving.js";
 
 const STEPS_AHEAD = 16;
-const PATIENCE_MS = 150;
+const MESSAGE_DELAY_MS = 150;
 
 export class App {
   constructor(model, findings, host) {
@@ -109,7 +109,7 @@ export class App {
     this.keepingFocus(() => this.showSurroundings());
     const waiting = setTimeout(
       () => view === this.view && this.keepingFocus(() => this.panes.say("Laying out…")),
-      PATIENCE_MS,
+      MESSAGE_DELAY_MS,
     );
     const scene = await this.host.fetch(view.scenes);
     clearTimeout(waiting);

@@ -41,13 +41,13 @@ export function openingCamera(scene, boxes, times, room) {
   const cameras = ys.flatMap((y) => xs.map((x) => ({ x, y, scale })));
   // If the boxes do not all fit, both sides should show many of theirs, and reading starts at the top.
   const sides = times.map((time) => boxes.filter((box) => faceAt(box, time)));
-  const worth = (camera) => {
+  const score = (camera) => {
     const share = (side) => side.filter((box) => isInView(box, camera, room)).length / side.length;
     const shown = sides.reduce((sum, side) => sum + Math.sqrt(share(side) || 0), 0);
     return shown * (1 - (0.6 * ys.indexOf(camera.y)) / TRIES);
   };
-  const worths = cameras.map(worth);
-  const best = cameras.filter((_, index) => worths[index] === Math.max(...worths));
+  const scores = cameras.map(score);
+  const best = cameras.filter((_, index) => scores[index] === Math.max(...scores));
   return best[Math.floor(best.length / 2)];
 }
 
@@ -93,8 +93,8 @@ function places({ low, size }, length, seen) {
 }
 
 export function boxesOf(scene, ids) {
-  const holds = (face) => ids.includes(face.id) || face.inside?.some((id) => ids.includes(id));
-  return scene.boxes.filter((box) => !box.isBlock && box.faces.some(holds));
+  const contains = (face) => ids.includes(face.id) || face.inside?.some((id) => ids.includes(id));
+  return scene.boxes.filter((box) => !box.isBlock && box.faces.some(contains));
 }
 
 // A frame's title and its button, as a box that is always there.

@@ -154,13 +154,13 @@ function tag(text, kind = "plain") {
 }
 
 function ofStep({ history, view, findings }, step) {
-  const alike = history.kinds.get(`${step.pass}/${step.rule}`);
-  const repeat = `${number(alike.indexOf(step) + 1)} of ${number(alike.length)} times`;
+  const group = history.kinds.get(`${step.pass}/${step.rule}`);
+  const repeat = `${number(group.indexOf(step) + 1)} of ${number(group.length)} times`;
   return {
     kicker: [
       tag(`Step ${number(step.number)} of ${number(history.end)}`),
       html("span", `${view.pass.name} › ${step.rule}`),
-      alike.length > 1 && html("span.gvo-times", repeat),
+      group.length > 1 && html("span.gvo-times", repeat),
       step.number === findings.badStep && tag("✗ This step changes the results", "bad"),
     ],
     reason: step.reason,

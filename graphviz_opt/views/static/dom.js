@@ -56,7 +56,7 @@ export function percent(share) {
   return share < 0.005 ? "<1%" : `${Math.round(100 * share)}%`;
 }
 
-// A sentence drowns in names such as /encoder/layer.0/attention/self/Div, so their ends stand in.
+// Keeps only the end of a long name such as /encoder/layer.0/attention/self/Div.
 export function withShortNames(sentence) {
   return sentence.replace(/(?<![\w./])\/?(?:[A-Za-z][\w.]*\/){2,}(?=[\w.]+\/\w)/g, "…/");
 }

@@ -157,12 +157,12 @@ function drawEdges(links, time, other) {
   const present = links.filter((link) => shapesAt(link, time).length);
   const lookOf = (link) =>
     `gvo-edge${link.isControl ? " control" : ""}${shapesAt(link, other).length ? "" : " changed"}`;
-  const groups = [...Map.groupBy(present, lookOf)].map(([look, alike]) =>
+  const groups = [...Map.groupBy(present, lookOf)].map(([look, group]) =>
     svg(
       "g",
       { class: look },
-      alike.map((link) => drawLine(link, shapesAt(link, time))),
-      svg("path", { class: "heads", d: alike.map(arrowhead).join("") }),
+      group.map((link) => drawLine(link, shapesAt(link, time))),
+      svg("path", { class: "heads", d: group.map(arrowhead).join("") }),
     ),
   );
   const labels = present.map((link) => drawShapes(link, shapesAt(link, time)));

@@ -93,9 +93,9 @@ export class History {
         events.push({ time: this.end, text: `${name} is in the final graph`, id, isLast: true });
         break;
       }
-      const heir = became != null && this.nearest(became, died);
-      const verb = heir && (heir.born < died ? "gives way to" : "becomes");
-      const fate = heir ? `${verb} ${heir.name} (${heir.op})` : "is removed";
+      const successor = became != null && this.nearest(became, died);
+      const verb = successor && (successor.born < died ? "gives way to" : "becomes");
+      const fate = successor ? `${verb} ${successor.name} (${successor.op})` : "is removed";
       events.push({ time: died, text: `${name} ${fate}`, id });
       [id, since] = [became, died];
     }

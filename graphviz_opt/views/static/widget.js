@@ -34,17 +34,17 @@ function kernelHost(widget, { edition, scenes }) {
 function render({ model: widget, el }) {
   let app;
   const open = () => {
-    const exhibit = JSON.parse(widget.get("exhibit"));
+    const content = JSON.parse(widget.get("content"));
     const hadFocus = app?.hasFocus();
     app?.destroy();
-    app = new App(exhibit.model, widget.get("findings"), kernelHost(widget, exhibit));
+    app = new App(content.model, widget.get("findings"), kernelHost(widget, content));
     el.append(app.element);
-    app.go(parseRoute(exhibit.route));
-    if (!exhibit.model.hasAllFigures) app.fetchFigures();
+    app.go(parseRoute(content.route));
+    if (!content.model.hasAllFigures) app.fetchFigures();
     if (hadFocus) app.element.focus({ preventScroll: true });
   };
   const listeners = {
-    "change:exhibit": open,
+    "change:content": open,
     "change:findings": () => app.setFindings(widget.get("findings")),
     "msg:custom": (message, buffers) => {
       if (message.file) download(new Blob(buffers), message.file);

@@ -13,14 +13,14 @@ from graphviz_opt.ir.spec import BOOL, FLOATS, INTEGERS
 
 from ..schemas import ELEMENTWISE, LOGICAL
 from ..tensors import DTYPE_OF
-from .table import Call, dtype_of, reads, scalar
+from .table import Context, dtype_of, reads, scalar
 
 _BITWISE = {f"Bitwise{name}": op for name, op in LOGICAL.items()}
 
 for _name, _op in (ELEMENTWISE | LOGICAL | _BITWISE | {"Identity": ops.Identity}).items():
-    reads(_name)(partial(lambda op, call, *operands: op(*operands), _op))
+    reads(_name)(partial(lambda op, ctx, *operands: op(*operands), _op))
 for _name, _op in {"Sum": ops.Add, "Max": ops.Maximum, "Min": ops.Minimum}.items():
-    reads(_name)(partial(lambda op, call, *operands: reduce(op, operands), _op))
+    reads(_name)(partial(lambda op, ctx, *operands: reduce(op, operands), _op))
 
 
 def _typed(x: Value) -> Value:
@@ -30,30 +30,30 @@ def _typed(x: Value) -> Value:
 
 
 @reads("Erf")
-def _erf(call: Call, x: Value) -> Value:
+def _erf(ctx: Context, x: Value) -> Value:
     require(x.dtype not in INTEGERS)
     return ops.Erf(x)
 
 
 @reads("Mean")
-def _mean(call: Call, *operands: Value) -> Value:
+def _mean(ctx: Context, *operands: Value) -> Value:
     return _typed(reduce(ops.Add, operands)) * (1 / len(operands))
 
 
 @reads("Div")
-def _div(call: Call, x: Value, y: Value) -> Value:
+def _div(ctx: Context, x: Value, y: Value) -> Value:
     return ops.Div(x, y) if dtype_of(x, y) in FLOATS else ops.TruncDiv(x, y)
 
 
 @reads("Mod")
-def _mod(call: Call, x: Value, y: Value, fmod: int = 0) -> Value:
+def _mod(ctx: Context, x: Value, y: Value, fmod: int = 0) -> Value:
     return ops.FMod(x, y) if fmod else ops.Mod(x, y)
 
 
 @reads("Pow")
-def _pow(call: Call, x: Value, y: Value) -> Value:
+def _pow(ctx: Context, x: Value, y: Value) -> Value:
     """The exponent may have a dtype of its own. The result has the base's."""
-    if call.opset < 12 or dtype_of(x) == dtype_of(y):
+    if ctx.opset < 12 or dtype_of(x) == dtype_of(y):
         return ops.Pow(x, y)
     if y.constant is not None:
         with np.errstate(all="ignore"):
@@ -66,13 +66,13 @@ def _pow(call: Call, x: Value, y: Value) -> Value:
 
 
 @reads("BitShift")
-def _bit_shift(call: Call, x: Value, count: Value, direction: str) -> Value:
+def _bit_shift(ctx: Context, x: Value, count: Value, direction: str) -> Value:
     require(direction in ("LEFT", "RIGHT"))
     return x << count if direction == "LEFT" else x >> count
 
 
 @reads("IsInf")
-def _is_inf(call: Call, x: Value, detect_negative: int = 1, detect_positive: int = 1) -> Value:
+def _is_inf(ctx: Context, x: Value, detect_negative: int = 1, detect_positive: int = 1) -> Value:
     if detect_negative and detect_positive:
         return ops.IsInf(x)
     if detect_negative or detect_positive:
@@ -82,18 +82,20 @@ def _is_inf(call: Call, x: Value, detect_negative: int = 1, detect_positive: int
 
 # `saturate` and `round_mode` concern only 8-bit floats.
 @reads("Cast")
-def _cast(call: Call, x: Value, to: int, saturate: int = 1, round_mode: str = "") -> Value:
+def _cast(ctx: Context, x: Value, to: int, saturate: int = 1, round_mode: str = "") -> Value:
     require(to in DTYPE_OF)
     return ops.Cast(x, dtype=DTYPE_OF[to])
 
 
 @reads("CastLike")
-def _cast_like(call: Call, x: Value, like: Value, saturate: int = 1, round_mode: str = "") -> Value:
+def _cast_like(
+    ctx: Context, x: Value, like: Value, saturate: int = 1, round_mode: str = ""
+) -> Value:
     return ops.Cast(x, dtype=dtype_of(like))
 
 
 @reads("Clip")
-def _clip(call: Call, x: Value, min: Any = None, max: Any = None) -> Value:
+def _clip(ctx: Context, x: Value, min: Any = None, max: Any = None) -> Value:
     def as_scalar(bound: Any) -> Value:
         return scalar(bound) if isinstance(bound, Value) else _typed(x).lift(bound)
 
@@ -106,40 +108,38 @@ def _clip(call: Call, x: Value, min: Any = None, max: Any = None) -> Value:
 
 @reads("Selu")
 def _selu(
-    call: Call, x: Value, alpha: float = 1.6732631921768188, gamma: float = 1.0507010221481323
+    ctx: Context, x: Value, alpha: float = 1.6732631921768188, gamma: float = 1.0507010221481323
 ) -> Value:
     return ops.Elu(_typed(x), alpha=alpha) * gamma
 
 
 @reads("Celu")
-def _celu(call: Call, x: Value, alpha: float = 1.0) -> Value:
+def _celu(ctx: Context, x: Value, alpha: float = 1.0) -> Value:
     require(alpha > 0)
     return ops.Elu(_typed(x) * (1 / alpha), alpha=1.0) * alpha
 
 
 @reads("Gelu")
-def _gelu(call: Call, x: Value, approximate: str = "none") -> Value:
+def _gelu(ctx: Context, x: Value, approximate: str = "none") -> Value:
     if approximate not in ("none", "tanh"):
         raise Error(f"approximate must be 'none' or 'tanh', not {approximate!r}")
     return ops.Gelu(x, approximate=approximate == "tanh")
 
 
 @reads("Swish")
-def _swish(call: Call, x: Value, alpha: float = 1.0) -> Value:
+def _swish(ctx: Context, x: Value, alpha: float = 1.0) -> Value:
     return x * ops.Sigmoid(x if alpha == 1 else _typed(x) * alpha)
 
 
 @reads("ThresholdedRelu")
-def _thresholded_relu(call: Call, x: Value, alpha: float = 1.0) -> Value:
+def _thresholded_relu(ctx: Context, x: Value, alpha: float = 1.0) -> Value:
     return ops.Where(_typed(x) > alpha, x, 0)
 
 
-reads("LeakyRelu")(lambda call, x, alpha=0.01: ops.LeakyRelu(x, alpha=alpha))
-reads("PRelu")(lambda call, x, slope: ops.PRelu(x, slope))
-reads("Elu")(lambda call, x, alpha=1.0: ops.Elu(x, alpha=alpha))
-reads("HardSigmoid")(
-    lambda call, x, alpha=0.2, beta=0.5: ops.HardSigmoid(x, alpha=alpha, beta=beta)
-)
-reads("HardSwish")(lambda call, x: x * ops.HardSigmoid(x, alpha=1 / 6, beta=0.5))
-reads("Mish")(lambda call, x: x * ops.Tanh(ops.Softplus(x)))
-reads("Softsign")(lambda call, x: x / (abs(_typed(x)) + 1))
+reads("LeakyRelu")(lambda ctx, x, alpha=0.01: ops.LeakyRelu(x, alpha=alpha))
+reads("PRelu")(lambda ctx, x, slope: ops.PRelu(x, slope))
+reads("Elu")(lambda ctx, x, alpha=1.0: ops.Elu(x, alpha=alpha))
+reads("HardSigmoid")(lambda ctx, x, alpha=0.2, beta=0.5: ops.HardSigmoid(x, alpha=alpha, beta=beta))
+reads("HardSwish")(lambda ctx, x: x * ops.HardSigmoid(x, alpha=1 / 6, beta=0.5))
+reads("Mish")(lambda ctx, x: x * ops.Tanh(ops.Softplus(x)))
+reads("Softsign")(lambda ctx, x: x / (abs(_typed(x)) + 1))

@@ -12,15 +12,15 @@ from graphviz_opt.ir.spec import BOOL, FLOAT32, FLOAT64, FLOATS, INT64, INTEGERS
 
 from ..schemas import REDUCTIONS
 from .shapes import flatten
-from .table import Call, dtype_of, integer, integers, length_of, reads
+from .table import Context, dtype_of, integer, integers, length_of, reads
 
-reads("MatMul")(lambda call, a, b: ops.MatMul(a, b))
-reads("Einsum")(lambda call, *operands, equation: ops.Einsum(*operands, equation=equation))
+reads("MatMul")(lambda ctx, a, b: ops.MatMul(a, b))
+reads("Einsum")(lambda ctx, *operands, equation: ops.Einsum(*operands, equation=equation))
 
 
 @reads("Gemm")
 def _gemm(
-    call: Call,
+    ctx: Context,
     a: Value,
     b: Value,
     c: Value | None = None,
@@ -29,7 +29,7 @@ def _gemm(
     transA: int = 0,
     transB: int = 0,
 ) -> Value:
-    if b.spec.rank not in (2, None) or (a.spec.rank not in (2, None) and call.opset < 29):
+    if b.spec.rank not in (2, None) or (a.spec.rank not in (2, None) and ctx.opset < 29):
         raise Error(f"it multiplies two matrices, not {a.spec} and {b.spec}")
     require(alpha == beta == 1 or (a.dtype in FLOATS and (c is None or c.dtype in FLOATS)))
     flags = {name: True for name, on in (("transpose_a", transA), ("transpose_b", transB)) if on}
@@ -42,7 +42,7 @@ def _gemm(
     return product if bias is None else product + bias
 
 
-def _motion(
+def _window_attrs(
     auto_pad: str = "NOTSET", pads: Any = (), strides: Any = (), dilations: Any = (), **others: Any
 ) -> dict[str, Any]:
     """How a window moves, without the attributes that have their default."""
@@ -75,40 +75,42 @@ def _most_skipped(x: Value, window: Any, attrs: dict[str, Any]) -> int:
 
 @reads("Conv")
 def _conv(
-    call: Call,
+    ctx: Context,
     x: Value,
     filters: Value,
     bias: Value | None = None,
     group: int = 1,
     kernel_shape: Any = (),
-    **motion: Any,
+    **window_options: Any,
 ) -> Value:
     if any(map(dims.differ, kernel_shape, (filters.shape or ())[2:])):
         raise Error(f"kernel_shape is {kernel_shape}, but the filters are {filters.spec}")
-    attrs = _motion(**motion) | ({} if group == 1 else {"groups": group})
+    attrs = _window_attrs(**window_options) | ({} if group == 1 else {"groups": group})
     require(_most_skipped(x, kernel_shape or (filters.shape or ())[2:], attrs) < 3)
     return ops.Conv(x, filters, *filter(None, [bias]), **attrs)
 
 
 @reads("ConvTranspose")
 def _conv_transpose(
-    call: Call,
+    ctx: Context,
     x: Value,
     filters: Value,
     bias: Value | None = None,
     group: int = 1,
     kernel_shape: Any = (),
     output_padding: Any = (),
-    **motion: Any,
+    **window_options: Any,
 ) -> Value:
-    attrs = _motion(**motion) | ({"extra": output_padding} if any(output_padding) else {})
+    attrs = _window_attrs(**window_options) | (
+        {"extra": output_padding} if any(output_padding) else {}
+    )
     require(not isinstance(attrs.get("pads"), str))
     return ops.ConvTranspose(x, filters, *filter(None, [bias]), groups=group, **attrs)
 
 
 @reads("Resize")
 def _resize(
-    call: Call,
+    ctx: Context,
     x: Value,
     roi: Value | None = None,
     scales: Value | None = None,
@@ -123,7 +125,7 @@ def _resize(
     keep_aspect_ratio_policy: str = "stretch",
 ) -> Value:
     grid = coordinate_transformation_mode
-    require(call.opset >= 11 and grid in ops.RESIZE_GRIDS and nearest_mode in ops.RESIZE_ROUNDINGS)
+    require(ctx.opset >= 11 and grid in ops.RESIZE_GRIDS and nearest_mode in ops.RESIZE_ROUNDINGS)
     require(not exclude_outside and not antialias and keep_aspect_ratio_policy == "stretch")
     require(mode == "nearest" or (mode in ("linear", "cubic") and x.dtype in FLOATS))
     attrs: dict[str, Any] = {"mode": mode, "grid": grid}
@@ -141,40 +143,40 @@ def _resize(
 
 @reads("MaxPool", "AveragePool")
 def _pool(
-    call: Call,
+    ctx: Context,
     x: Value,
     kernel_shape: Any,
     ceil_mode: int = 0,
     count_include_pad: int = 0,
     storage_order: int = 0,
-    **motion: Any,
+    **window_options: Any,
 ) -> Value:
     flags = {"ceil_mode": ceil_mode, "count_pads": count_include_pad}
-    attrs = _motion(**motion) | {key: True for key, on in flags.items() if on}
+    attrs = _window_attrs(**window_options) | {key: True for key, on in flags.items() if on}
     # ONNX's own tests and ONNX Runtime disagree about the last window in these two cases.
-    require(not (ceil_mode and motion.get("auto_pad") == "VALID" and "strides" in attrs))
+    require(not (ceil_mode and window_options.get("auto_pad") == "VALID" and "strides" in attrs))
     require(not (ceil_mode and count_include_pad and "dilations" in attrs))
     require(_most_skipped(x, kernel_shape, attrs) < 2)
     require(not (isinstance(attrs.get("pads"), str) and "dilations" in attrs))
-    op = ops.MaxPool if call.node.op_type == "MaxPool" else ops.AvgPool
+    op = ops.MaxPool if ctx.node.op_type == "MaxPool" else ops.AvgPool
     return op(x, window=kernel_shape, **attrs)
 
 
 @reads("Softmax", "LogSoftmax")
-def _softmax(call: Call, x: Value, axis: int | None = None) -> Value:
-    op = ops.Softmax if call.node.op_type == "Softmax" else ops.LogSoftmax
-    if call.opset >= 13 or axis == -1:
+def _softmax(ctx: Context, x: Value, axis: int | None = None) -> Value:
+    op = ops.Softmax if ctx.node.op_type == "Softmax" else ops.LogSoftmax
+    if ctx.opset >= 13 or axis == -1:
         return op(x, axis=-1 if axis is None else axis)
     # Before opset 13 it ran over all the axes from `axis` on.
     axis = dims.axis_in(static_rank(x), 1 if axis is None else axis)
     if all(size == 1 for size in (x.shape or ())[axis + 1 :]):
         return op(x, axis=axis)
-    return ops.Reshape(op(flatten(call, x, axis), axis=1), shape=ops.shape_of(x))
+    return ops.Reshape(op(flatten(ctx, x, axis), axis=1), shape=ops.shape_of(x))
 
 
 @reads("LayerNormalization")
 def _layer_norm(
-    call: Call,
+    ctx: Context,
     x: Value,
     scale: Value,
     bias: Value | None = None,
@@ -183,7 +185,7 @@ def _layer_norm(
     stash_type: int = 1,
 ) -> list[Value]:
     result = ops.LayerNorm(x, scale, *filter(None, [bias]), axis=axis, epsilon=epsilon)
-    if not any(call.wanted[1:]):
+    if not any(ctx.wanted[1:]):
         return [result]
     require(stash_type == 1)
     over = {"axes": _trailing_axes(x, axis), "keepdims": True}
@@ -199,7 +201,7 @@ def _trailing_axes(x: Value, axis: int) -> tuple[int, ...]:
 
 @reads("RMSNormalization")
 def _rms_norm(
-    call: Call, x: Value, scale: Value, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
+    ctx: Context, x: Value, scale: Value, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
 ) -> Value:
     attrs = {"axis": _trailing_axes(x, axis)[0], "epsilon": epsilon}
     if dtype_of(x) == dtype_of(scale):
@@ -209,47 +211,49 @@ def _rms_norm(
 
 @reads("BatchNormalization")
 def _batch_norm(
-    call: Call,
+    ctx: Context,
     *operands: Value,
     epsilon: float = 1e-5,
     momentum: float = 0.9,
     training_mode: int = 0,
     spatial: int = 1,
 ) -> Value:
-    require(spatial and not training_mode and not any(call.node.output[1:]))
+    require(spatial and not training_mode and not any(ctx.node.output[1:]))
     require(operands[0].spec.rank != 1)
     return ops.BatchNorm(*operands, epsilon=epsilon)
 
 
 @reads("InstanceNormalization")
-def _instance_norm(call: Call, x: Value, scale: Value, bias: Value, epsilon: float = 1e-5) -> Value:
+def _instance_norm(
+    ctx: Context, x: Value, scale: Value, bias: Value, epsilon: float = 1e-5
+) -> Value:
     require(static_rank(x) > 2)
     return ops.InstanceNorm(x, scale, bias, epsilon=epsilon)
 
 
 @reads("LRN")
 def _local_response_norm(
-    call: Call, x: Value, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0
+    ctx: Context, x: Value, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0
 ) -> Value:
     return ops.LocalResponseNorm(x, size=size, alpha=alpha, beta=beta, bias=bias)
 
 
 @reads("Dropout")
 def _dropout(
-    call: Call, x: Value, ratio: Any = None, training_mode: Value | None = None, seed: int = 0
+    ctx: Context, x: Value, ratio: Any = None, training_mode: Value | None = None, seed: int = 0
 ) -> list[Value]:
     """Outside training it does nothing. In training its draws are the runtime's own."""
     require(training_mode is None or (training_mode.is_constant and training_mode.fill == 0))
-    if not any(call.wanted[1:]):
+    if not any(ctx.wanted[1:]):
         return [ops.Identity(x)]
-    dtype = BOOL if call.opset >= 10 else dtype_of(x)
+    dtype = BOOL if ctx.opset >= 10 else dtype_of(x)
     return [ops.Identity(x), ops.FullLike(x, value=1, dtype=dtype)]
 
 
 def _read_reduction(name: str, reduce: Callable[..., Value], needs_floats: bool) -> None:
     @reads(name)
     def read(
-        call: Call, x: Value, axes: Any = None, keepdims: int = 1, noop_with_empty_axes: int = 0
+        ctx: Context, x: Value, axes: Any = None, keepdims: int = 1, noop_with_empty_axes: int = 0
     ) -> Value:
         axes = () if axes is None else integers(axes)
         if not noop_with_empty_axes and length_of(axes) == 0:
@@ -278,16 +282,16 @@ _read_reduction("ReduceLogSumExp", _log_sum_exp, True)
 
 
 @reads("GlobalAveragePool", "GlobalMaxPool")
-def _global_pool(call: Call, x: Value) -> Value:
-    op = ops.Max if call.node.op_type == "GlobalMaxPool" else ops.Mean
+def _global_pool(ctx: Context, x: Value) -> Value:
+    op = ops.Max if ctx.node.op_type == "GlobalMaxPool" else ops.Mean
     return op(x, axes=tuple(range(2, static_rank(x))), keepdims=True)
 
 
 @reads("ArgMax", "ArgMin")
 def _position(
-    call: Call, x: Value, axis: int = 0, keepdims: int = 1, select_last_index: int = 0
+    ctx: Context, x: Value, axis: int = 0, keepdims: int = 1, select_last_index: int = 0
 ) -> Value:
-    op = ops.ArgMax if call.node.op_type == "ArgMax" else ops.ArgMin
+    op = ops.ArgMax if ctx.node.op_type == "ArgMax" else ops.ArgMin
     if not select_last_index:
         return op(x, axis=axis, keepdims=bool(keepdims))
     size = None if x.shape is None else x.shape[dims.axis_in(len(x.shape), axis)]
@@ -297,7 +301,7 @@ def _position(
 
 @reads("CumSum")
 def _cumulative_sum(
-    call: Call, x: Value, axis: Value, exclusive: int = 0, reverse: int = 0
+    ctx: Context, x: Value, axis: Value, exclusive: int = 0, reverse: int = 0
 ) -> Value:
     if not (exclusive or reverse):
         return ops.CumSum(x, axis=integer(axis))
@@ -312,6 +316,8 @@ def _cumulative_sum(
 
 
 @reads("TopK")
-def _top_k(call: Call, x: Value, k: Any, axis: int = -1, largest: int = 1, sorted: int = 1) -> Any:
+def _top_k(
+    ctx: Context, x: Value, k: Any, axis: int = -1, largest: int = 1, sorted: int = 1
+) -> Any:
     count = integer(k) if isinstance(k, Value) else k
     return ops.TopK.many(x, k=count, axis=axis, largest=bool(largest))

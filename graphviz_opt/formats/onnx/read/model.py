@@ -40,7 +40,7 @@ from ..tensors import DTYPE_OF, array_of, dense_array_of, is_foreign, spec_of
 from . import elementwise, layers, shapes  # noqa: F401 (they fill the table)
 from .functions import inlined
 from .opaque import OpaqueReader
-from .table import Call, convert
+from .table import Context, convert
 
 
 def parse_model(data: bytes) -> ModelProto:
@@ -162,9 +162,9 @@ class _Reader:
         builder.begin(Origin(self.origin_names.fresh(name), node.op_type, scope=_scope(node)))
         inputs = [self.values[item] if item else None for item in node.input]
         wanted = [item in self.read and item != "" for item in node.output]
-        call = Call(node, builder, self.opsets, wanted, self.path, self.opaque)
+        ctx = Context(node, builder, self.opsets, wanted, self.path, self.opaque)
         try:
-            results = convert(call, inputs)
+            results = convert(ctx, inputs)
             if is_opaque := results is None:
                 for made in builder.made():
                     del builder.nodes[made.id]

@@ -11,7 +11,7 @@ from graphviz_opt.ir import Error, Node, Value, dims
 from graphviz_opt.ir.spec import FLOAT32, INT64
 
 from ..tensors import DTYPE_OF, array_of, dense_array_of
-from .table import Call, dtype_of, integer, integers, known, length_of, reads, scalar
+from .table import Context, dtype_of, integer, integers, known, length_of, reads, scalar
 
 _LITERALS = {
     "value_float": FLOAT32,
@@ -22,47 +22,47 @@ _LITERALS = {
 
 
 @reads("Constant")
-def _constant(call: Call, **attrs: Any) -> Value:
+def _constant(ctx: Context, **attrs: Any) -> Value:
     if len(attrs) != 1:
         raise Error("it needs exactly one value")
     ((kind, value),) = attrs.items()
     if isinstance(value, SparseTensorProto):
-        return call.builder.constant(dense_array_of(value, call.path))
+        return ctx.builder.constant(dense_array_of(value, ctx.path))
     if isinstance(value, TensorProto):
         require(value.data_type in DTYPE_OF)
-        return call.builder.constant(array_of(value, call.path))
+        return ctx.builder.constant(array_of(value, ctx.path))
     require(kind in _LITERALS and np.array(value).dtype.kind in "if")
-    return call.builder.constant(np.array(value, _LITERALS[kind]))
+    return ctx.builder.constant(np.array(value, _LITERALS[kind]))
 
 
 @reads("ConstantOfShape")
-def _constant_of_shape(call: Call, shape: Value, value: TensorProto | None = None) -> Value:
+def _constant_of_shape(ctx: Context, shape: Value, value: TensorProto | None = None) -> Value:
     require(value is None or value.data_type in DTYPE_OF)
-    fill = np.zeros((), FLOAT32) if value is None else array_of(value, call.path)
-    return ops.BroadcastTo(scalar(call.builder.constant(fill)), shape=integers(shape))
+    fill = np.zeros((), FLOAT32) if value is None else array_of(value, ctx.path)
+    return ops.BroadcastTo(scalar(ctx.builder.constant(fill)), shape=integers(shape))
 
 
 @reads("Range")
-def _range(call: Call, start: Value, stop: Value, step: Value, stash_type: int = 1) -> Value:
+def _range(ctx: Context, start: Value, stop: Value, step: Value, stash_type: int = 1) -> Value:
     dtype = dtype_of(start, stop, step)
     return ops.Range(start=scalar(start), stop=scalar(stop), step=scalar(step), dtype=dtype)
 
 
 @reads("Shape")
-def _shape(call: Call, x: Value, start: int = 0, end: int = ops.AFTER_LAST) -> Value:
+def _shape(ctx: Context, x: Value, start: int = 0, end: int = ops.AFTER_LAST) -> Value:
     if (start, end) == (0, ops.AFTER_LAST):
         return ops.Shape(x)
     return ops.Slice(ops.Shape(x), starts=(start,), stops=(end,), steps=(1,), axes=(0,))
 
 
-reads("Size")(lambda call, x: ops.Prod(ops.Shape(x), axes=(0,)))
-reads("Unsqueeze")(lambda call, x, axes: ops.ExpandDims(x, axes=integers(axes)))
-reads("Expand")(lambda call, x, shape: ops.BroadcastTo(x, shape=integers(shape)))
-reads("Tile")(lambda call, x, repeats: ops.Tile(x, repeats=integers(repeats)))
+reads("Size")(lambda ctx, x: ops.Prod(ops.Shape(x), axes=(0,)))
+reads("Unsqueeze")(lambda ctx, x, axes: ops.ExpandDims(x, axes=integers(axes)))
+reads("Expand")(lambda ctx, x, shape: ops.BroadcastTo(x, shape=integers(shape)))
+reads("Tile")(lambda ctx, x, repeats: ops.Tile(x, repeats=integers(repeats)))
 
 
 @reads("Reshape")
-def _reshape(call: Call, x: Value, shape: Value, allowzero: int = 0) -> Value:
+def _reshape(ctx: Context, x: Value, shape: Value, allowzero: int = 0) -> Value:
     sizes = known(shape)
     if allowzero or (sizes is not None and 0 not in sizes):
         return ops.Reshape(x, shape=integers(shape))
@@ -70,7 +70,7 @@ def _reshape(call: Call, x: Value, shape: Value, allowzero: int = 0) -> Value:
 
 
 @reads("Flatten")
-def flatten(call: Call, x: Value, axis: int = 1) -> Value:
+def flatten(ctx: Context, x: Value, axis: int = 1) -> Value:
     halves = ops.Flatten.infer(x.spec, axis).shape  # type: ignore[union-attr]
     shape = tuple(size if isinstance(size, int) else -1 for size in halves or ())
     if shape in ((-1, -1), (-1, 0), (0, -1)):
@@ -79,19 +79,19 @@ def flatten(call: Call, x: Value, axis: int = 1) -> Value:
 
 
 @reads("Squeeze")
-def _squeeze(call: Call, x: Value, axes: Any = None) -> Value:
+def _squeeze(ctx: Context, x: Value, axes: Any = None) -> Value:
     require(axes is None or known(axes) != ())  # runtimes disagree about an empty list
     return ops.Squeeze(x) if axes is None else ops.Squeeze(x, axes=integers(axes))
 
 
 @reads("Transpose")
-def _transpose(call: Call, x: Value, perm: Any = None) -> Value:
+def _transpose(ctx: Context, x: Value, perm: Any = None) -> Value:
     return ops.Transpose(x, perm=tuple(reversed(range(static_rank(x)))) if perm is None else perm)
 
 
 @reads("Pad")
 def _pad(
-    call: Call, x: Value, pads: Any, value: Any = None, axes: Any = None, mode: str = "constant"
+    ctx: Context, x: Value, pads: Any, value: Any = None, axes: Any = None, mode: str = "constant"
 ) -> Value:
     attrs = {"pads": integers(pads)}
     attrs |= {} if mode == "constant" else {"mode": mode}
@@ -103,35 +103,35 @@ def _pad(
 
 
 @reads("Trilu")
-def _trilu(call: Call, x: Value, k: Value | None = None, upper: int = 1) -> Value:
+def _trilu(ctx: Context, x: Value, k: Value | None = None, upper: int = 1) -> Value:
     return ops.Triangle(x, upper=bool(upper), diagonal=0 if k is None else integer(k))
 
 
-reads("Concat")(lambda call, *parts, axis: ops.Concat(*parts, axis=axis))
-reads("Gather")(lambda call, x, indices, axis=0: ops.Gather(x, indices, axis=axis))
-reads("GatherElements")(lambda call, x, indices, axis=0: ops.GatherElements(x, indices, axis=axis))
+reads("Concat")(lambda ctx, *parts, axis: ops.Concat(*parts, axis=axis))
+reads("Gather")(lambda ctx, x, indices, axis=0: ops.Gather(x, indices, axis=axis))
+reads("GatherElements")(lambda ctx, x, indices, axis=0: ops.GatherElements(x, indices, axis=axis))
 reads("GatherND")(
-    lambda call, x, indices, batch_dims=0: ops.GatherND(x, indices, batch_axes=batch_dims)
+    lambda ctx, x, indices, batch_dims=0: ops.GatherND(x, indices, batch_axes=batch_dims)
 )
 
 
 @reads("ScatterElements", "Scatter")
 def _scatter_elements(
-    call: Call, *operands: Value, axis: int = 0, reduction: str = "none"
+    ctx: Context, *operands: Value, axis: int = 0, reduction: str = "none"
 ) -> Value:
     require(reduction in ("none", "add"))
     return ops.ScatterElements(*operands, axis=axis, add=reduction == "add")
 
 
 @reads("ScatterND")
-def _scatter_nd(call: Call, *operands: Value, reduction: str = "none") -> Value:
+def _scatter_nd(ctx: Context, *operands: Value, reduction: str = "none") -> Value:
     require(reduction in ("none", "add"))
     return ops.ScatterND(*operands, add=reduction == "add")
 
 
 @reads("Slice")
 def _slice(
-    call: Call, x: Value, starts: Any, ends: Any, axes: Any = None, steps: Any = None
+    ctx: Context, x: Value, starts: Any, ends: Any, axes: Any = None, steps: Any = None
 ) -> Value:
     starts, stops = integers(starts), integers(ends)
     axes = tuple(range(length_of(starts))) if axes is None else integers(axes)
@@ -147,9 +147,9 @@ def _slice(
 
 @reads("Split")
 def _split(
-    call: Call, x: Value, split: Any = None, axis: int = 0, num_outputs: int | None = None
+    ctx: Context, x: Value, split: Any = None, axis: int = 0, num_outputs: int | None = None
 ) -> Any:
-    count = len(call.node.output)
+    count = len(ctx.node.output)
     if split is not None:
         return ops.Split.many(x, axis=axis, count=count, sizes=integers(split))
     if num_outputs not in (None, count):
@@ -176,11 +176,11 @@ def is_sequence(node: Node) -> bool:
 
 
 @reads("SequenceAt")
-def _sequence_at(call: Call, sequence: Value, position: Value) -> Value:
+def _sequence_at(ctx: Context, sequence: Value, position: Value) -> Value:
     """Sequences are opaque, but an element at a fixed position can be taken from their source."""
     positions, operands = known(position), sequence.inputs
     require(is_sequence(sequence.node) and operands)
-    require(not any(value.tensor in call.opaque.foreign for value in operands))
+    require(not any(value.tensor in ctx.opaque.foreign for value in operands))
     if positions is None or len(positions) != 1:
         raise Unsupported
     if sequence.attrs["label"] == "SequenceConstruct":

@@ -1,6 +1,6 @@
 """The table of readers, and what they share.
 
-A reader takes the call, then the node's inputs (None where one is left out), then its attributes
+A reader takes the context, then the node's inputs (None where one is left out), then its attributes
 as keywords. ONNX has turned many attributes into inputs over the years; one parameter serves both.
 """
 
@@ -25,7 +25,7 @@ READERS: dict[str, Callable[..., Any]] = {}
 
 
 @dataclass(frozen=True)
-class Call:
+class Context:
     """One node being read. `wanted` says which of its outputs anything reads."""
 
     node: NodeProto
@@ -48,24 +48,24 @@ def reads(*names: str) -> Callable[[Reader], Reader]:
     return register
 
 
-def convert(call: Call, inputs: Sequence[Value | None]) -> Sequence[Value | None] | None:
+def convert(ctx: Context, inputs: Sequence[Value | None]) -> Sequence[Value | None] | None:
     """A node's results, or None if it has to be opaque."""
-    node = call.node
+    node = ctx.node
     reader = None if domain_of(node.domain) else READERS.get(node.op_type)
-    schema = schema_of(node.op_type, call.opset)
+    schema = schema_of(node.op_type, ctx.opset)
     if reader is None or schema is None or schema.since_version > NEWEST_OPSET:
         return None
-    if node.op_type != "SequenceAt" and any(v and v.tensor in call.opaque.foreign for v in inputs):
+    if node.op_type != "SequenceAt" and any(v and v.tensor in ctx.opaque.foreign for v in inputs):
         return None
-    _validate(node, call.opset)
+    _validate(node, ctx.opset)
     if None in inputs and schema.inputs[-1].option == schema.FormalParameterOption.Variadic:
         raise Error("one of its inputs has no name")
     attrs = {item.name: _attribute(item) for item in node.attribute}
     try:
         require(accepts(reader, len(inputs), tuple(attrs)))
-        results = reader(call, *inputs, **attrs)
+        results = reader(ctx, *inputs, **attrs)
         results = [results] if isinstance(results, Value) else list(results)
-        require(not any(call.wanted[len(results) :]))
+        require(not any(ctx.wanted[len(results) :]))
     except Unsupported:
         return None
     except TypeError as error:  # an operand of an undeclared type, which the checker lets through

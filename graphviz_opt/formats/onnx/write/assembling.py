@@ -18,7 +18,7 @@ from ..schemas import NEWEST_OPSET, OLDEST_OPSET
 from ..structure import domain_of, nested, opsets_of
 from ..tensors import CODES, is_complete, is_foreign, spec_of, type_of
 from . import restoring
-from .draft import Draft, Step, Wire
+from .draft import Draft, DraftNode, Wire
 from .restoring import restore_sources, source_of
 from .translating import Translator, check_expressible
 
@@ -146,11 +146,11 @@ def _name_outputs(
     return outputs
 
 
-def _is_weight(step: Step) -> bool:
+def _is_weight(step: DraftNode) -> bool:
     return step.original is not None and "_onnx_tensor" in step.original.attrs
 
 
-def _live(steps: Sequence[Step], outputs: Sequence[Wire]) -> list[Step]:
+def _live(steps: Sequence[DraftNode], outputs: Sequence[Wire]) -> list[DraftNode]:
     """Writers that look through a step may leave it unread."""
     read: set[Wire | None] = set(outputs)
     kept = []
@@ -210,7 +210,7 @@ class _Assembler:
             )
         return helper.make_value_info(name, kind)
 
-    def add_steps(self, steps: Sequence[Step]) -> None:
+    def add_steps(self, steps: Sequence[DraftNode]) -> None:
         originals = {
             step: NodeProto.FromString(step.original.attrs["_onnx_node"])
             for step in steps
@@ -235,7 +235,7 @@ class _Assembler:
                 )
         self.model.functions.extend(restoring.called_functions(graph.node, self.header, self.opset))
 
-    def _node(self, step: Step, inputs: list[str], outputs: list[str]) -> NodeProto:
+    def _node(self, step: DraftNode, inputs: list[str], outputs: list[str]) -> NodeProto:
         attrs, name = {} if step.is_verbatim else step.attrs, self.node_names.fresh(step.hint)
         node = helper.make_node(step.op, inputs, outputs, name, **attrs)
         if step.is_verbatim:
@@ -255,7 +255,9 @@ class _Assembler:
                 self.weights[self.names[wire]] = wire.array
         return self.names[wire]
 
-    def _restore(self, step: Step, node: NodeProto, inputs: list[str], outputs: list[str]) -> None:
+    def _restore(
+        self, step: DraftNode, node: NodeProto, inputs: list[str], outputs: list[str]
+    ) -> None:
         assert step.original is not None
         restoring.rewire(node, inputs, outputs)
         if node.name:

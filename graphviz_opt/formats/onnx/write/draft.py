@@ -17,7 +17,7 @@ from graphviz_opt.ir import Error, Node, Spec, constants, dims
 from graphviz_opt.ir.scalar import Arithmetic
 from graphviz_opt.ir.spec import INT64, Array, DType
 
-from ..schemas import carrier, result_dtype, schema_of
+from ..schemas import result_dtype, schema_of, widened_dtype
 from ..tensors import CODES
 
 # For each of our ops, a function from the draft, operand wires and attributes to result wires.
@@ -28,7 +28,7 @@ _LARGEST_SHARED = 64  # elements
 Writer = TypeVar("Writer", bound=Callable[..., Any])
 
 
-class Result(NamedTuple):
+class NodeOutput(NamedTuple):
     """One output of one of our nodes."""
 
     node: Node
@@ -42,17 +42,17 @@ class Wire(Arithmetic):
 
     draft: Draft
     spec: Spec
-    step: Step | None = None
+    step: DraftNode | None = None
     array: Array | None = None
     hint: str = ""  # the name that it gets if that is free
     readers: int = 1  # in the graph that is being saved
-    results_of: list[Result] = field(default_factory=list)  # several, where nodes write no step
+    results_of: list[NodeOutput] = field(default_factory=list)  # several, where nodes write no step
 
     @property
     def dtype(self) -> Any:
         return self.spec.dtype
 
-    def made_by(self, op: str) -> Step | None:
+    def made_by(self, op: str) -> DraftNode | None:
         step = self.step
         return step if step is not None and step.op == op and step.original is None else None
 
@@ -70,7 +70,7 @@ class Wire(Arithmetic):
 
 
 @dataclass(eq=False)
-class Step:
+class DraftNode:
     """An ONNX node, made for our `node`. `original` is that node if it is an opaque one."""
 
     op: str
@@ -90,14 +90,14 @@ class Draft:
 
     def __init__(self, opset: int, is_from_onnx: bool) -> None:
         self.opset, self.is_from_onnx = opset, is_from_onnx
-        self.steps: list[Step] = []
+        self.steps: list[DraftNode] = []
         self.transposes: dict[tuple[Wire, tuple[int, ...]], Wire] = {}
         self._small: dict[Hashable, Wire] = {}
 
     def step(
         self, op: str, inputs: Sequence[Wire | None], attrs: dict[str, Any], specs: Sequence[Spec]
     ) -> list[Wire]:
-        made = Step(op, inputs, attrs, f"{self.node.name}/{op}", self.node)
+        made = DraftNode(op, inputs, attrs, f"{self.node.name}/{op}", self.node)
         made.outputs = [Wire(self, spec, made) for spec in specs]
         self.steps.append(made)
         return made.outputs
@@ -114,7 +114,7 @@ class Draft:
         main = kinds[1 if op == "Where" else 0]  # the type of the data, and not of a condition
         data = [wire for wire, kind in zip(wires, kinds, strict=True) if wire and kind == main]
         dtype = next((wire.dtype for wire in data if wire.dtype is not None), None)
-        wider = None if dtype is None else carrier(op, self.opset, main, dtype)
+        wider = None if dtype is None else widened_dtype(op, self.opset, main, dtype)
         if wider is not None:
             wires = [w.cast(wider) if w in data else w for w in wires]
         while wires[-1] is None:

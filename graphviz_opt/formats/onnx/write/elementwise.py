@@ -52,7 +52,7 @@ def _rsqrt(out: Draft, x: Wire) -> Wire:
 
 @writes("Pow")
 def _pow(out: Draft, x: Wire, y: Wire) -> Wire:
-    if integers.needs_care(x) and y.array is not None and y.array.ndim == 0 and y.array > 0:
+    if integers.needs_emulation(x) and y.array is not None and y.array.ndim == 0 and y.array > 0:
         return integers.power(x.cast(INT64), int(y.array)).cast(x.dtype)
     if x.dtype in INTEGERS and x.dtype.name not in ("int32", "int64"):
         return out.add("Pow", x.cast(INT64), y.cast(INT64)).cast(x.dtype)
@@ -200,7 +200,7 @@ def _call(op: str, *operands: Any, **attrs: Any) -> Wire:
     return draft.apply(op, *operands, **attrs)
 
 
-def _spelled(
+def _formula(
     name: str, has_node: Callable[[Draft, Wire], bool] | None = None
 ) -> Callable[[Any], Formula]:
     """Write an op as the ONNX node of its name where `has_node`, and as a formula elsewhere."""
@@ -233,7 +233,7 @@ def _was_written_with(x: Wire, op: str) -> bool:
     return x.draft.node.op in ("Log1p", "Expm1") and x.draft.came_from(op)
 
 
-@_spelled("Log1p", _is_recent)
+@_formula("Log1p", _is_recent)
 def _log1p(x: Wire) -> Wire:
     """Dividing by what 1 + x really added cancels the rounding of that sum."""
     total = x + 1
@@ -243,7 +243,7 @@ def _log1p(x: Wire) -> Wire:
     return where(equal(total, 1) | equal(x, math.inf), x, logarithm * (x / (total - 1)))
 
 
-@_spelled("Expm1", _is_recent)
+@_formula("Expm1", _is_recent)
 def _expm1(x: Wire) -> Wire:
     power = _call("Exp", x)
     if _was_written_with(x, "Exp"):
@@ -252,7 +252,7 @@ def _expm1(x: Wire) -> Wire:
     return where(abs(x) < 1, corrected, power - 1)
 
 
-@_spelled("Hypot")
+@_formula("Hypot")
 def _hypot(x: Wire, y: Wire) -> Wire:
     larger, smaller = _call("Maximum", abs(x), abs(y)), _call("Minimum", abs(x), abs(y))
     ratio = where(equal(larger, smaller), 1, smaller / larger)
@@ -260,38 +260,38 @@ def _hypot(x: Wire, y: Wire) -> Wire:
     return where(is_infinite, math.inf, larger * _call("Sqrt", ratio * ratio + 1))
 
 
-@_spelled("Atan2")
+@_formula("Atan2")
 def _atan2(y: Wire, x: Wire) -> Wire:
     slope = where(equal(abs(y), abs(x)), (~equal(y, 0)).cast(y.dtype), abs(y / x))
     angle = _call("Atan", slope)
     return _call("CopySign", where(_is_negative(x), math.pi - angle, angle), y)
 
 
-@_spelled("Sinh", _is_narrow)
+@_formula("Sinh", _is_narrow)
 def _sinh(x: Wire) -> Wire:
     return (_call("Expm1", x) - _call("Expm1", -x)) * 0.5
 
 
-@_spelled("Asinh", _is_narrow)
+@_formula("Asinh", _is_narrow)
 def _asinh(x: Wire) -> Wire:
     size = abs(x)
     return _call("Sign", x) * _call("Log1p", size + size / (1 / size + _call("Hypot", 1 / size, 1)))
 
 
-@_spelled("Acosh", _is_narrow)
+@_formula("Acosh", _is_narrow)
 def _acosh(x: Wire) -> Wire:
     return _call("Log1p", x - 1 + _call("Sqrt", x - 1) * _call("Sqrt", x + 1))
 
 
-_spelled("Exp2")(lambda x: _call("Pow", 2, x))
-_spelled("Log2")(lambda x: _call("Log", x) / math.log(2))
-_spelled("Log10")(lambda x: _call("Log", x) / math.log(10))
-_spelled("Cbrt")(lambda x: _call("Sign", x) * _call("Pow", abs(x), 1 / 3))
-_spelled("Cosh", _is_narrow)(lambda x: (_call("Exp", x) + _call("Exp", -x)) * 0.5)
-_spelled("Atanh", _is_narrow)(lambda x: (_call("Log1p", x) - _call("Log1p", -x)) * 0.5)
-_spelled("LogAddExp")(ops.LogAddExp.formula)
+_formula("Exp2")(lambda x: _call("Pow", 2, x))
+_formula("Log2")(lambda x: _call("Log", x) / math.log(2))
+_formula("Log10")(lambda x: _call("Log", x) / math.log(10))
+_formula("Cbrt")(lambda x: _call("Sign", x) * _call("Pow", abs(x), 1 / 3))
+_formula("Cosh", _is_narrow)(lambda x: (_call("Exp", x) + _call("Exp", -x)) * 0.5)
+_formula("Atanh", _is_narrow)(lambda x: (_call("Log1p", x) - _call("Log1p", -x)) * 0.5)
+_formula("LogAddExp")(ops.LogAddExp.formula)
 for _op in (ops.Tan, ops.Softplus, ops.LeakyRelu, ops.PRelu, ops.Elu, ops.HardSigmoid):
-    _spelled(_op.name, _is_narrow)(_op.formula)
+    _formula(_op.name, _is_narrow)(_op.formula)
 
 
 @writes("Gelu")

@@ -20,14 +20,14 @@ _EXACT_BITS = 53  # of a float64
 _MOST_TERMS = 2**31  # of a sum whose length is not known
 
 
-def needs_care(x: Wire) -> bool:
+def needs_emulation(x: Wire) -> bool:
     return x.dtype in INTEGERS and not x.draft.is_from_onnx
 
 
 def _traps(divisor: Wire) -> Wire | None:
     """Where a division may stop the runtime: at 0, and at -1 if the quotient overflows."""
     numbers = (0, -1) if divisor.dtype is not None and divisor.dtype.kind == "i" else (0,)
-    if not needs_care(divisor):
+    if not needs_emulation(divisor):
         return None
     if divisor.array is not None and not np.isin(divisor.array, numbers).any():
         return None

@@ -151,7 +151,7 @@ writes("LocalResponseNorm")(
 )
 
 
-def _motion(x: Wire, window: Any, pads: Any = (), **steps: Any) -> dict[str, Any] | None:
+def _window_attrs(x: Wire, window: Any, pads: Any = (), **steps: Any) -> dict[str, Any] | None:
     """A node's attributes, or None if its padding has to be computed at run time."""
     attrs = {key: numbers for key, numbers in steps.items() if set(numbers) - {1}}
     attrs |= {"kernel_shape": window} if dims.all_ints(window) else {}
@@ -164,7 +164,9 @@ def _motion(x: Wire, window: Any, pads: Any = (), **steps: Any) -> dict[str, Any
         # With a window or a stride of 1, every size gets the same padding.
         space: Any = [1 if 1 in pair else size for size, pair in zip(sizes, pairs, strict=True)]
         if dims.all_ints(space):
-            return _motion(x, window, ops.explicit_pads(space, window, pads=pads, **steps), **steps)
+            return _window_attrs(
+                x, window, ops.explicit_pads(space, window, pads=pads, **steps), **steps
+            )
         leaves_gaps = any(span < stride for span, stride in pairs)
     is_portable = not leaves_gaps and "dilations" not in attrs
     return attrs | {"auto_pad": pads.upper()} if is_portable or x.draft.is_from_onnx else None
@@ -200,20 +202,20 @@ def _conv(
     **steps: Any,
 ) -> Wire:
     window = None if filters.spec.shape is None else filters.spec.shape[2:]
-    if (attrs := _motion(x, window, pads, **steps)) is None:
+    if (attrs := _window_attrs(x, window, pads, **steps)) is None:
         count = rank_of(x) - 2 if window is None else len(window)
         spans = out.ints(window) if dims.all_ints(window) else _space(filters, count)
         x = out.add("Pad", x, _same_pads(_space(x, count), spans, pads, **steps))
-        attrs = _motion(x, window, **steps)
+        attrs = _window_attrs(x, window, **steps)
     result = out.add("Conv", x, filters, *bias, group=groups, **attrs or {})
     return _activated(out, result, activation, alpha)
 
 
 @writes("ConvTranspose")
 def _conv_transpose(
-    out: Draft, *operands: Wire, groups: int = 1, extra: Any = (), **motion: Any
+    out: Draft, *operands: Wire, groups: int = 1, extra: Any = (), **window_options: Any
 ) -> Wire:
-    attrs = motion | ({"output_padding": extra} if extra else {})
+    attrs = window_options | ({"output_padding": extra} if extra else {})
     return out.add("ConvTranspose", *operands, group=groups, **attrs)
 
 
@@ -223,7 +225,7 @@ def _padded_pool(op: str, x: Wire, count_pads: bool, window: Any, pads: str, **s
 
     def pooled(wire: Wire, *fill: Any) -> Wire:
         padded = out.add("Pad", wire, margins, *(out.constant(x.dtype.type(n)) for n in fill))
-        return out.add(op, padded, **_motion(padded, window, **steps) or {})
+        return out.add(op, padded, **_window_attrs(padded, window, **steps) or {})
 
     if op == "MaxPool":
         return pooled(x, ops.extreme(x.dtype, highest=False))
@@ -237,13 +239,19 @@ def _padded_pool(op: str, x: Wire, count_pads: bool, window: Any, pads: str, **s
 def _write_pool(ours: str, theirs: str) -> None:
     @writes(ours)
     def write(
-        out: Draft, x: Wire, ceil_mode: bool = False, count_pads: bool = False, **motion: Any
+        out: Draft,
+        x: Wire,
+        ceil_mode: bool = False,
+        count_pads: bool = False,
+        **window_options: Any,
     ) -> Wire:
-        if (attrs := _motion(x, **motion)) is None:
-            return _padded_pool(theirs, x, count_pads, **motion)
-        rounds_up = ceil_mode and not isinstance(motion.get("pads"), str)
+        if (attrs := _window_attrs(x, **window_options)) is None:
+            return _padded_pool(theirs, x, count_pads, **window_options)
+        rounds_up = ceil_mode and not isinstance(window_options.get("pads"), str)
         if rounds_up and x.spec.is_static:  # older opsets count a window that is all padding
-            rounds_up = getattr(ops, ours).infer(x.spec, **motion) != out.node.outputs[0].spec
+            rounds_up = (
+                getattr(ops, ours).infer(x.spec, **window_options) != out.node.outputs[0].spec
+            )
         flags = {"ceil_mode": rounds_up, "count_include_pad": count_pads}
         return out.add(theirs, x, **attrs, **{key: 1 for key, on in flags.items() if on})
 

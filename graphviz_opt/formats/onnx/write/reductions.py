@@ -47,7 +47,7 @@ def _prod(out: Draft, x: Wire, axes: Any, keepdims: bool = False) -> Wire:
 def _may_overflow(x: Wire, axes: Any) -> bool:
     """The sizes of a tensor are too small to."""
     are_sizes = x.spec.elements is not None and None not in x.spec.elements
-    return bool(axes) and integers.needs_care(x) and not are_sizes
+    return bool(axes) and integers.needs_emulation(x) and not are_sizes
 
 
 def _write_reduction(ours: str, theirs: str) -> None:

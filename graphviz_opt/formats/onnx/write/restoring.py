@@ -15,7 +15,7 @@ from graphviz_opt.ir import Error, Node, Origin, Spec, Tensor
 from ..header import Source
 from ..schemas import ONNX_ERRORS, first_line, is_revised
 from ..structure import captures, name_of, nested, opsets_of, scopes
-from .draft import Draft, Step, Wire
+from .draft import Draft, DraftNode, Wire
 
 
 def inner_names(node: NodeProto) -> set[str]:
@@ -89,7 +89,7 @@ def called_functions(
     return called
 
 
-def source_of(step: Step, sources: Mapping[Origin, Source]) -> Source | None:
+def source_of(step: DraftNode, sources: Mapping[Origin, Source]) -> Source | None:
     """The node of the file that a step stands for, among all that were merged into its own."""
 
     def likeness(origin: Origin) -> tuple[bool, bool]:
@@ -122,17 +122,17 @@ def restore_sources(draft: Draft, sources: Mapping[Origin, Source], opset: int) 
         if operands is None or is_revised([node], {"": opset}, {"": draft.opset}):
             continue
         if all(places[wire.step] < place for wire in operands if wire and wire.step):
-            places[_stand_in(draft, node, origin.name, operands, results)] = place
+            places[_restored_node(draft, node, origin.name, operands, results)] = place
     draft.steps.sort(key=places.__getitem__)
 
 
-def _stand_in(
+def _restored_node(
     draft: Draft,
     node: NodeProto,
     name: str,
     operands: Sequence[Wire | None],
     results: Sequence[Wire | None],
-) -> Step:
+) -> DraftNode:
     """A step that takes the results over from those that made them."""
     draft.node = next(wire.step.node for wire in results if wire and wire.step)
     attrs = {attribute.name: attribute for attribute in node.attribute}
@@ -157,31 +157,31 @@ class _Match:
     def binds(self, pairs: list[tuple[Tensor, Wire]]) -> bool:
         for tensor, wire in pairs:
             if tensor not in self.wires:
-                if (operands := self._operands_if_alike(tensor, wire)) is None:
+                if (operands := self._matching_operands(tensor, wire)) is None:
                     return False
                 pairs += operands
             if self.wires.setdefault(tensor, wire) is not wire:
                 return False
         return True
 
-    def _operands_if_alike(self, tensor: Tensor, wire: Wire) -> list[tuple[Tensor, Wire]] | None:
+    def _matching_operands(self, tensor: Tensor, wire: Wire) -> list[tuple[Tensor, Wire]] | None:
         node = self.source.nodes.get(tensor.node)
         if node is None:
-            return [] if _is_as_known(tensor.spec, wire.spec) else None
+            return [] if _still_satisfies(tensor.spec, wire.spec) else None
         if wire.array is not None or node.op is ops.Const:
             then, now = self.source.constants.get(tensor), wire.array
             if then is None or now is None or Spec.of(then) != Spec.of(now):
                 return None
             return [] if then.tobytes() == now.tobytes() else None
         for other, slot, inputs in wire.results_of:
-            is_alike = (other.op, other.dynamic, slot) == (node.op, node.dynamic, tensor.slot)
-            if is_alike and other.attrs == node.attrs and len(inputs) == len(node.inputs):
+            is_same_op = (other.op, other.dynamic, slot) == (node.op, node.dynamic, tensor.slot)
+            if is_same_op and other.attrs == node.attrs and len(inputs) == len(node.inputs):
                 self.nodes.add(other)
                 return list(zip(node.inputs, inputs, strict=True))
         return None
 
-    def steps_behind(self, results: list[Wire]) -> set[Step]:
-        steps: set[Step] = set()
+    def steps_behind(self, results: list[Wire]) -> set[DraftNode]:
+        steps: set[DraftNode] = set()
         for wire in results:
             if wire.step and wire.step not in steps and wire.step.node in self.nodes:
                 steps.add(wire.step)
@@ -203,7 +203,7 @@ class _Match:
         return wires
 
 
-def _is_as_known(then: Spec, now: Spec) -> bool:
+def _still_satisfies(then: Spec, now: Spec) -> bool:
     """Whether all that a reader could have relied on in an operand's type still holds."""
     pairs = zip(then.shape or (), now.shape or (), strict=False)
     keeps_sizes = all(old == new for old, new in pairs if isinstance(old, int))

@@ -33,14 +33,14 @@ def save_model(graph: Graph, path: str | os.PathLike[str], opset: int | None) ->
     model, weights = _prepared(graph, opset)
     if model.ByteSize() + sum(array.nbytes for _, array in weights) <= LARGEST_FILE:
         return write_whole(path, _serialized(model, weights))
-    beside = Path(f"{os.fspath(path)}.data")
-    if os.path.lexists(beside):
-        beside = beside.with_suffix(f".{secrets.token_hex(4)}.data")
-    write_whole(beside, _external_data(model.graph, weights, beside.name))
+    data_path = Path(f"{os.fspath(path)}.data")
+    if os.path.lexists(data_path):
+        data_path = data_path.with_suffix(f".{secrets.token_hex(4)}.data")
+    write_whole(data_path, _external_data(model.graph, weights, data_path.name))
     try:
         return write_whole(path, model.SerializeToString())
     except BaseException:
-        beside.unlink()
+        data_path.unlink()
         raise
 
 

@@ -17,7 +17,7 @@ from graphviz_opt.ir.graph import buffers, walk
 from graphviz_opt.ir.interpret import expansion
 
 from . import elementwise, layers, reductions  # noqa: F401 (they fill the table)
-from .draft import WRITERS, Draft, Expand, Result, Wire, shape_of
+from .draft import WRITERS, Draft, Expand, NodeOutput, Wire, shape_of
 from .shapes import gather, positions_in, reshape, scatter, wrap_index
 
 
@@ -61,7 +61,7 @@ class Translator:
                 wire.spec = tensor.spec
             wire.readers += self.readers[tensor] - 1
             if wire.array is None or inputs:
-                wire.results_of.append(Result(node, tensor.slot, inputs))
+                wire.results_of.append(NodeOutput(node, tensor.slot, inputs))
 
     def _name(self, node: Node, results: Sequence[Wire], first: int) -> None:
         for tensor, wire in zip(node.outputs, results, strict=True):

@@ -6,17 +6,17 @@ from graphviz_opt.formats.importing import accepts, require
 from graphviz_opt.ir import Error, Value
 
 from . import elementwise, layers, shapes, state
-from .context import Call, Converter
+from .context import Context, Converter
 
 CONVERTERS: dict[str, Converter] = elementwise.TABLE | layers.TABLE | shapes.TABLE | state.TABLE
 # The ops whose result is their input's memory in TensorFlow too.
 SHARE_MEMORY = state.SHARE_MEMORY | {"Reshape", "ExpandDims", "Squeeze"}
 
 
-def convert(call: Call, inputs: Sequence[Value]) -> Sequence[Value]:
-    op = call.record.op
-    require(op in CONVERTERS and (call.has_supported_types or op in state.TAKE_ANY_TYPE))
+def convert(ctx: Context, inputs: Sequence[Value]) -> Sequence[Value]:
+    op = ctx.record.op
+    require(op in CONVERTERS and (ctx.has_supported_types or op in state.TAKE_ANY_TYPE))
     if not accepts(CONVERTERS[op], len(inputs)):
         raise Error(f"the op does not take {len(inputs)} inputs")
-    results = CONVERTERS[op](call, *inputs)
+    results = CONVERTERS[op](ctx, *inputs)
     return [results] if isinstance(results, Value) else results

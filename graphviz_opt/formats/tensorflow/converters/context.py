@@ -17,14 +17,14 @@ from graphviz_opt.ir.spec import MOST_TRACKED_ELEMENTS, Array, DType
 
 from ..records import RESOURCE, Edge, Record, dtype_of
 
-# (call, *inputs) -> the node's output, or all of them
+# (ctx, *inputs) -> the node's output, or all of them
 Converter = Callable[..., Value | Sequence[Value]]
 T = TypeVar("T")
 
 _FIELDS = {bool: "b", int: "i", float: "f", str: "s", tuple: "list"}
 
 
-class Assembler(ImportBuilder):
+class GraphDefBuilder(ImportBuilder):
     """Between `begin` and `end`, a converter adds nodes freely. `end` names those that are used.
 
     TensorFlow passes axes and shapes as tensors, often computed ones such as `range(rank(x))`. So
@@ -49,7 +49,7 @@ class Assembler(ImportBuilder):
         self._names.difference_update([name, *(tensor.name for tensor in node.outputs)])
         if op is ops.Variable or (op.aliases and node.inputs[0] in self.mutable):
             self.mutable.update(node.outputs)
-        self._work_out(node)
+        self._fold_constants(node)
         return results
 
     def unique_name(self, stem: str) -> str:
@@ -62,7 +62,7 @@ class Assembler(ImportBuilder):
             return as_attribute(self.known[value.tensor])
         return value
 
-    def _work_out(self, node: Node) -> None:
+    def _fold_constants(self, node: Node) -> None:
         op, first = node.op, node.outputs[0]
         if op is ops.Const:
             self.known[first] = node.attrs["value"]
@@ -117,8 +117,8 @@ class Assembler(ImportBuilder):
 
 
 @dataclass
-class Context:
-    builder: Assembler
+class ImportState:
+    builder: GraphDefBuilder
     producer: int  # the version of the format
     why_no_value: str  # what to say when a variable is read before it is assigned
     shared_variables: dict[tuple[str, str], int] = field(default_factory=dict)  # node ids
@@ -126,14 +126,14 @@ class Context:
 
 
 @dataclass(frozen=True)
-class Call:
+class Context:
     record: Record
-    context: Context
+    state: ImportState
     outputs_read: int
 
     @property
-    def builder(self) -> Assembler:
-        return self.context.builder
+    def builder(self) -> GraphDefBuilder:
+        return self.state.builder
 
     def field(self, name: str, kind: str) -> Any:
         """One field of an attribute that the op cannot do without."""

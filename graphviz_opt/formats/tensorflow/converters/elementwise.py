@@ -9,7 +9,7 @@ from graphviz_opt.formats.importing import Unsupported
 from graphviz_opt.ir import Op, Value
 
 from . import sizes
-from .context import Call, Converter, is_integer
+from .context import Context, Converter, is_integer
 
 _SAME_NAME_UNARY = """
     Abs Neg Sign Square Sqrt Rsqrt Exp Expm1 Log Log1p Erf Sin Cos Tan Asin Acos Atan Sinh Cosh
@@ -35,7 +35,7 @@ _SELU_SCALE, _SELU_ALPHA = 1.0507009873554805, 1.6732632423543772
 
 
 def _rounding(op: Op) -> Converter:
-    return lambda call, x: x if is_integer(x) else op(x)
+    return lambda ctx, x: x if is_integer(x) else op(x)
 
 
 def _divisor(y: Value) -> Value:
@@ -43,31 +43,31 @@ def _divisor(y: Value) -> Value:
 
 
 def _remainder(op: Op) -> Converter:
-    return lambda call, x, y: op(x, _divisor(y))
+    return lambda ctx, x, y: op(x, _divisor(y))
 
 
-def _divide(call: Call, x: Value, y: Value) -> Value:
+def _divide(ctx: Context, x: Value, y: Value) -> Value:
     return ops.TruncDiv(x, _divisor(y)) if is_integer(x) else x / y
 
 
-def _floor_divide(call: Call, x: Value, y: Value) -> Value:
+def _floor_divide(ctx: Context, x: Value, y: Value) -> Value:
     """For floats this rounds the quotient first: 1 // 0.1 is 10 in TensorFlow and 9 in NumPy."""
     return ops.FloorDiv(x, _divisor(y)) if is_integer(x) else ops.Floor(x / y)
 
 
-def _truncate_divide(call: Call, x: Value, y: Value) -> Value:
+def _truncate_divide(ctx: Context, x: Value, y: Value) -> Value:
     return ops.TruncDiv(x, _divisor(y)) if is_integer(x) else ops.Trunc(x / y)
 
 
-def _reciprocal(call: Call, x: Value) -> Value:
+def _reciprocal(ctx: Context, x: Value) -> Value:
     return ops.TruncDiv(1, _divisor(x)) if is_integer(x) else ops.Reciprocal(x)
 
 
 def _equality(op: Op) -> Converter:
     """Without `incompatible_shape_error`, shapes that do not broadcast are simply unequal."""
 
-    def convert(call: Call, x: Value, y: Value) -> Value:
-        if not call.attr("incompatible_shape_error", True) and x.shape and y.shape:
+    def convert(ctx: Context, x: Value, y: Value) -> Value:
+        if not ctx.attr("incompatible_shape_error", True) and x.shape and y.shape:
             for pair in zip(reversed(x.shape), reversed(y.shape), strict=False):
                 if len({size for size in pair if isinstance(size, int)} - {1}) > 1:
                     return x.lift(np.bool_(op is ops.NotEqual))
@@ -76,7 +76,7 @@ def _equality(op: Op) -> Converter:
     return convert
 
 
-def _select(call: Call, condition: Value, x: Value, y: Value) -> Value:
+def _select(ctx: Context, condition: Value, x: Value, y: Value) -> Value:
     """Unlike in SelectV2, a vector of conditions picks whole rows."""
     if condition.spec.rank in (1, None):
         missing = sizes.rank_of(x if y.shape is None else y) - sizes.rank_of(condition)
@@ -84,10 +84,10 @@ def _select(call: Call, condition: Value, x: Value, y: Value) -> Value:
     return ops.Where(condition, x, y)
 
 
-def _cast(call: Call, x: Value) -> Value:
-    dtype = call.dtype("DstT")
-    if call.attr("Truncate", False) and dtype.kind == "f":
-        source = call.dtype("SrcT")
+def _cast(ctx: Context, x: Value) -> Value:
+    dtype = ctx.dtype("DstT")
+    if ctx.attr("Truncate", False) and dtype.kind == "f":
+        source = ctx.dtype("SrcT")
         if source.kind == "f" and source.itemsize > dtype.itemsize:
             raise Unsupported  # it drops the extra bits where a cast would round
     return x.cast(dtype)
@@ -98,8 +98,8 @@ def _zero_where_zero(guard: Value, result: Value) -> Value:
 
 
 TABLE: dict[str, Converter] = {
-    **{name: partial(lambda op, call, x: op(x), op) for name, op in _UNARY.items()},
-    **{name: partial(lambda op, call, x, y: op(x, y), op) for name, op in _BINARY.items()},
+    **{name: partial(lambda op, ctx, x: op(x), op) for name, op in _UNARY.items()},
+    **{name: partial(lambda op, ctx, x, y: op(x, y), op) for name, op in _BINARY.items()},
     "Floor": _rounding(ops.Floor),
     "Ceil": _rounding(ops.Ceil),
     "Round": _rounding(ops.Round),
@@ -113,19 +113,19 @@ TABLE: dict[str, Converter] = {
     "TruncateMod": _remainder(ops.FMod),
     "Reciprocal": _reciprocal,
     "Inv": _reciprocal,
-    "DivNoNan": lambda call, x, y: _zero_where_zero(y, x / y),
-    "MulNoNan": lambda call, x, y: _zero_where_zero(y, x * y),
-    "Xlogy": lambda call, x, y: _zero_where_zero(x, x * ops.Log(y)),
-    "SquaredDifference": lambda call, x, y: ops.Square(x - y),
-    "AddN": lambda call, first, *rest: reduce(ops.Add, rest, first),
-    "ClipByValue": lambda call, x, low, high: ops.Maximum(ops.Minimum(x, high), low),
-    "LeakyRelu": lambda call, x: ops.LeakyRelu(x, alpha=call.attr("alpha", 0.2)),
-    "Elu": lambda call, x: ops.Elu(x, alpha=1.0),
-    "Selu": lambda call, x: ops.Elu(x, alpha=_SELU_ALPHA) * _SELU_SCALE,
-    "Softsign": lambda call, x: x / (abs(x) + 1),
+    "DivNoNan": lambda ctx, x, y: _zero_where_zero(y, x / y),
+    "MulNoNan": lambda ctx, x, y: _zero_where_zero(y, x * y),
+    "Xlogy": lambda ctx, x, y: _zero_where_zero(x, x * ops.Log(y)),
+    "SquaredDifference": lambda ctx, x, y: ops.Square(x - y),
+    "AddN": lambda ctx, first, *rest: reduce(ops.Add, rest, first),
+    "ClipByValue": lambda ctx, x, low, high: ops.Maximum(ops.Minimum(x, high), low),
+    "LeakyRelu": lambda ctx, x: ops.LeakyRelu(x, alpha=ctx.attr("alpha", 0.2)),
+    "Elu": lambda ctx, x: ops.Elu(x, alpha=1.0),
+    "Selu": lambda ctx, x: ops.Elu(x, alpha=_SELU_ALPHA) * _SELU_SCALE,
+    "Softsign": lambda ctx, x: x / (abs(x) + 1),
     "Equal": _equality(ops.Equal),
     "NotEqual": _equality(ops.NotEqual),
     "Select": _select,
-    "SelectV2": lambda call, condition, x, y: ops.Where(condition, x, y),
+    "SelectV2": lambda ctx, condition, x, y: ops.Where(condition, x, y),
     "Cast": _cast,
 }

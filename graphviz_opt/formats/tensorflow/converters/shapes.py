@@ -13,34 +13,34 @@ from graphviz_opt.ops.indexing import AFTER_LAST, BEFORE_FIRST
 
 from ..records import MOST_OUTPUTS
 from . import sizes
-from .context import Call, Converter, is_integer
+from .context import Context, Converter, is_integer
 from .sizes import Size, choose, packed
 
 _MASK_BITS = 32
 
 
-def _shape(call: Call, x: Value) -> Value:
-    return ops.Shape(x).cast(call.dtype("out_type", "int32"))
+def _shape(ctx: Context, x: Value) -> Value:
+    return ops.Shape(x).cast(ctx.dtype("out_type", "int32"))
 
 
-def _size(call: Call, x: Value) -> Value:
-    return ops.Prod(ops.Shape(x), axes=(0,)).cast(call.dtype("out_type", "int32"))
+def _size(ctx: Context, x: Value) -> Value:
+    return ops.Prod(ops.Shape(x), axes=(0,)).cast(ctx.dtype("out_type", "int32"))
 
 
-def _rank(call: Call, x: Value) -> Value:
+def _rank(ctx: Context, x: Value) -> Value:
     rank = sizes.rank_of(x)
     return rank.cast(np.dtype("int32")) if isinstance(rank, Value) else x.lift(np.int32(rank))
 
 
 def _filled_like(number: int) -> Converter:
-    def convert(call: Call, x: Value) -> Value:
+    def convert(ctx: Context, x: Value) -> Value:
         require(x.dtype is not None)
         return ops.FullLike(x, value=number, dtype=x.dtype)
 
     return convert
 
 
-def _fill(call: Call, shape: Value, value: Value) -> Value:
+def _fill(ctx: Context, shape: Value, value: Value) -> Value:
     return ops.BroadcastTo(_number(value), shape=sizes.flat(shape))
 
 
@@ -48,11 +48,11 @@ def _number(x: Value) -> Value:
     return x if x.shape == () else ops.Reshape(x, shape=())
 
 
-def _range(call: Call, start: Value, limit: Value, delta: Value) -> Value:
-    dtype = call.dtype("Tidx", "int32")
+def _range(ctx: Context, start: Value, limit: Value, delta: Value) -> Value:
+    dtype = ctx.dtype("Tidx", "int32")
     if dtype.kind != "f":
         first, stop, step = map(sizes.scalar, (start, limit, delta))
-        return call.builder.emit(
+        return ctx.builder.emit(
             ops.Range, (), {"start": first, "stop": stop, "step": step, "dtype": dtype}
         )[0]
     # The length is worked out in the dtype: in float32, 0.3 is exactly 3 steps of 0.1.
@@ -61,13 +61,13 @@ def _range(call: Call, start: Value, limit: Value, delta: Value) -> Value:
     return start + ops.Range(start=0, stop=length, step=1, dtype=dtype) * delta
 
 
-def _transpose(call: Call, x: Value, order: Value) -> Value:
+def _transpose(ctx: Context, x: Value, order: Value) -> Value:
     perm = sizes.flat(order)
     return ops.Transpose(x, perm=dims.axes_in(len(perm), perm) if isinstance(perm, tuple) else perm)
 
 
-def _squeeze(call: Call, x: Value) -> Value:
-    axes: tuple[int, ...] = call.attr("squeeze_dims", ())
+def _squeeze(ctx: Context, x: Value) -> Value:
+    axes: tuple[int, ...] = ctx.attr("squeeze_dims", ())
     if x.spec.rank:
         axes = tuple(axis + x.spec.rank if -x.spec.rank <= axis < 0 else axis for axis in axes)
     return ops.Squeeze(x, axes=tuple(dict.fromkeys(axes))) if axes else ops.Squeeze(x)
@@ -81,17 +81,17 @@ def _widths(paddings: Value) -> object:
     return widths
 
 
-def _mirror_pad(call: Call, x: Value, paddings: Value) -> Value:
+def _mirror_pad(ctx: Context, x: Value, paddings: Value) -> Value:
     return ops.Pad(
-        x, pads=_widths(paddings), mode=call.choice("mode", "REFLECT", "SYMMETRIC").lower()
+        x, pads=_widths(paddings), mode=ctx.choice("mode", "REFLECT", "SYMMETRIC").lower()
     )
 
 
-def _one_hot(call: Call, indices: Value, depth: Value, on: Value, off: Value) -> Value:
+def _one_hot(ctx: Context, indices: Value, depth: Value, on: Value, off: Value) -> Value:
     if not is_integer(indices):
         raise Error(f"the indices must be integers, not {indices.dtype}")
-    axis = call.attr("axis", -1)
-    classes = sizes.count_to(sizes.scalar(depth), indices)
+    axis = ctx.attr("axis", -1)
+    classes = sizes.arange(sizes.scalar(depth), indices)
     if axis != -1:
         classes = sizes.with_trailing_axes(classes, sizes.rank_of(indices) - axis)
     return ops.Where(ops.Equal(ops.ExpandDims(indices.cast(INT64), axes=(axis,)), classes), on, off)
@@ -115,7 +115,7 @@ def _sliced(x: Value, cuts: Sequence[_Cut], drop: Sequence[int] = (), **attrs: s
     return ops.Slice(x, starts=starts, stops=stops, steps=steps, axes=axes, **dropped, **attrs)
 
 
-def _slice(call: Call, x: Value, begin: Value, size: Value) -> Value:
+def _slice(ctx: Context, x: Value, begin: Value, size: Value) -> Value:
     starts, lengths = _equally_long([begin, size], x.spec.rank)
     if x.spec.rank not in (None, len(starts)):
         raise Error(f"{x.spec} needs a start and a size for each axis")
@@ -132,7 +132,7 @@ def _equally_long(vectors: Sequence[Value], count: int | None = None) -> list[li
     return [sizes.items(vector, next(iter(lengths), count)) for vector in vectors]
 
 
-def _strided_slice(call: Call, x: Value, begin: Value, end: Value, strides: Value) -> Value:
+def _strided_slice(ctx: Context, x: Value, begin: Value, end: Value, strides: Value) -> Value:
     """Python's `x[...]`. Bit i of each mask says what the i-th entry between the brackets is."""
     starts, stops, steps = _equally_long([begin, end, strides])
     entries = range(len(starts))
@@ -140,7 +140,7 @@ def _strided_slice(call: Call, x: Value, begin: Value, end: Value, strides: Valu
         raise Error(f"a slice has {len(entries)} entries, and its masks only {_MASK_BITS} bits")
 
     def marked(mask: str) -> set[int]:
-        return {entry for entry in entries if call.attr(f"{mask}_mask", 0) >> entry & 1}
+        return {entry for entry in entries if ctx.attr(f"{mask}_mask", 0) >> entry & 1}
 
     ellipses = marked("ellipsis")
     if len(ellipses) > 1:
@@ -172,54 +172,54 @@ def _strided_slice(call: Call, x: Value, begin: Value, end: Value, strides: Valu
     return ops.ExpandDims(result, axes=added) if added else result
 
 
-def _reverse(call: Call, x: Value, axes: Value) -> Value:
+def _reverse(ctx: Context, x: Value, axes: Value) -> Value:
     return _sliced(x, [_Cut(axis, AFTER_LAST, BEFORE_FIRST, -1) for axis in sizes.items(axes)])
 
 
-def _count(call: Call, name: str) -> int:
-    count: int = call.field(name, "i")
+def _count(ctx: Context, name: str) -> int:
+    count: int = ctx.field(name, "i")
     if not 1 <= count <= MOST_OUTPUTS:
         raise Error(f"{name} is {count}, but a node has from 1 to {MOST_OUTPUTS:,} outputs")
     return count
 
 
-def _split(call: Call, axis: Value, x: Value) -> Sequence[Value]:
-    return ops.Split.many(x, axis=sizes.scalar(axis), count=_count(call, "num_split"))
+def _split(ctx: Context, axis: Value, x: Value) -> Sequence[Value]:
+    return ops.Split.many(x, axis=sizes.scalar(axis), count=_count(ctx, "num_split"))
 
 
-def _split_by_sizes(call: Call, x: Value, parts: Value, index: Value) -> Sequence[Value]:
-    count, axis = _count(call, "num_split"), sizes.scalar(index)
+def _split_by_sizes(ctx: Context, x: Value, parts: Value, index: Value) -> Sequence[Value]:
+    count, axis = _count(ctx, "num_split"), sizes.scalar(index)
     lengths = sizes.items(parts, count)
     rest = sizes.size_along(x, axis) - (sum(lengths) + 1)  # what a size of -1 stands for
     lengths = [choose(length < 0, rest, length) for length in lengths]
     return ops.Split.many(x, axis=axis, count=count, sizes=packed(lengths))
 
 
-def _unpack(call: Call, x: Value) -> Sequence[Value]:
-    count, axis = _count(call, "num"), call.attr("axis", 0)
+def _unpack(ctx: Context, x: Value) -> Sequence[Value]:
+    count, axis = _count(ctx, "num"), ctx.attr("axis", 0)
     if dims.differ(length := sizes.size_along(x, axis), count):
         raise Error(f"axis {axis} has {length} elements, not {count}")
     return [_sliced(x, [_Cut(axis, index, index + 1)], drop=[axis]) for index in range(count)]
 
 
-def _pack(call: Call, first: Value, *rest: Value) -> Value:
-    axis = call.attr("axis", 0)
+def _pack(ctx: Context, first: Value, *rest: Value) -> Value:
+    axis = ctx.attr("axis", 0)
     parts = [ops.ExpandDims(x, axes=(axis,)) for x in (first, *rest)]
     return ops.Concat(*parts, axis=axis) if rest else parts[0]
 
 
-def _concat(call: Call, axis: Value, first: Value, *rest: Value) -> Value:
+def _concat(ctx: Context, axis: Value, first: Value, *rest: Value) -> Value:
     return ops.Concat(first, *rest, axis=sizes.scalar(axis))
 
 
-def _concat_with_axis_last(call: Call, first: Value, second: Value, *rest: Value) -> Value:
+def _concat_with_axis_last(ctx: Context, first: Value, second: Value, *rest: Value) -> Value:
     *others, axis = second, *rest
-    return _concat(call, axis, first, *others)
+    return _concat(ctx, axis, first, *others)
 
 
-def _gather(call: Call, x: Value, indices: Value, index: Value | None = None) -> Value:
+def _gather(ctx: Context, x: Value, indices: Value, index: Value | None = None) -> Value:
     indices = sizes.checked(indices, "indices", must_be="0 or more")
-    batch_rank = call.attr("batch_dims", 0)
+    batch_rank = ctx.attr("batch_dims", 0)
     if batch_rank < 0:
         batch_rank += static_rank(indices)
     axis = batch_rank if index is None else sizes.scalar(index)
@@ -236,19 +236,17 @@ def _batched_gather(x: Value, indices: Value, axis: int, batch_rank: int) -> Val
         raise Error(f"batch_dims is {batch_rank}, more than the axis or the rank of the indices")
     outer, length, inner = shape[:axis], shape[axis], shape[axis + 1 :]
     merged = ops.Reshape(x, shape=packed([sizes.product([*outer, length]), *inner]))
-    rows = ops.Reshape(
-        sizes.count_to(sizes.product(outer), x), shape=packed(outer + [1] * own_rank)
-    )
+    rows = ops.Reshape(sizes.arange(sizes.product(outer), x), shape=packed(outer + [1] * own_rank))
     if axis > batch_rank:
         indices = ops.ExpandDims(indices, axes=tuple(range(batch_rank, axis)))
     # An index that is out of range must be an error, not an element of the next batch.
-    checked = ops.Gather(sizes.count_to(length, x), indices.cast(INT64), axis=0)
+    checked = ops.Gather(sizes.arange(length, x), indices.cast(INT64), axis=0)
     return ops.Gather(merged, rows * length + checked, axis=0)
 
 
 TABLE: dict[str, Converter] = {
     "Shape": _shape,
-    "ShapeN": lambda call, first, *rest: [_shape(call, x) for x in (first, *rest)],
+    "ShapeN": lambda ctx, first, *rest: [_shape(ctx, x) for x in (first, *rest)],
     "Size": _size,
     "Rank": _rank,
     "ZerosLike": _filled_like(0),
@@ -256,14 +254,14 @@ TABLE: dict[str, Converter] = {
     "Fill": _fill,
     "Range": _range,
     "OneHot": _one_hot,
-    "Reshape": lambda call, x, shape: ops.Reshape(x, shape=sizes.flat(shape)),
+    "Reshape": lambda ctx, x, shape: ops.Reshape(x, shape=sizes.flat(shape)),
     "Transpose": _transpose,
-    "ExpandDims": lambda call, x, axis: ops.ExpandDims(x, axes=sizes.packed([sizes.scalar(axis)])),
+    "ExpandDims": lambda ctx, x, axis: ops.ExpandDims(x, axes=sizes.packed([sizes.scalar(axis)])),
     "Squeeze": _squeeze,
-    "BroadcastTo": lambda call, x, shape: ops.BroadcastTo(x, shape=sizes.flat(shape)),
-    "Tile": lambda call, x, multiples: ops.Tile(x, repeats=sizes.flat(multiples)),
-    "Pad": lambda call, x, paddings: ops.Pad(x, pads=_widths(paddings)),
-    "PadV2": lambda call, x, paddings, value: ops.Pad(x, value, pads=_widths(paddings)),
+    "BroadcastTo": lambda ctx, x, shape: ops.BroadcastTo(x, shape=sizes.flat(shape)),
+    "Tile": lambda ctx, x, multiples: ops.Tile(x, repeats=sizes.flat(multiples)),
+    "Pad": lambda ctx, x, paddings: ops.Pad(x, pads=_widths(paddings)),
+    "PadV2": lambda ctx, x, paddings, value: ops.Pad(x, value, pads=_widths(paddings)),
     "MirrorPad": _mirror_pad,
     "Slice": _slice,
     "StridedSlice": _strided_slice,
@@ -274,7 +272,7 @@ TABLE: dict[str, Converter] = {
     "Pack": _pack,
     "Concat": _concat,
     "ConcatV2": _concat_with_axis_last,
-    "Gather": lambda call, x, indices: _gather(call, x, indices),
-    "GatherV2": lambda call, x, indices, axis: _gather(call, x, indices, axis),
-    "ResourceGather": lambda call, handle, indices: _gather(call, handle, indices),
+    "Gather": lambda ctx, x, indices: _gather(ctx, x, indices),
+    "GatherV2": lambda ctx, x, indices, axis: _gather(ctx, x, indices, axis),
+    "ResourceGather": lambda ctx, handle, indices: _gather(ctx, handle, indices),
 }

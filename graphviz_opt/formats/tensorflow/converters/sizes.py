@@ -16,13 +16,13 @@ from graphviz_opt.ir.spec import INT64, INTEGERS, Array
 from graphviz_opt.ops.indexing import INTEGER_TESTS
 
 from ..records import MOST_OUTPUTS
-from .context import Assembler, is_integer
+from .context import GraphDefBuilder, is_integer
 
 Size: TypeAlias = Any  # an int or a Value
 
 
 def known(x: Value) -> Array | None:
-    assert isinstance(x.builder, Assembler)
+    assert isinstance(x.builder, GraphDefBuilder)
     return x.builder.known.get(x.tensor)
 
 
@@ -135,7 +135,7 @@ def static(size: Size) -> int:
     return size
 
 
-def count_to(stop: Size, beside: Value) -> Value:
-    """0, 1, ... up to `stop`, in the graph that `beside` belongs to."""
+def arange(stop: Size, like: Value) -> Value:
+    """0, 1, ... up to `stop`, in the graph that `like` belongs to."""
     attrs = {"start": 0, "stop": stop, "step": 1, "dtype": INT64}
-    return beside.builder.emit(ops.Range, (), attrs)[0]
+    return like.builder.emit(ops.Range, (), attrs)[0]

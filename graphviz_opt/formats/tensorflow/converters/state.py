@@ -7,16 +7,12 @@ reached through a handle, which is the same thing here, and reading it takes a S
 from collections.abc import Callable
 
 from graphviz_opt import ops
-from graphviz_opt.formats.importing import (
-    Unsupported,
-    check_tensor_size,
-    require,
-)
+from graphviz_opt.formats.importing import Unsupported, check_tensor_size, require
 from graphviz_opt.ir import Error, Spec, Value, constants
 
 from ..records import array_of, dtype_of, repeated_bytes, shape_of
 from . import sizes
-from .context import Call, Converter
+from .context import Context, Converter
 
 # Up to this version of the format, a placeholder of unknown shape was written like a scalar.
 _LAST_AMBIGUOUS_VERSION = 21
@@ -25,58 +21,58 @@ _MOST_REPEATED_BYTES = 2**31  # what a file could hold if they were written out
 _ANONYMOUS = "cd2c89b7-88b7-44c8-ad83-06c2a9158347"
 
 
-def _declared_type(call: Call, scalar_means_unknown: bool = False) -> Spec:
-    dtype = dtype_of(call.field("dtype", "type"))
-    shape = shape_of(call.field("shape", "shape")) if "shape" in call.record.attrs else None
+def _declared_type(ctx: Context, scalar_means_unknown: bool = False) -> Spec:
+    dtype = dtype_of(ctx.field("dtype", "type"))
+    shape = shape_of(ctx.field("shape", "shape")) if "shape" in ctx.record.attrs else None
     if shape:
         itemsize = 1 if dtype is None else dtype.itemsize
-        check_tensor_size(call.record.name, shape, itemsize)
+        check_tensor_size(ctx.record.name, shape, itemsize)
     return Spec(None if scalar_means_unknown and not shape else shape, dtype)
 
 
-def _placeholder(call: Call) -> Value:
-    is_old = call.record.op == "Placeholder" and call.context.producer <= _LAST_AMBIGUOUS_VERSION
-    return call.builder.input("Input", _declared_type(call, is_old))
+def _placeholder(ctx: Context) -> Value:
+    is_old = ctx.record.op == "Placeholder" and ctx.state.producer <= _LAST_AMBIGUOUS_VERSION
+    return ctx.builder.input("Input", _declared_type(ctx, is_old))
 
 
-def _placeholder_with_default(call: Call, default: Value) -> Value:
+def _placeholder_with_default(ctx: Context, default: Value) -> Value:
     """A default that has to be computed from other inputs cannot be overridden."""
     array = sizes.known(default)
     if array is None:
         return default
-    return call.builder.input("Input", _declared_type(call), default=constants.freeze(array))
+    return ctx.builder.input("Input", _declared_type(ctx), default=constants.freeze(array))
 
 
-def _constant(call: Call) -> Value:
-    tensor = call.field("value", "tensor")
+def _constant(ctx: Context) -> Value:
+    tensor = ctx.field("value", "tensor")
     require(dtype_of(tensor.dtype) is not None)
-    call.context.repeated_bytes += repeated_bytes(tensor)
-    if call.context.repeated_bytes > _MOST_REPEATED_BYTES:
+    ctx.state.repeated_bytes += repeated_bytes(tensor)
+    if ctx.state.repeated_bytes > _MOST_REPEATED_BYTES:
         raise Error(f"abbreviated constants exceed the limit of {_MOST_REPEATED_BYTES >> 30} GiB")
-    return call.builder.constant(array_of(tensor, call.record.name))
+    return ctx.builder.constant(array_of(tensor, ctx.record.name))
 
 
-def _variable(call: Call) -> Value:
+def _variable(ctx: Context) -> Value:
     """Nodes with the same `shared_name` are one variable."""
-    name = call.attr("shared_name", "")
-    key = call.attr("container", ""), call.record.name if name in ("", _ANONYMOUS) else name
-    shared = call.context.shared_variables
+    name = ctx.attr("shared_name", "")
+    key = ctx.attr("container", ""), ctx.record.name if name in ("", _ANONYMOUS) else name
+    shared = ctx.state.shared_variables
     if key not in shared:
-        attrs = {"spec": _declared_type(call), "unavailable": call.context.why_no_value}
-        shared[key] = call.builder.emit(ops.Variable, (), attrs)[0].tensor.node
-    return Value(call.builder, call.builder.node(shared[key]).outputs[0])
+        attrs = {"spec": _declared_type(ctx), "unavailable": ctx.state.why_no_value}
+        shared[key] = ctx.builder.emit(ops.Variable, (), attrs)[0].tensor.node
+    return Value(ctx.builder, ctx.builder.node(shared[key]).outputs[0])
 
 
-def _storage(call: Call, variable: Value) -> Value:
-    if variable.tensor not in call.builder.mutable:
+def _storage(ctx: Context, variable: Value) -> Value:
+    if variable.tensor not in ctx.builder.mutable:
         raise Unsupported  # it comes from an op that is opaque itself, or from the caller
     return variable
 
 
-def _assign(call: Call, variable: Value, value: Value) -> Value:
+def _assign(ctx: Context, variable: Value, value: Value) -> Value:
     """Our Assign broadcasts and keeps the variable's shape. TensorFlow's does neither."""
-    target, new = _storage(call, variable).shape, value.shape
-    is_validated = call.attr("validate_shape", call.record.op == "Assign")
+    target, new = _storage(ctx, variable).shape, value.shape
+    is_validated = ctx.attr("validate_shape", ctx.record.op == "Assign")
     if Spec(target, None).contradicts(Spec(new, None)):
         if is_validated:
             raise Error(f"{variable.name} is {variable.spec}, so it cannot hold {value.spec}")
@@ -87,22 +83,22 @@ def _assign(call: Call, variable: Value, value: Value) -> Value:
 
 
 def _update(combine: Callable[[Value, Value], Value]) -> Converter:
-    return lambda call, variable, x: ops.Assign(_storage(call, variable), combine(variable, x))
+    return lambda ctx, variable, x: ops.Assign(_storage(ctx, variable), combine(variable, x))
 
 
-def _descend(call: Call, variable: Value, rate: Value, gradient: Value) -> Value:
-    return ops.Assign(_storage(call, variable), variable - gradient * rate)
+def _descend(ctx: Context, variable: Value, rate: Value, gradient: Value) -> Value:
+    return ops.Assign(_storage(ctx, variable), variable - gradient * rate)
 
 
 _ALIASING: dict[str, Converter] = {
     "Variable": _variable,
     "VariableV2": _variable,
     "VarHandleOp": _variable,
-    "Identity": lambda call, x: x,
-    "RefIdentity": lambda call, x: x,
-    "IdentityN": lambda call, first, *rest: [first, *rest],
-    "StopGradient": lambda call, x: x,
-    "PreventGradient": lambda call, x: x,
+    "Identity": lambda ctx, x: x,
+    "RefIdentity": lambda ctx, x: x,
+    "IdentityN": lambda ctx, first, *rest: [first, *rest],
+    "StopGradient": lambda ctx, x: x,
+    "PreventGradient": lambda ctx, x: x,
     "PlaceholderWithDefault": _placeholder_with_default,
     "Assign": _assign,
     "AssignVariableOp": _assign,
@@ -118,9 +114,9 @@ _FRESH: dict[str, Converter] = {
     "PlaceholderV2": _placeholder,
     "Const": _constant,
     "HostConst": _constant,
-    "Snapshot": lambda call, x: ops.Snapshot(x),
-    "ReadVariableOp": lambda call, handle: ops.Snapshot(_storage(call, handle)),
-    "NoOp": lambda call: call.builder.emit(ops.NoOp, (), {}),
+    "Snapshot": lambda ctx, x: ops.Snapshot(x),
+    "ReadVariableOp": lambda ctx, handle: ops.Snapshot(_storage(ctx, handle)),
+    "NoOp": lambda ctx: ctx.builder.emit(ops.NoOp, (), {}),
 }
 TABLE = _ALIASING | _FRESH
 SHARE_MEMORY = frozenset(_ALIASING)
