@@ -24,6 +24,10 @@ from graphviz_opt.ir.spec import FLOATS, Array, checked_dtype, is_on_gpu
 from .location import TracingError, located, running_loops, untraceable, user_origin
 from .script import Script, Texts, same
 
+if TYPE_CHECKING:
+    from .state import State
+    from .tracer import Tracer
+
 
 @dataclass(frozen=True, eq=False)
 class Source:
@@ -109,10 +113,6 @@ class Values:
 def _needs(node: Node) -> list[int]:
     return [*node.control, *(tensor.node for tensor in node.inputs)]
 
-
-if TYPE_CHECKING:
-    from .state import State
-    from .tracer import Tracer
 
 MANY_NODES, MOST_NODES = 5_000, 30_000
 MOST_IN_A_SNAPSHOT = 120_000  # which can be optimized and viewed without being compiled
@@ -269,7 +269,7 @@ class Recording:
                     ops.Identity, [tracer.value], {}, control=[memory.last_write]
                 )[0]
             elif tracer.parent is not None:
-                # Under grad a write makes a new tensor (see `writes.py`), so a view is made again.
+                # Under grad a write makes a new tensor (see `memory.py`), so a view is made again.
                 node = tracer.value.node
                 inputs = [self.read(tracer.parent), *tracer.value.inputs[1:]]
                 tracer.value = self.builder.copy(node, inputs)[tracer.value.tensor.slot]

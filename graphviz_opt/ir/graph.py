@@ -16,6 +16,7 @@ from .tree import Signature
 if TYPE_CHECKING:
     from .op import Op
 
+T = TypeVar("T")
 # Execution order as a sort key. There is always room for another key just before any key.
 Order = tuple[float, ...]
 
@@ -144,9 +145,6 @@ class Node:
 
     def __repr__(self) -> str:
         return f"{self.name} = {self.op}({', '.join(map(str, self.inputs))})"
-
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True, slots=True)

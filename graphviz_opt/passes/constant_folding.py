@@ -31,7 +31,7 @@ def fold_constants(node: Match) -> Outcome:
         return None
     if op is ops.Dropout:
         return node.refuse(f"{node.name} is random, so it is never folded")
-    if not op.pure:
+    if not record.is_pure:
         return None
     if op is ops.Identity and _is_weight(node.inputs[0]) and node.other_use(node.inputs[0]):
         return None  # it will be bypassed, and a copy would hide that the weights are shared
@@ -112,9 +112,8 @@ def _enlarges_weights(node: Match, size: int) -> str | None:
 
 def _will_fold(match: Match, node: Node) -> bool:
     """An Identity does not count, because it only hands its operand on to further readers."""
-    op = node.op
     is_constant = all(match.graph.peek(tensor.node).op is ops.Const for tensor in node.inputs)
-    return is_constant and op.pure and op is not ops.Identity
+    return is_constant and node.is_pure and node.op is not ops.Identity
 
 
 def _work_of(node: Node) -> Hashable:
@@ -232,7 +231,7 @@ def sharpen_type(node: Match) -> Outcome:
         sizes.append(None)
     if old.shape is not None and not any(map(_is_vague, sizes)):
         return None
-    if not record.inputs or not node.node.is_pure or node.graph.writers:
+    if not record.inputs or not record.is_pure or node.graph.writers:
         return None
     try:
         new, *others = _inferred_afresh(node)

@@ -123,7 +123,7 @@ def merge_reshapes(node: Match) -> Outcome:
     return node.rewrite(merged, reason)
 
 
-def _holds_all_of(wide: DType, narrow: DType) -> bool:
+def _can_represent(wide: DType, narrow: DType) -> bool:
     """NumPy calls int64 to float64 safe, although it rounds."""
     if narrow.kind in "iu" and wide in FLOATS:
         return wide.itemsize > narrow.itemsize
@@ -146,7 +146,7 @@ def merge_casts(node: Match) -> Outcome:
     if inner.op is not ops.Cast or (x := inner.inputs[0]).dtype is None:
         return None
     first, middle, last = (np.dtype(value.dtype) for value in (x, inner, node))
-    if not _holds_all_of(middle, first):
+    if not _can_represent(middle, first):
         if first != last:
             return None
         number = _casualty(first, middle)
@@ -158,7 +158,7 @@ def merge_casts(node: Match) -> Outcome:
             f"{node.name} does not undo {inner.name}: {number!s} comes back as {after!s}"
         )
     through_a_float = middle in FLOATS and first not in FLOATS and last.kind in "iu"
-    if through_a_float and not _holds_all_of(last, first):
+    if through_a_float and not _can_represent(last, first):
         return None  # a float that is out of range does not wrap as an integer does
     outcome = (
         f"undoes it, which leaves {x.name}" if first == last else f"can read {x.name} directly"

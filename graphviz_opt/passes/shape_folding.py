@@ -45,13 +45,10 @@ def _fixed_reshape(reshape: Node) -> dict[str, Any] | None:
 
 def _sizes_may_be_overwritten(node: Match, sizes: Value) -> bool:
     """What is known of a computed shape assumes that nothing wrote to it on the way."""
-    editor = node.graph
-    if not editor.writers:
+    if not node.graph.writers:
         return False
     chain = _chain(sizes)
-    return len(chain) >= _LONGEST_CHAIN or any(
-        node.aliases.writers(value.tensor) for value in chain
-    )
+    return len(chain) >= _LONGEST_CHAIN or any(node.aliases.writers(x.tensor) for x in chain)
 
 
 def _chain(end: Value) -> list[Value]:
@@ -99,12 +96,7 @@ def _ends_a_chain(node: Match) -> bool:
 
 
 @rule(
-    ops.Concat,
-    ops.Gather,
-    ops.Slice,
-    ops.Reshape,
-    ops.ExpandDims,
-    ops.Squeeze,
+    *(ops.Concat, ops.Gather, ops.Slice, ops.Reshape, ops.ExpandDims, ops.Squeeze),
     pass_name="shape_folding",
     example=lambda x=_BATCH: np.broadcast_to(x[:, :1], (x.shape[0], x.shape[0])),
 )

@@ -11,6 +11,7 @@ from enum import Enum, IntEnum
 
 from graphviz_opt.ir import Editor, Node, Op, Tensor, constants
 from graphviz_opt.ir.aliasing import Aliases
+from graphviz_opt.ir.graph import walk
 from graphviz_opt.ir.interpret import expansion
 from graphviz_opt.ir.scalar import COMPARISONS
 from graphviz_opt.ir.spec import BOOL, FLOATS
@@ -36,12 +37,13 @@ _LIKE_THE_FIRST = {
 
 
 def signs(nodes: Iterable[Node], is_written: Callable[[Tensor], object]) -> dict[Tensor, Sign]:
-    """The nodes are in execution order. A tensor that is left out has an unknown sign."""
-    known: dict[Tensor, Sign] = {}
-    for node in nodes:
-        if sign := _sign(node, [known.get(tensor, Sign.UNKNOWN) for tensor in node.operands]):
-            known |= {tensor: sign for tensor in node.outputs if not is_written(tensor)}
-    return known
+    """Which float tensors are never negative, whatever the inputs. NaN counts as either."""
+
+    def step(node: Node, inputs: list[Sign]) -> list[Sign]:
+        sign = _sign(node, inputs[: len(node.operands)])
+        return [sign if sign and not is_written(t) else Sign.UNKNOWN for t in node.outputs]
+
+    return walk(nodes, {}, step)
 
 
 def _sign(node: Node, operands: Sequence[Sign]) -> Sign:

@@ -294,13 +294,9 @@ class Match(Term):
             raise Error(
                 f"{node.name} has {counted(len(node.outputs), 'output')}, not {len(values)}"
             )
-        self.builder.proposed = True
-        return Rewrite(
-            {old: new.tensor for old, new in zip(node.outputs, values, strict=True)},
-            reason,
-            (*node.control, *(value.tensor.node for value in after)),
-            writes_checked=writes_checked,
-        )
+        replacements = dict(zip(node.outputs, values, strict=True))
+        waits = (*node.control, *(value.tensor.node for value in after))
+        return self.rewrite_group(replacements, reason, (), None, waits, writes_checked)
 
     def rewrite_group(
         self,
@@ -333,19 +329,17 @@ class Match(Term):
 
     def readers(self, value: Value) -> list[Node]:
         """The nodes that read a value. Their `inputs` may be out of date."""
-        editor = self.graph
-        return [editor.peek(reader) for reader in editor.readers(value.tensor)]
+        return [self.graph.peek(reader) for reader in self.graph.readers(value.tensor)]
 
     def is_output(self, value: Value) -> bool:
         return self.graph.is_output(value.tensor)
 
     def other_use(self, value: Value, *inside: Value) -> str | None:
         """Why a value must exist even if this node and those `inside` stop reading it, if so."""
-        editor = self.graph
         if self.is_output(value):
             return f"{value.name} is an output"
         own = {self.tensor.node, *(item.tensor.node for item in inside)}
-        for reader in editor.readers(value.tensor):
+        for reader in self.graph.readers(value.tensor):
             if reader not in own:
-                return f"{value.name} is also read by {editor.peek(reader).name}"
+                return f"{value.name} is also read by {self.graph.peek(reader).name}"
         return None

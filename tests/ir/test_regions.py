@@ -102,6 +102,13 @@ def test_rules_run_inside_and_their_patches_replay(choose):
         assert gvo.compile(result.graph_at(step), "eager")(X).tolist() == (X / 8).tolist()
 
 
+def test_a_report_shows_steps_inside_a_region(choose, tmp_path):
+    result = gvo.optimize(closed(lambda x: branch(choose, x, lambda x: x / 4)))
+    assert any(step.patch.region for step in result.steps)
+    gvo.report(result, path=tmp_path / "report.html")
+    assert "divides by the constant 4" in (tmp_path / "report.html").read_text()
+
+
 def test_rules_leave_a_fused_body_alone():
     fused = gvo.optimize(gvo.trace(lambda x: np.exp(x / 2), X), passes=["loop_fusion"]).graph
     assert not gvo.optimize(fused, passes=["reciprocal"]).steps

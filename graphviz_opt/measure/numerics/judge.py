@@ -8,7 +8,8 @@ from functools import cached_property
 
 import numpy as np
 
-from graphviz_opt.ir import Error, Graph, Tensor
+from graphviz_opt.ir import Error, Graph, Node
+from graphviz_opt.ir.graph import walk
 from graphviz_opt.ir.liveness import needed
 from graphviz_opt.ir.spec import FLOAT64, FLOATS, Array, DType
 from graphviz_opt.measure.inputs import complete_inputs
@@ -86,11 +87,12 @@ class Baseline:
     @cached_property
     def epsilons(self) -> dict[str, float]:
         """For each output, the epsilon of the narrowest float that leads to it. "" is for any."""
-        coarsest: dict[Tensor, float] = {}
-        for node in self.graph.nodes:
-            before = [coarsest[tensor] for tensor in node.inputs]
+
+        def step(node: Node, before: list[float]) -> list[float]:
             made = [_epsilon(t.spec.dtype) for item in (node, *node.nested()) for t in item.outputs]
-            coarsest |= dict.fromkeys(node.outputs, max([*before, *made], default=0))
+            return [max([*before, *made], default=0)] * len(node.outputs)
+
+        coarsest = walk(self.graph.nodes, {}, step)
         outputs = () if self.graph.effects else self.graph.outputs
         return {"": max(coarsest.values())} | {out.name: coarsest[out.tensor] for out in outputs}
 
