@@ -1,0 +1,136 @@
+"""A nest with the history of its transforms: what a target, or a student, chains calls on."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, Self
+
+from graphviz_opt.ir.errors import unknown_name
+
+from . import transforms
+from .dependence import Illegal
+from .nest import THREAD_AXES, Nest
+from .text import nest_text
+
+
+class Step(NamedTuple):
+    """One transform, and the loops after it."""
+
+    rule: str
+    reason: str
+    loops: Any
+
+    def __repr__(self) -> str:
+        return f"{self.rule}: {self.reason}"
+
+
+class Refusal(NamedTuple):
+    """A transform that was considered, and why it was not made."""
+
+    rule: str
+    reason: str
+
+    def __repr__(self) -> str:
+        return f"Refused {self.rule}: {self.reason}"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Schedule:
+    """Each transform returns a new schedule, and takes `because=`, which ends its sentence."""
+
+    nest: Nest
+    previous: Self | None = None
+    rule: str = "plain"
+    reason: str = "The loops as the graph gives them"
+    refusals: tuple[Refusal, ...] = ()
+
+    @property
+    def steps(self) -> list[Step]:
+        if self.previous is None:
+            return []
+        return [*self.previous.steps, Step(self.rule, self.reason, self)]
+
+    @property
+    def plain(self) -> Self:
+        """The loops before any transform."""
+        return self if self.previous is None else self.previous.plain
+
+    def __repr__(self) -> str:
+        return nest_text(self.nest)
+
+    def split(self, variable: str, *sizes: int, because: str = "") -> Self:
+        """`split("j", 16)` makes j0, and j1 of 16 iterations inside it. More sizes, more loops."""
+        _require_counts(*sizes or [None])
+        return self._then("split", because, transforms.split, variable, sizes)
+
+    def reorder(self, *variables: str, because: str = "") -> Self:
+        """Nest these loops in this order, outermost first. The others keep their places."""
+        return self._then("reorder", because, transforms.reorder, variables)
+
+    def vectorize(self, *variables: str, inside: str | None = None, because: str = "") -> Self:
+        """Run these loops' iterations in the lanes of a vector."""
+        return self._then("vectorize", because, transforms.mark, variables, "vector", inside)
+
+    def unroll(self, *variables: str, inside: str | None = None, because: str = "") -> Self:
+        """Print these loops' bodies once for each iteration, so that locals stay in registers."""
+        return self._then("unroll", because, transforms.mark, variables, "unrolled", inside)
+
+    def parallelize(self, *variables: str, because: str = "") -> Self:
+        """Share the iterations of the outermost loops among threads."""
+        return self._then("parallelize", because, transforms.mark, variables, "parallel")
+
+    def bind(self, *variables: str, to: str, because: str = "") -> Self:
+        """On a GPU, give each iteration to a "block", or to a thread along "thread.x", y or z."""
+        if to not in ("block", *THREAD_AXES):
+            raise unknown_name("axis", to, ("block", *THREAD_AXES))
+        return self._then("bind", because, transforms.mark, variables, to)
+
+    def split_reduction(self, variable: str, because: str = "") -> Self:
+        """Give each iteration of a loop its own partial result."""
+        return self._then("split_reduction", because, transforms.split_reduction, variable)
+
+    def cache(self, array: str, at: str, shared: bool = False, because: str = "") -> Self:
+        """Copy what each iteration of `at` reads of an array. `shared` is a GPU's shared memory."""
+        return self._then("cache", because, transforms.cache, array, at, shared)
+
+    def pack(self, array: str, width: int, because: str = "") -> Self:
+        """Lay out a constant matrix beforehand, in panels of `width` columns."""
+        _require_counts(width)
+        return self._then("pack", because, transforms.pack, array, width)
+
+    def hoist(self, because: str = "") -> Self:
+        """Move each value out of the loops that it does not depend on."""
+        return self._then("hoist", because, transforms.hoist)
+
+    def keep(self, *ops: str, because: str = "") -> Self:
+        """Store the results of these primitives, or of any, where a later loop repeats them."""
+        return self._then("keep", because, transforms.keep, ops)
+
+    def prefetch(self, variable: str, distance: int, level: int = 1, because: str = "") -> Self:
+        """Fetch into the cache of this level what is needed `distance` iterations later."""
+        _require_counts(distance, level)
+        return self._then("prefetch", because, transforms.prefetch, variable, distance, level)
+
+    def attempt(self, rule: str, *arguments: Any, **options: Any) -> Self:
+        """A transform by name. If it is illegal, that is recorded and nothing changes."""
+        try:
+            return getattr(self, rule)(*arguments, **options)  # type: ignore[no-any-return]
+        except Illegal as error:
+            return self.decline(rule, str(error))
+
+    def decline(self, rule: str, reason: str) -> Self:
+        return replace(self, refusals=(*self.refusals, Refusal(rule, reason)))
+
+    def _then(
+        self, rule: str, because: str, transform: Callable[..., transforms.Outcome], *arguments: Any
+    ) -> Self:
+        nest, sentence = transform(self.nest, *arguments)
+        reason = f"{sentence}, since {because}" if because else sentence
+        return replace(self, nest=nest, previous=self, rule=rule, reason=reason)
+
+
+def _require_counts(*counts: Any) -> None:
+    for count in counts:
+        if type(count) is not int or not 1 <= count < 2**31:
+            raise Illegal(f"A size must be a whole number from 1 to 2**31, not {count!r}")

@@ -1,0 +1,492 @@
+"""The loop transforms. Each gives a new nest and a sentence, or raises `Illegal`.
+
+A transform names loops by their variable, and applies to every loop that has it.
+"""
+
+import itertools
+import math
+from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
+from dataclasses import replace
+from typing import Any
+
+from graphviz_opt.ir.errors import byte_size, counted, listing, unknown_name
+
+from .dependence import Illegal, carried_by, order_is_fixed_by
+from .nest import (
+    THREAD_AXES,
+    Access,
+    Affine,
+    Array,
+    For,
+    Let,
+    Local,
+    Names,
+    Nest,
+    Prefetch,
+    Split,
+    Statement,
+    Store,
+    Symbol,
+    access_of,
+    ceil_div,
+    flattened,
+    identity,
+    rewritten,
+    row_major,
+    with_paths,
+)
+
+Outcome = tuple[Nest, str]
+Body = Sequence[Statement]
+
+_BANK_PADDING = 4  # elements between the rows of a shared tile, against bank conflicts
+
+
+def split(nest: Nest, variable: str, sizes: Sequence[int]) -> Outcome:
+    """Strip mining: j becomes an outer loop j0, and inner loops j1, j2... of the given sizes."""
+    _require_loops(nest, [variable])
+    extent, strip = nest.extents[variable], math.prod(sizes)
+    if isinstance(extent, Symbol):
+        count: Any = replace(extent, divisor=extent.divisor * strip)
+    else:
+        count = ceil_div(extent, strip)
+    names, extents = Names(nest), [count, *sizes]
+    digits = [names.fresh(f"{variable}{place}") for place in range(len(extents))]
+
+    def change(loop: For) -> Body:
+        body = loop.body
+        for digit, size in reversed(list(zip(digits, extents, strict=True))):
+            body = (For(digit, size, body, loop.kind),)
+        return body
+
+    value = Affine(tuple(zip(digits, row_major([1, *sizes]), strict=True)))
+    limit = extent if isinstance(extent, Symbol) or extent % strip else None
+    record = Split(variable, value, limit)
+    nest = replace(_each_loop(nest, [variable], change), splits=(*nest.splits, record))
+    return nest, f"{variable} is split into {' x '.join(map(str, extents))}, as {value}"
+
+
+def reorder(nest: Nest, variables: Sequence[str]) -> Outcome:
+    """Loop interchange: these loops take each other's places, to nest in the given order."""
+    _require_loops(nest, variables)
+    wanted, names = iter(variables), Names(nest)
+    order = [next(wanted) if v in variables else v for v in _outermost_first(nest)]
+
+    def sunk(loop: For) -> Body:
+        """The loop, moved inside those of its children that belong outside it."""
+
+        def goes_outside(item: Statement) -> bool:
+            return isinstance(item, For) and order.index(item.variable) < order.index(loop.variable)
+
+        if not any(map(goes_outside, loop.body)):
+            return [loop]
+        new: list[Statement] = []
+        for piece in _distributed(loop, goes_outside, nest, names):
+            if not isinstance(piece, For) or not goes_outside(inner := piece.body[0]):
+                new.append(piece)
+                continue
+            assert isinstance(inner, For)
+            if (one := order_is_fixed_by(piece, nest)) and (two := order_is_fixed_by(inner, nest)):
+                raise Illegal(f"{inner.variable} cannot go outside {loop.variable}: {one}; {two}")
+            new.append(replace(inner, body=tuple(sunk(replace(piece, body=inner.body)))))
+        return new
+
+    return _each_loop(nest, order, sunk), f"The loops are nested as {', '.join(variables)}"
+
+
+def _outermost_first(nest: Nest) -> list[str]:
+    depths: dict[str, int] = {}
+    for item, path in with_paths(nest.body):
+        if isinstance(item, For):
+            depths[item.variable] = max(depths.get(item.variable, 0), len(path))
+    return sorted(depths, key=depths.__getitem__)
+
+
+def _distributed(
+    loop: For, alone: Callable[[Statement], bool], nest: Nest, names: Names
+) -> list[Statement]:
+    """Loop fission: some statements get a copy of the loop to themselves.
+
+    What passes from one copy to the next needs an element for each iteration: scalar expansion.
+    """
+    if len(loop.body) == 1:
+        return [loop]
+    if dependence := order_is_fixed_by(loop, nest):
+        raise Illegal(f"{loop.variable} cannot be moved inwards: {dependence}")
+    own = [item for item in loop.body if isinstance(item, Local)]
+    pieces: list[Body] = []
+    for is_alone, run in itertools.groupby((x for x in loop.body if x not in own), alone):
+        pieces += [[item] for item in run] if is_alone else [list(run)]
+    for number in range(len(pieces)):
+        for let in [item for item in pieces[number] if isinstance(item, Let)]:
+            later = flattened(itertools.chain(*pieces[number + 1 :]))
+            if any(let.name in _operands(item) for item in later):
+                own.append(Local(Array(names.fresh("held"), let.dtype)))
+                place = Access(own[-1].array.name)
+                pieces[number] = [*pieces[number], Store(place, (let.name,))]
+                pieces[number + 1 :] = [
+                    _reloaded(piece, let, place, names) for piece in pieces[number + 1 :]
+                ]
+    expanded = {item.array.name for item in own}
+
+    def with_axis(access: Access) -> Access:
+        index = (Affine.of(loop.variable), *access.index)
+        return access._replace(index=index) if access.array in expanded else access
+
+    def longer(array: Array) -> Array:
+        return replace(array, shape=(loop.extent, *array.shape), strides=None)
+
+    return [
+        *(replace(item, array=longer(item.array)) for item in own),
+        *(replace(loop, body=_with_accesses(piece, with_axis)) for piece in pieces),
+    ]
+
+
+def _reloaded(body: Body, let: Let, place: Access, names: Names) -> Body:
+    def change(item: Statement) -> Body | None:
+        if not isinstance(item, Let | Store) or let.name not in item.args:
+            return None
+        load = Let(names.fresh("t"), "Load", let.dtype, access=place)
+        args = tuple(load.name if arg == let.name else arg for arg in item.args)
+        return [load, replace(item, args=args)]
+
+    return rewritten(body, change)
+
+
+def mark(nest: Nest, variables: Sequence[str], kind: str, inside: str | None = None) -> Outcome:
+    """Says how loops run. With `inside`, only those within that variable's loops."""
+    _require_loops(nest, variables)
+
+    def marked(loop: For) -> Body:
+        if isinstance(loop.extent, Symbol) and kind in ("vector", "unrolled", *THREAD_AXES):
+            raise Illegal(f"{loop.variable} has no fixed extent: split it first")
+        for dependence in carried_by(loop, nest) if kind != "unrolled" else ():
+            # Lanes can be joined by shuffles, and so can the threads of a block.
+            is_local = nest.arrays[dependence.array] not in nest.parameters
+            can_join = kind == "vector" or (kind in THREAD_AXES and is_local)
+            if not (dependence.is_reduction and can_join):
+                raise Illegal(f"{loop.variable} cannot be a {kind} loop: {dependence}")
+        return [replace(loop, kind=kind)]
+
+    def within(outer: For) -> Body:
+        if not {x.variable for x in outer.inside if isinstance(x, For)}.issuperset(variables):
+            return [outer]
+        return [replace(outer, body=_loops_in(outer.body, variables, marked))]
+
+    if inside is None:
+        new = _each_loop(nest, variables, marked)
+    else:
+        _require_loops(nest, [inside])
+        new = _each_loop(nest, [inside], within)
+    if new == nest:
+        raise Illegal(f"No loop of {listing(variables)} is left to become a {kind} loop")
+    extents = " x ".join(str(nest.extents[variable]) for variable in variables)
+    does = {
+        "vector": f"vectorized by {extents}",
+        "unrolled": f"unrolled by {extents}",
+        "parallel": f"shared among threads, in {extents} units of work",
+        "block": f"bound to {extents} blocks",
+    }.get(kind, f"bound to {extents} threads along {kind[-1]}")
+    return new, f"{_subject(variables)} {does}" + (f" inside {inside}" if inside else "")
+
+
+def split_reduction(nest: Nest, variable: str) -> Outcome:
+    """Each iteration gets accumulators of its own, and adds them to the real ones at its end."""
+    _require_loops(nest, [variable])
+    names, found = Names(nest), []
+
+    def change(loop: For) -> Body:
+        for dependence in carried_by(loop, nest):
+            if dependence.is_reduction:
+                found.append(dependence.array)
+                loop = _with_partial_result(loop, nest.arrays[dependence.array], nest, names)
+        return [loop]
+
+    new = _each_loop(nest, [variable], change)
+    if not found:
+        raise Illegal(f"{variable} carries no reduction")
+    return new, f"Each iteration of {variable} gets its own part of {listing(found)}"
+
+
+def _with_partial_result(loop: For, total: Array, nest: Nest, names: Names) -> For:
+    update, window = _window(loop, total.name, nest)
+    assert isinstance(update, Store) and update.combiner is not None
+    part = Array(names.fresh(f"{total.name}_part"), total.dtype, tuple(x.extent for x in window))
+    place = Access(part.name, tuple(Affine.of(inner.variable) for inner in window))
+    body = _with_accesses(loop.body, lambda at: place if at.array == total.name else at)
+    load = Let(names.fresh("t"), "Load", part.dtype, access=place)
+    join = _nested(window, [load, Store(update.access, (load.name,), update.combiner)])
+    return replace(loop, body=(Local(part, identity(update.combiner, part.dtype)), *body, *join))
+
+
+def cache(nest: Nest, array: str, at: str, is_shared: bool = False) -> Outcome:
+    """Packing: what an iteration reads of an array is first copied, in the order of the reads.
+
+    The loops of the copy are named like those of the reads, with a `_` at the end.
+    """
+    _require_loops(nest, [at])
+    source, names = _parameter(nest, array), Names(nest)
+    if array in nest.written:
+        raise Illegal(f"{array} cannot be cached: the kernel writes to it")
+    splits: list[Split] = []
+    tiles: list[Array] = []
+
+    def change(loop: For) -> Body:
+        if not any(access.array == array for access in loop.accesses):
+            return [loop]
+        read, window = _window(loop, array, nest)
+        assert read.access is not None
+        shape = tuple(inner.extent for inner in window)
+        tile = Array(names.fresh(f"{array}_tile"), source.dtype, shape, is_shared=is_shared)
+        if is_shared and len(shape) > 1:
+            first, *rest = row_major(shape)
+            tile = replace(tile, strides=(first + _BANK_PADDING, *rest))
+        tiles.append(tile)
+        place = Access(tile.name, tuple(Affine.of(inner.variable) for inner in window))
+        renamed = {inner.variable: names.fresh(f"{inner.variable}_") for inner in window}
+        copies = [replace(inner, variable=renamed[inner.variable]) for inner in window]
+        if is_shared:  # neighbouring threads then read neighbouring addresses
+            address = nest.address(read.access)
+            steps = {new: abs(address[old]) for old, new in renamed.items()}
+            copies.sort(key=lambda inner: -steps[inner.variable])
+            copies = [replace(inner, kind="cooperative") for inner in copies]
+        affected = [s for s in nest.splits if {*nest.expanded(s.value).variables} & {*renamed}]
+        renamed |= {item.variable: names.fresh(f"{item.variable}_") for item in affected}
+        values = {old: Affine.of(new) for old, new in renamed.items()}
+        splits.extend(Split(renamed[v], to.substituted(values), n) for v, to, n in affected)
+
+        def in_copy(access: Access) -> Access:
+            return access._replace(index=tuple(at.substituted(values) for at in access.index))
+
+        load = Let(names.fresh("t"), "Load", source.dtype, access=in_copy(read.access))
+        copy = _nested(copies, [load, Store(in_copy(place), (load.name,))])
+        reads = _with_accesses(loop.body, lambda at: place if at == read.access else at)
+        return [replace(loop, body=(Local(tile), *copy, *reads))]
+
+    new = _each_loop(nest, [at], change)
+    if not tiles:
+        raise Illegal(f"{array} is not read inside {at}")
+    where = f"{tiles[0].name}{', in shared memory' * is_shared}"
+    sentence = f"Each iteration of {at} copies what it reads of {array} to {where}"
+    return replace(new, splits=(*nest.splits, *splits)), sentence + _size(tiles[:1])
+
+
+def _window(loop: For, array: str, nest: Nest) -> tuple[Let | Store, list[For]]:
+    """A use of an array inside a loop, and the inner loops that its index moves with."""
+    uses = [
+        (item, path)
+        for item, path in with_paths(loop.body)
+        if isinstance(item, Let | Store) and item.access and item.access.array == array
+    ]
+    use, path = uses[0]
+    assert use.access is not None
+    if any(other.access != use.access for other, _ in uses):
+        raise Illegal(f"{array} is indexed in more than one way inside {loop.variable}")
+    return use, [inner for inner in path if inner.variable in nest.digits(use.access)]
+
+
+def pack(nest: Nest, array: str, width: int) -> Outcome:
+    """A constant matrix is laid out once, before the first launch, in panels of `width` columns."""
+    source = _parameter(nest, array)
+    if not source.is_constant or len(source.shape) != 2:
+        raise Illegal(f"{array} is not a constant matrix: cache it instead")
+    packed = replace(source, panel=width, strides=None)
+    nest = replace(nest, parameters=tuple(packed if a is source else a for a in nest.parameters))
+    return nest, f"{array} is laid out beforehand in panels of {counted(width, 'column')}"
+
+
+def hoist(nest: Nest) -> Outcome:
+    """Loop-invariant code motion: a value leaves every loop that it does not depend on."""
+    moved: set[str] = set()
+    left: dict[str, None] = {}
+
+    def change(loop: For) -> Body:
+        varying, before, inside = {loop.variable}, [], []
+        for item in loop.body:
+            if isinstance(item, Let) and _is_invariant(item, loop, varying, nest):
+                before.append(item)
+                moved.add(item.name)
+                left[loop.variable] = None
+            else:
+                inside.append(item)
+                varying.update([item.name] if isinstance(item, Let) else [])
+        return [*before, replace(loop, body=tuple(inside))]
+
+    new = _each_loop(nest, nest.extents, change)
+    if not moved:
+        raise Illegal("Nothing is computed inside a loop that it does not depend on")
+    verb = "is" if len(moved) == 1 else "are"
+    return new, f"{counted(len(moved), 'invariant value')} {verb} moved out of {listing(left)}"
+
+
+def _is_invariant(let: Let, loop: For, varying: set[str], nest: Nest) -> bool:
+    if let.access and (let.access.array in loop.written or let.access.array in loop.locals):
+        return False
+    return varying.isdisjoint([*let.args, *_variables(let, nest)])
+
+
+def _variables(let: Let, nest: Nest) -> list[str]:
+    if let.access:
+        return nest.digits(let.access)
+    return nest.expanded(let.position).variables if let.position else []
+
+
+def keep(nest: Nest, ops: Collection[str] = ()) -> Outcome:
+    """A loop stores values that a later one would compute again. `ops` are those worth it."""
+    names, kept = Names(nest), []
+
+    def shared_in(body: Body) -> tuple[Statement, ...]:
+        repeats = {name: x for name, x in _repeats(body, nest).items() if not ops or x.op in ops}
+        places: dict[str, Access] = {}
+
+        def reading(loop: For) -> For:
+            new: list[Statement] = []
+            for item in _without_dead_code(loop.body, given=repeats):
+                if isinstance(item, Let) and (first := repeats.get(item.name)):
+                    if first.name not in places:
+                        places[first.name] = Access(names.fresh("kept"), (Affine.of(loop.variable),))
+                    item = Let(item.name, "Load", item.dtype, access=places[first.name])
+                new.append(item)
+            return replace(loop, body=tuple(new))
+
+        def writing(loop: For) -> Body:
+            lets = [item for item in loop.body if isinstance(item, Let) and item.name in places]
+            arrays = [Array(places[let.name].array, let.dtype, (loop.extent,)) for let in lets]
+            kept.extend(arrays)
+            stores = [Store(places[let.name], (let.name,)) for let in lets]
+            return [*map(Local, arrays), replace(loop, body=(*loop.body, *stores))]
+
+        body = [reading(item) if isinstance(item, For) else item for item in body]
+        return tuple(x for item in body for x in (writing(item) if isinstance(item, For) else [item]))
+
+    inner = _each_loop(nest, nest.extents, lambda loop: [replace(loop, body=shared_in(loop.body))])
+    new = replace(nest, body=shared_in(inner.body))
+    if not kept:
+        raise Illegal(f"No loop repeats {'a slow' if ops else 'a'} computation of an earlier one")
+    return new, f"What a later loop needs again goes to {listing(a.name for a in kept)}{_size(kept)}"
+
+
+def _repeats(body: Body, nest: Nest) -> dict[str, Let]:
+    """Value numbering: for each varying value of a loop, its equal in an earlier sibling."""
+    firsts: dict[Hashable, Let] = {}
+    equals: dict[Any, Let] = {}
+    last_write: dict[str, int] = {}
+    found = {}
+    for number, loop in enumerate(body):
+        last_write |= {x.access.array: number for x in flattened([loop]) if isinstance(x, Store)}
+        if not isinstance(loop, For):
+            continue
+        varying = {loop.variable}
+        for let in (item for item in loop.body if isinstance(item, Let)):
+            version = last_write.get(let.access.array) if let.access else None
+            args = tuple(equals[arg].name if arg in equals else arg for arg in let.args)
+            key = let.name if version == number else (replace(let, name="", args=args), version)
+            first = equals[let.name] = firsts.setdefault(key, let)
+            if not varying.isdisjoint([*let.args, *_variables(let, nest)]):
+                varying.add(let.name)
+                found |= {} if first.name in varying else {let.name: first}
+    return found
+
+
+def _without_dead_code(body: Body, given: Collection[str]) -> list[Statement]:
+    """The values in `given` need no operands."""
+    live: set[Any] = set()
+    new = []
+    for item in reversed(body):
+        if not isinstance(item, Let) or item.name in live:
+            new.append(item)
+            if not isinstance(item, Let) or item.name not in given:
+                live.update(arg for inner in flattened([item]) for arg in _operands(inner))
+    return new[::-1]
+
+
+def prefetch(nest: Nest, variable: str, distance: int, level: int) -> Outcome:
+    """Each iteration asks for the elements of the one that comes `distance` later."""
+    asked: dict[str, None] = {}
+    parameters = {array.name for array in nest.parameters if not array.panel}
+    digits = set(nest.expanded(Affine.of(variable)).variables)
+    _require_loops(nest, digits)
+    ahead = {variable: Affine.of(variable) + distance}
+    wanted = [
+        access
+        for access in dict.fromkeys(map(access_of, nest.statements))
+        if access and access.array in parameters and any(at[variable] for at in access.index)
+    ]
+    places = []
+    for loop, path in with_paths(nest.body):
+        if isinstance(loop, For) and not any(isinstance(item, For) for item in loop.body):
+            bound = {outer.variable for outer in (*path, loop)}
+            reachable = [at for at in wanted if {loop.variable} <= {*nest.digits(at)} <= bound]
+            places += [(loop, reachable)] if reachable else []
+    if not places:
+        raise Illegal(f"No inner loop moves through an array along {variable}")
+    # The first of several loops is the one that waits for memory, so the bus is free in the next.
+    chosen, reachable = places[min(1, len(places) - 1)]
+    requests = []
+    for access in reachable:
+        asked[access.array] = None
+        index = tuple(at.substituted(ahead) for at in access.index)
+        requests.append(Prefetch(Access(access.array, index), level))
+    new = _each_loop(
+        nest,
+        [chosen.variable],
+        lambda loop: [replace(loop, body=(*requests, *loop.body)) if loop == chosen else loop],
+    )
+    return new, f"{_subject(asked)} prefetched {distance} ahead along {variable}"
+
+
+def _require_loops(nest: Nest, variables: Collection[str]) -> None:
+    if not variables or len(set(map(str, variables))) < len(variables):
+        raise Illegal(f"Name one or more loops, each once, from: {', '.join(nest.extents)}")
+    for variable in variables:
+        if not isinstance(variable, str) or variable not in nest.extents:
+            for item in nest.splits:
+                if item.variable == variable:
+                    raise Illegal(f"{variable} has been split, as {nest.expanded(item.value)}")
+            raise unknown_name("loop", variable, nest.extents)
+
+
+def _parameter(nest: Nest, name: str) -> Array:
+    for array in nest.parameters:
+        if array.name == name:
+            return array
+    raise unknown_name("array", name, [array.name for array in nest.parameters])
+
+
+def _loops_in(
+    body: Body, variables: Collection[str], change: Callable[[For], Body]
+) -> tuple[Statement, ...]:
+    return rewritten(
+        body, lambda x: change(x) if isinstance(x, For) and x.variable in variables else None
+    )
+
+
+def _each_loop(nest: Nest, variables: Collection[str], change: Callable[[For], Body]) -> Nest:
+    return Nest(nest.parameters, _loops_in(nest.body, variables, change), nest.splits)
+
+
+def _with_accesses(body: Body, change: Callable[[Access], Access]) -> tuple[Statement, ...]:
+    def changed(item: Any) -> Body | None:
+        return [replace(item, access=change(item.access))] if access_of(item) else None
+
+    return rewritten(body, changed)
+
+
+def _nested(loops: Sequence[For], body: Body) -> Body:
+    for loop in reversed(loops):
+        body = [replace(loop, body=tuple(body))]
+    return body
+
+
+def _operands(item: Statement) -> Iterable[Any]:
+    return item.args if isinstance(item, Let | Store) else ()
+
+
+def _subject(names: Collection[str]) -> str:
+    return f"{listing(names)} {'is' if len(names) == 1 else 'are'}"
+
+
+def _size(arrays: Sequence[Array]) -> str:
+    if any(isinstance(size, Symbol) for array in arrays for size in array.shape):
+        return ""
+    return f" ({byte_size(sum(math.prod(a.shape) * a.dtype.itemsize for a in arrays))})"
