@@ -18,13 +18,13 @@ if TYPE_CHECKING:
         value_and_grad,
     )
     from .backends.cpu import set_threads
-    from .backends.inspection import kernels
     from .examples.fast_paths import overhead
     from .formats import load
     from .frontend import trace
     from .ir import Error, Graph, Spec
     from .measure.check import check
     from .measure.check_rule import check_rule
+    from .measure.kernels import kernels
     from .passes import optimize
     from .rewrite.rule import rule
 
@@ -65,13 +65,13 @@ _HOMES = {
         *("benchmark", "diff", "explore", "report", "save", "start"),
     ),
     "backends.cpu": ("set_threads",),
-    "backends.inspection": ("kernels",),
     "examples.fast_paths": ("overhead",),
     "formats": ("load",),
     "frontend": ("trace",),
     "ir": ("Error", "Graph", "Spec"),
     "measure.check": ("check",),
     "measure.check_rule": ("check_rule",),
+    "measure.kernels": ("kernels",),
     "passes": ("optimize",),
     "rewrite": ("rule",),
 }

@@ -1,18 +1,14 @@
-"""Looks inside a compiled graph: its static shapes, its kernels, and where its time goes."""
+"""Looks inside a compiled graph: its static shapes, and where its time goes."""
 
-import re
 import time
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
 from graphviz_opt.ir import Builder, Error, Graph, Node, Value
-from graphviz_opt.ir.errors import unknown_name
 from graphviz_opt.ir.interpret import evaluate
 from graphviz_opt.ir.spec import Array
-from graphviz_opt.kernel.steps import Launch
 
 from . import backend
 from .executable import Executable
@@ -21,23 +17,7 @@ from .feeds import by_input_name, converted
 _STAND_IN_SIZE = 16
 
 
-@dataclass(frozen=True, repr=False)
-class KernelSource:
-    """A generated kernel. `name` is the function that `source` defines, for the node `node`."""
-
-    name: str
-    source: str
-    node: str
-    node_id: int
-
-    def __repr__(self) -> str:
-        return f"Kernel {self.name} for {self.node}, {self.source.count(chr(10))} lines"
-
-    def __str__(self) -> str:
-        return self.source
-
-
-def _pieces(graph: Graph, inputs: Mapping[str, Array] | None) -> list[tuple[Graph, list[Array]]]:
+def segments(graph: Graph, inputs: Mapping[str, Array] | None) -> list[tuple[Graph, list[Array]]]:
     """Each segment with static shapes, and arrays like its inputs. Most graphs are one segment."""
     if not isinstance(graph, Graph):
         raise Error(f"Expected a graph from trace, load or optimize, not a {type(graph).__name__}")
@@ -65,7 +45,7 @@ def _stand_in(node: Node) -> Array:
 
 def specialized(graph: Graph, inputs: Mapping[str, Array] | None = None) -> Graph:
     """The nodes that run, under their own names, with the shapes that these inputs give them."""
-    graphs = [piece for piece, _ in _pieces(graph, inputs)]
+    graphs = [piece for piece, _ in segments(graph, inputs)]
     if len(graphs) == 1:
         return graphs[0]
     builder = Builder()
@@ -76,34 +56,12 @@ def specialized(graph: Graph, inputs: Mapping[str, Array] | None = None) -> Grap
     return builder.finish({f"output_{index}": value for index, value in enumerate(outputs)})
 
 
-def _original(graph: Graph, node: Node) -> Node:
+def original(graph: Graph, node: Node) -> Node:
     """A copy that an output needs has no node of its own, and is credited to that output's."""
     if node.name in graph and graph[node.name].op is node.op:
         return graph[node.name]
     names = [tensor.name for tensor in node.inputs if tensor.name in graph]
     return graph[names[0]] if names else graph.by_id[graph.outputs[0].tensor.node]
-
-
-def kernels(
-    graph: Graph, device: str = "cpu", inputs: Mapping[str, Array] | None = None
-) -> list[KernelSource]:
-    """The generated kernels in launch order: LLVM IR for "cpu", and CUDA C for "cuda".
-
-    Kernels are made for exact shapes. Without `inputs`, every symbolic dimension is 16.
-    """
-    if device not in ("cpu", "cuda"):
-        raise unknown_name("device", device, ("cpu", "cuda"))
-    module = backend.generator(device)
-    found: list[KernelSource] = []
-    for piece, arrays in _pieces(graph, inputs):
-        for step in module.plan_for(piece, arrays).steps:
-            if isinstance(step, Launch):
-                node = _original(graph, step.node)
-                name = f"{re.sub('[^a-z0-9]', '_', step.node.op.lower())}_{len(found)}"
-                found.append(
-                    KernelSource(name, module.source_of(step.kernel, name), node.name, node.id)
-                )
-    return found
 
 
 def node_times(
@@ -113,9 +71,9 @@ def node_times(
     backend.check_choice(mode, "cpu")
     timer = backend.generator("cpu").step_times if mode == "fused" else _eager_times
     seconds: defaultdict[int, float] = defaultdict(float)
-    for piece, arrays in _pieces(graph, inputs):
+    for piece, arrays in segments(graph, inputs):
         for node, spent in timer(piece, arrays, max(1, repeats)):
-            seconds[_original(graph, node).id] += spent
+            seconds[original(graph, node).id] += spent
     return dict(seconds)
 
 

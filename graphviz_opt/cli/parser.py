@@ -178,7 +178,9 @@ def _bench(command: argparse.ArgumentParser) -> None:
     formats.add_argument("--csv", action="store_true", help="print the result as CSV")
     _add_output(command, "also save the result, as .json, .csv or .txt")
     _add_list(
-        command, "--parts", "speed, passes, kernels, memory, roofline, sweep or all (default: all)"
+        command,
+        "--parts",
+        "speed, passes, kernels, schedule, memory, roofline, sweep or all (default: all)",
     )
     command.add_argument(
         "--budget", type=_seconds, metavar="SECONDS", help="the time to spend (default: about 10)"

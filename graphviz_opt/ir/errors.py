@@ -1,6 +1,6 @@
 """The error that bad input causes, and help with wording it."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
 
 
@@ -28,6 +28,11 @@ def listing(names: Iterable[object], most: int = 4) -> str:
     if len(words) > most:
         words = [*words[: most - 1], f"{len(words) - most + 1} more"]
     return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
+
+
+def subject(names: Sequence[str]) -> str:
+    """'a is', or 'a and b are'."""
+    return f"{listing(names)} {'is' if len(names) == 1 else 'are'}"
 
 
 def byte_size(count: float) -> str:

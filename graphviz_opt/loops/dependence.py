@@ -43,7 +43,7 @@ def separates(variable: str, accesses: list[Access], nest: Nest) -> bool:
     """
     return any(
         len(set(axis)) == 1 and len(axis[0].terms) == 1 and nest.expanded(axis[0])[variable]
-        for axis in zip(*(access.index for access in accesses), strict=True)
+        for axis in zip(*(access.indices for access in accesses), strict=True)
     )
 
 

@@ -87,7 +87,7 @@ class _Interpreter:
 
     def place(self, access: Access, scope: _Scope) -> tuple[NumPyArray, list[Any]]:
         array, lanes = self.memory[access.array]
-        return array, [*(self.at(index, scope) for index in access.index), *lanes]
+        return array, [*(self.at(index, scope) for index in access.indices), *lanes]
 
     def operands(self, item: Let | Store) -> list[Any]:
         return [self.values[arg] if isinstance(arg, str) else arg.value for arg in item.args]

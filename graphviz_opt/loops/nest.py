@@ -114,7 +114,7 @@ class Array:
 
 class Access(NamedTuple):
     array: str
-    index: tuple[Affine, ...] = ()
+    indices: tuple[Affine, ...] = ()
     is_padded: bool = False  # a load outside the array gives zero
 
 
@@ -255,6 +255,15 @@ def rewritten(
     return tuple(new)
 
 
+def with_accesses(
+    body: Iterable[Statement], change: Callable[[Access], Access]
+) -> tuple[Statement, ...]:
+    def changed(item: Any) -> list[Statement] | None:
+        return [replace(item, access=change(item.access))] if access_of(item) else None
+
+    return rewritten(body, changed)
+
+
 class Split(NamedTuple):
     """`variable = value`. It has a `limit` if the digits can overshoot its extent."""
 
@@ -264,9 +273,9 @@ class Split(NamedTuple):
 
 
 class Limit(NamedTuple):
-    """`index < extent`, where the index is in terms of loop variables."""
+    """`position < extent`, where the position is in terms of loop variables."""
 
-    index: Affine
+    position: Affine
     extent: Size
 
 
@@ -316,6 +325,11 @@ class Nest:
             body = body[-1].body
         return found
 
+    @property
+    def is_product(self) -> bool:
+        """If so, its first two parameters are the factors, and its loops end with i, j and k."""
+        return any(isinstance(item, Store) and len(item.args) == 2 for item in self.statements)
+
     @cached_property
     def _digits(self) -> dict[str, Affine]:
         digits: dict[str, Affine] = {}
@@ -335,7 +349,7 @@ class Nest:
 
     def digits(self, access: Access) -> list[str]:
         """The loop variables that an access depends on."""
-        return list(dict.fromkeys(v for at in access.index for v in self.expanded(at).variables))
+        return list(dict.fromkeys(v for at in access.indices for v in self.expanded(at).variables))
 
     @cached_property
     def limits(self) -> list[Limit]:
@@ -343,7 +357,7 @@ class Nest:
 
     def address(self, access: Access) -> Affine:
         """How many elements an access is from the start of its array."""
-        array, index = self.arrays[access.array], list(map(self.expanded, access.index))
+        array, index = self.arrays[access.array], list(map(self.expanded, access.indices))
         strides = row_major(array.shape) if array.strides is None else array.strides
         if width := array.panel:
             row, column = index
@@ -354,6 +368,13 @@ class Nest:
     def span(self, index: Affine) -> int:
         """The distance between the least and the greatest value of an expanded index."""
         return sum(abs(factor) * (self.extents[v] - 1) for v, factor in index.terms)
+
+    def with_names(self, names: Sequence[str]) -> Nest:
+        """The nest with its parameters named anew. A name that is taken gets a number."""
+        taken = Names(self, but_for=[array.name for array in self.parameters])
+        new = {a.name: taken.fresh(name) for a, name in zip(self.parameters, names, strict=True)}
+        body = with_accesses(self.body, lambda at: at._replace(array=new.get(at.array, at.array)))
+        return Nest(tuple(replace(a, name=new[a.name]) for a in self.parameters), body, self.splits)
 
     def with_sizes(self, **sizes: int) -> Nest:
         """The nest with a number for each of its symbols."""
@@ -376,12 +397,13 @@ class Nest:
 class Names:
     """Hands out names that are not yet taken."""
 
-    def __init__(self, nest: Nest | None = None) -> None:
+    def __init__(self, nest: Nest | None = None, but_for: Iterable[str] = ()) -> None:
         self._taken: set[str] = set()
         self._counts: dict[str, int] = {}
         if nest is not None:
             self._taken.update(nest.arrays, nest.extents, (s.variable for s in nest.splits))
             self._taken.update(item.name for item in nest.statements if isinstance(item, Let))
+        self._taken.difference_update(but_for)
 
     def fresh(self, stem: str) -> str:
         name = stem
@@ -390,6 +412,11 @@ class Names:
             name = f"{stem}_{self._counts[stem]}"
         self._taken.add(name)
         return name
+
+    def primed(self, name: str) -> str:
+        while name in self._taken:
+            name += "_"
+        return self.fresh(name)
 
 
 class NestBuilder:
@@ -425,7 +452,7 @@ class NestBuilder:
             if expr.op == "Literal":
                 known[expr] = Constant(expr.dtype, expr.payload.tobytes())
             elif expr not in known:
-                known[expr] = name = self.names.fresh("t")
+                known[expr] = name = self.names.fresh("%")
                 args = tuple(known[arg] for arg in expr.args)
                 access = expr.payload if expr.op == "Load" else None
                 position = expr.payload if expr.op == "Index" else None

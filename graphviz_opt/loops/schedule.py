@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
@@ -9,8 +10,8 @@ from typing import Any, NamedTuple, Self
 from graphviz_opt.ir.errors import unknown_name
 
 from . import transforms
-from .dependence import Illegal
-from .nest import THREAD_AXES, Nest
+from .dependence import Illegal, carried_by
+from .nest import THREAD_AXES, Nest, Store
 from .text import nest_text
 
 
@@ -44,6 +45,7 @@ class Schedule:
     rule: str = "plain"
     reason: str = "The loops as the graph gives them"
     refusals: tuple[Refusal, ...] = ()
+    title: str = "plain loops"  # the rule, and what it was applied to
 
     @property
     def steps(self) -> list[Step]:
@@ -127,7 +129,36 @@ class Schedule:
     ) -> Self:
         nest, sentence = transform(self.nest, *arguments)
         reason = f"{sentence}, since {because}" if because else sentence
-        return replace(self, nest=nest, previous=self, rule=rule, reason=reason)
+        first = arguments[0] if arguments and rule != "keep" else ""
+        title = f"{rule} {first if isinstance(first, str) else ', '.join(first)}".strip()
+        return replace(self, nest=nest, previous=self, rule=rule, reason=reason, title=title)
+
+
+class Rows:
+    """What a target's schedule asks about a plain nest that is not a product."""
+
+    def __init__(self, nest: Nest) -> None:
+        chain = nest.outer_loops
+        self.reduces = any(isinstance(item, Store) and item.combiner for item in nest.statements)
+        outer = chain if self.reduces else chain[:-1]
+        self.outer = [loop.variable for loop in outer]
+        self.stages = [loop for loop in nest.loops if loop.variable not in self.outer]
+        self.lengths: dict[str, int] = {loop.variable: loop.extent for loop in self.stages}
+        self.reduced = {loop.variable for loop in self.stages if carried_by(loop, nest)}
+        self.height: int = outer[-1].extent if outer else 1
+        self.length = max(self.lengths.values(), default=1)
+        self.elements: int = math.prod(loop.extent for loop in outer) * self.length
+        # The parameters that move along a row, each with its step there and between two rows.
+        self.moving = {
+            array: (at[loop.variable], at["i"])
+            for loop in self.stages
+            for access in loop.accesses
+            if (array := nest.arrays[access.array]) in nest.parameters
+            and (at := nest.address(access))[loop.variable]
+        }
+        steps = [(a.name, abs(step), abs(down)) for a, (step, down) in self.moving.items()]
+        self.along = [name for name, step, down in steps if step == 1 and (down or not outer)]
+        self.across = [name for name, step, down in steps if step > 1 and down == 1]
 
 
 def _require_counts(*counts: Any) -> None:

@@ -48,6 +48,10 @@ def nest_text(nest: Nest) -> str:
     return "\n".join([*types, *writer.lines])
 
 
+def function_name(op: str) -> str:
+    return _FUNCTIONS.get(op, op.lower())
+
+
 def _type(array: Array) -> str:
     layout = f", in panels of {array.panel} columns" if array.panel else ""
     return f"{array.dtype}[{', '.join(map(str, array.shape))}]{layout}"
@@ -59,7 +63,7 @@ def _number(constant: Constant) -> str:
 
 def _element(access: Access) -> str:
     array = f"padded({access.array})" if access.is_padded else access.array
-    return f"{array}[{', '.join(map(str, access.index))}]" if access.index else array
+    return f"{array}[{', '.join(map(str, access.indices))}]" if access.indices else array
 
 
 class _Writer:
@@ -91,7 +95,7 @@ class _Writer:
                     name(value)
             if isinstance(item, Let):
                 term = self.terms[item.name] = self.term(item)
-                is_scalar = item.access is not None and not item.access.index
+                is_scalar = item.access is not None and not item.access.indices
                 if is_scalar and not term.reads & _written(body[number:]):
                     continue
                 is_used_once = self.uses[item.name] == own_uses[item.name] == 1
@@ -147,7 +151,9 @@ class _Writer:
             return _Term(_element(let.access), reads=frozenset([let.access.array]))
         if let.position:
             return _Term(str(let.position), _INFIX["Add"][1])
-        return _applied(str(let.dtype) if let.op == "Cast" else let.op, [*map(self.operand, let.args)])
+        return _applied(
+            str(let.dtype) if let.op == "Cast" else let.op, [*map(self.operand, let.args)]
+        )
 
 
 def _applied(op: str, args: Sequence[_Term]) -> _Term:
@@ -158,8 +164,7 @@ def _applied(op: str, args: Sequence[_Term]) -> _Term:
         return _Term(f"{left} {sign} {args[1].at_least(level + 1)}", level, reads)
     if op in _PREFIX:
         return _Term(_PREFIX[op] + args[0].at_least(_ATOM), _UNARY, reads)
-    function = _FUNCTIONS.get(op, op.lower())
-    return _Term(f"{function}({', '.join(arg.text for arg in args)})", reads=reads)
+    return _Term(f"{function_name(op)}({', '.join(arg.text for arg in args)})", reads=reads)
 
 
 def _uses(statements: Sequence[Statement]) -> Counter[Operand]:

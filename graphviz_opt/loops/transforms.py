@@ -9,7 +9,7 @@ from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from graphviz_opt.ir.errors import byte_size, counted, listing, unknown_name
+from graphviz_opt.ir.errors import byte_size, counted, listing, subject, unknown_name
 
 from .dependence import Illegal, carried_by, order_is_fixed_by
 from .nest import (
@@ -27,14 +27,16 @@ from .nest import (
     Statement,
     Store,
     Symbol,
-    access_of,
+    accesses_in,
     ceil_div,
     flattened,
     identity,
     rewritten,
     row_major,
+    with_accesses,
     with_paths,
 )
+from .text import function_name
 
 Outcome = tuple[Nest, str]
 Body = Sequence[Statement]
@@ -116,7 +118,8 @@ def _distributed(
     own = [item for item in loop.body if isinstance(item, Local)]
     pieces: list[Body] = []
     for is_alone, run in itertools.groupby((x for x in loop.body if x not in own), alone):
-        pieces += [[item] for item in run] if is_alone else [list(run)]
+        items = list(run)
+        pieces += [[item] for item in items] if is_alone else [items]
     for number in range(len(pieces)):
         for let in [item for item in pieces[number] if isinstance(item, Let)]:
             later = flattened(itertools.chain(*pieces[number + 1 :]))
@@ -130,15 +133,15 @@ def _distributed(
     expanded = {item.array.name for item in own}
 
     def with_axis(access: Access) -> Access:
-        index = (Affine.of(loop.variable), *access.index)
-        return access._replace(index=index) if access.array in expanded else access
+        index = (Affine.of(loop.variable), *access.indices)
+        return access._replace(indices=index) if access.array in expanded else access
 
     def longer(array: Array) -> Array:
         return replace(array, shape=(loop.extent, *array.shape), strides=None)
 
     return [
         *(replace(item, array=longer(item.array)) for item in own),
-        *(replace(loop, body=_with_accesses(piece, with_axis)) for piece in pieces),
+        *(replace(loop, body=with_accesses(piece, with_axis)) for piece in pieces),
     ]
 
 
@@ -146,7 +149,7 @@ def _reloaded(body: Body, let: Let, place: Access, names: Names) -> Body:
     def change(item: Statement) -> Body | None:
         if not isinstance(item, Let | Store) or let.name not in item.args:
             return None
-        load = Let(names.fresh("t"), "Load", let.dtype, access=place)
+        load = Let(names.fresh("%"), "Load", let.dtype, access=place)
         args = tuple(load.name if arg == let.name else arg for arg in item.args)
         return [load, replace(item, args=args)]
 
@@ -187,7 +190,7 @@ def mark(nest: Nest, variables: Sequence[str], kind: str, inside: str | None = N
         "parallel": f"shared among threads, in {extents} units of work",
         "block": f"bound to {extents} blocks",
     }.get(kind, f"bound to {extents} threads along {kind[-1]}")
-    return new, f"{_subject(variables)} {does}" + (f" inside {inside}" if inside else "")
+    return new, f"{subject(variables)} {does}" + (f" inside {inside}" if inside else "")
 
 
 def split_reduction(nest: Nest, variable: str) -> Outcome:
@@ -213,8 +216,8 @@ def _with_partial_result(loop: For, total: Array, nest: Nest, names: Names) -> F
     assert isinstance(update, Store) and update.combiner is not None
     part = Array(names.fresh(f"{total.name}_part"), total.dtype, tuple(x.extent for x in window))
     place = Access(part.name, tuple(Affine.of(inner.variable) for inner in window))
-    body = _with_accesses(loop.body, lambda at: place if at.array == total.name else at)
-    load = Let(names.fresh("t"), "Load", part.dtype, access=place)
+    body = with_accesses(loop.body, lambda at: place if at.array == total.name else at)
+    load = Let(names.fresh("%"), "Load", part.dtype, access=place)
     join = _nested(window, [load, Store(update.access, (load.name,), update.combiner)])
     return replace(loop, body=(Local(part, identity(update.combiner, part.dtype)), *body, *join))
 
@@ -238,12 +241,14 @@ def cache(nest: Nest, array: str, at: str, is_shared: bool = False) -> Outcome:
         assert read.access is not None
         shape = tuple(inner.extent for inner in window)
         tile = Array(names.fresh(f"{array}_tile"), source.dtype, shape, is_shared=is_shared)
-        if is_shared and len(shape) > 1:
-            first, *rest = row_major(shape)
-            tile = replace(tile, strides=(first + _BANK_PADDING, *rest))
+        rows = next((n for n, inner in enumerate(window) if inner.kind in THREAD_AXES), 0)
+        if is_shared and rows:
+            pitch = math.prod(shape[rows:]) + _BANK_PADDING
+            strides = (*(n * pitch for n in row_major(shape[:rows])), *row_major(shape[rows:]))
+            tile = replace(tile, strides=strides)
         tiles.append(tile)
         place = Access(tile.name, tuple(Affine.of(inner.variable) for inner in window))
-        renamed = {inner.variable: names.fresh(f"{inner.variable}_") for inner in window}
+        renamed = {inner.variable: names.primed(inner.variable) for inner in window}
         copies = [replace(inner, variable=renamed[inner.variable]) for inner in window]
         if is_shared:  # neighbouring threads then read neighbouring addresses
             address = nest.address(read.access)
@@ -251,16 +256,16 @@ def cache(nest: Nest, array: str, at: str, is_shared: bool = False) -> Outcome:
             copies.sort(key=lambda inner: -steps[inner.variable])
             copies = [replace(inner, kind="cooperative") for inner in copies]
         affected = [s for s in nest.splits if {*nest.expanded(s.value).variables} & {*renamed}]
-        renamed |= {item.variable: names.fresh(f"{item.variable}_") for item in affected}
+        renamed |= {item.variable: names.primed(item.variable) for item in affected}
         values = {old: Affine.of(new) for old, new in renamed.items()}
         splits.extend(Split(renamed[v], to.substituted(values), n) for v, to, n in affected)
 
         def in_copy(access: Access) -> Access:
-            return access._replace(index=tuple(at.substituted(values) for at in access.index))
+            return access._replace(indices=tuple(at.substituted(values) for at in access.indices))
 
-        load = Let(names.fresh("t"), "Load", source.dtype, access=in_copy(read.access))
+        load = Let(names.fresh("%"), "Load", source.dtype, access=in_copy(read.access))
         copy = _nested(copies, [load, Store(in_copy(place), (load.name,))])
-        reads = _with_accesses(loop.body, lambda at: place if at == read.access else at)
+        reads = with_accesses(loop.body, lambda at: place if at == read.access else at)
         return [replace(loop, body=(Local(tile), *copy, *reads))]
 
     new = _each_loop(nest, [at], change)
@@ -290,6 +295,14 @@ def pack(nest: Nest, array: str, width: int) -> Outcome:
     source = _parameter(nest, array)
     if not source.is_constant or len(source.shape) != 2:
         raise Illegal(f"{array} is not a constant matrix: cache it instead")
+    for access in accesses_in(nest.statements):
+        if access.array == array:
+            column = nest.expanded(access.indices[-1])
+            within = Affine(tuple(term for term in column.terms if term[1] % width))
+            if column.constant or access.is_padded or nest.span(within) >= width:
+                raise Illegal(
+                    f"Split {access.indices[-1]} by {width} first, so that panels are whole"
+                )
     packed = replace(source, panel=width, strides=None)
     nest = replace(nest, parameters=tuple(packed if a is source else a for a in nest.parameters))
     return nest, f"{array} is laid out beforehand in panels of {counted(width, 'column')}"
@@ -333,10 +346,12 @@ def _variables(let: Let, nest: Nest) -> list[str]:
 
 def keep(nest: Nest, ops: Collection[str] = ()) -> Outcome:
     """A loop stores values that a later one would compute again. `ops` are those worth it."""
-    names, kept = Names(nest), []
+    names, wanted = Names(nest), {function_name(str(op)) for op in ops}
+    kept: list[Array] = []
 
     def shared_in(body: Body) -> tuple[Statement, ...]:
-        repeats = {name: x for name, x in _repeats(body, nest).items() if not ops or x.op in ops}
+        found = _repeats(body, nest).items()
+        repeats = {name: x for name, x in found if not ops or function_name(x.op) in wanted}
         places: dict[str, Access] = {}
 
         def reading(loop: For) -> For:
@@ -344,7 +359,9 @@ def keep(nest: Nest, ops: Collection[str] = ()) -> Outcome:
             for item in _without_dead_code(loop.body, given=repeats):
                 if isinstance(item, Let) and (first := repeats.get(item.name)):
                     if first.name not in places:
-                        places[first.name] = Access(names.fresh("kept"), (Affine.of(loop.variable),))
+                        places[first.name] = Access(
+                            names.fresh("kept"), (Affine.of(loop.variable),)
+                        )
                     item = Let(item.name, "Load", item.dtype, access=places[first.name])
                 new.append(item)
             return replace(loop, body=tuple(new))
@@ -357,13 +374,18 @@ def keep(nest: Nest, ops: Collection[str] = ()) -> Outcome:
             return [*map(Local, arrays), replace(loop, body=(*loop.body, *stores))]
 
         body = [reading(item) if isinstance(item, For) else item for item in body]
-        return tuple(x for item in body for x in (writing(item) if isinstance(item, For) else [item]))
+        return tuple(
+            x for item in body for x in (writing(item) if isinstance(item, For) else [item])
+        )
 
     inner = _each_loop(nest, nest.extents, lambda loop: [replace(loop, body=shared_in(loop.body))])
     new = replace(nest, body=shared_in(inner.body))
     if not kept:
         raise Illegal(f"No loop repeats {'a slow' if ops else 'a'} computation of an earlier one")
-    return new, f"What a later loop needs again goes to {listing(a.name for a in kept)}{_size(kept)}"
+    return (
+        new,
+        f"What a later loop needs again goes to {listing(a.name for a in kept)}{_size(kept)}",
+    )
 
 
 def _repeats(body: Body, nest: Nest) -> dict[str, Let]:
@@ -371,7 +393,7 @@ def _repeats(body: Body, nest: Nest) -> dict[str, Let]:
     firsts: dict[Hashable, Let] = {}
     equals: dict[Any, Let] = {}
     last_write: dict[str, int] = {}
-    found = {}
+    found: dict[str, Let] = {}
     for number, loop in enumerate(body):
         last_write |= {x.access.array: number for x in flattened([loop]) if isinstance(x, Store)}
         if not isinstance(loop, For):
@@ -409,8 +431,8 @@ def prefetch(nest: Nest, variable: str, distance: int, level: int) -> Outcome:
     ahead = {variable: Affine.of(variable) + distance}
     wanted = [
         access
-        for access in dict.fromkeys(map(access_of, nest.statements))
-        if access and access.array in parameters and any(at[variable] for at in access.index)
+        for access in accesses_in(nest.statements)
+        if access.array in parameters and any(at[variable] for at in access.indices)
     ]
     places = []
     for loop, path in with_paths(nest.body):
@@ -425,14 +447,14 @@ def prefetch(nest: Nest, variable: str, distance: int, level: int) -> Outcome:
     requests = []
     for access in reachable:
         asked[access.array] = None
-        index = tuple(at.substituted(ahead) for at in access.index)
+        index = tuple(at.substituted(ahead) for at in access.indices)
         requests.append(Prefetch(Access(access.array, index), level))
     new = _each_loop(
         nest,
         [chosen.variable],
         lambda loop: [replace(loop, body=(*requests, *loop.body)) if loop == chosen else loop],
     )
-    return new, f"{_subject(asked)} prefetched {distance} ahead along {variable}"
+    return new, f"{subject([*asked])} prefetched {distance} ahead along {variable}"
 
 
 def _require_loops(nest: Nest, variables: Collection[str]) -> None:
@@ -465,13 +487,6 @@ def _each_loop(nest: Nest, variables: Collection[str], change: Callable[[For], B
     return Nest(nest.parameters, _loops_in(nest.body, variables, change), nest.splits)
 
 
-def _with_accesses(body: Body, change: Callable[[Access], Access]) -> tuple[Statement, ...]:
-    def changed(item: Any) -> Body | None:
-        return [replace(item, access=change(item.access))] if access_of(item) else None
-
-    return rewritten(body, changed)
-
-
 def _nested(loops: Sequence[For], body: Body) -> Body:
     for loop in reversed(loops):
         body = [replace(loop, body=tuple(body))]
@@ -480,10 +495,6 @@ def _nested(loops: Sequence[For], body: Body) -> Body:
 
 def _operands(item: Statement) -> Iterable[Any]:
     return item.args if isinstance(item, Let | Store) else ()
-
-
-def _subject(names: Collection[str]) -> str:
-    return f"{listing(names)} {'is' if len(names) == 1 else 'are'}"
 
 
 def _size(arrays: Sequence[Array]) -> str:

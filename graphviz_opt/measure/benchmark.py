@@ -15,6 +15,7 @@ from .timing.memory import Memory, measure_memory
 from .timing.race import DEFAULT_TIME_LIMIT, Interrupted, Job, Progress
 from .timing.roofline import Ceilings, Roofline, measure_ceilings, place_on_roofline
 from .timing.runs import CPU, Device, Reference, chosen, on_host
+from .timing.schedule import USUAL_SECONDS, ScheduleGains, measure_schedule
 from .timing.speed import PassGains, Speed, measure_gains, measure_speed, without_fusion
 from .timing.sweep import Sweep, dimension_to_sweep, measure_sweep
 
@@ -23,6 +24,7 @@ _PLAN = {
     "speed": (2.0, "Timing eager, unfused and fused"),
     "passes": (2.0, "Timing the graph after each pass"),
     "kernels": (0.5, "Timing each kernel"),
+    "schedule": (USUAL_SECONDS, "Timing a kernel after each loop transform"),
     "memory": (0.2, "Tracing allocations"),
     "roofline": (1.5, "Placing the kernels on the roofline"),
     "sweep": (4.0, "Sweeping the size"),
@@ -44,6 +46,7 @@ class Benchmark(Measurement):
     memory: Memory | None = None
     roofline: Roofline | None = None
     sweep: Sweep | None = None
+    schedule: ScheduleGains | None = None
 
     @property
     def speedup(self) -> float:
@@ -103,7 +106,7 @@ def benchmark(
     skipped: dict[str, str] = {}
     done, interrupted = 0.0, False
     # A short budget goes first to the parts that need nothing more compiled.
-    for part in sorted(wanted, key=lambda part: part in ("passes", "sweep")):
+    for part in sorted(wanted, key=lambda part: part in ("passes", "schedule", "sweep")):
         seconds, message = _PLAN[part]
         if interrupted:
             skipped[part] = "The measurement was stopped"
@@ -158,6 +161,9 @@ class _Lab:
             seconds = self._cpu_seconds("fused")
             self._kernels = measure_kernels(self.result.graph, self.inputs, seconds, job)
         return self._kernels
+
+    def schedule(self, job: Job) -> ScheduleGains:
+        return measure_schedule(self.result.graph, self.inputs, self.targets[0], job)
 
     def memory(self, job: Job) -> Memory:
         self._cpu_seconds("fused")

@@ -10,9 +10,11 @@ from typing import Any
 
 from graphviz_opt.ir import Error, Graph
 from graphviz_opt.ir.errors import counted, listing
+from graphviz_opt.loops import schedule
 from graphviz_opt.rewrite import Result, Step
 
 from .inputs import Inputs, by_name, checked_sizes
+from .kernels import first_bad_kernel
 from .numerics import probes
 from .numerics.counterexample import Counterexample, smallest_counterexample
 from .numerics.judge import (
@@ -74,6 +76,7 @@ class Check(Displayable):
     bisection_runs: int
     first_changed_step: Step | None  # the first that moved any bit
     unchecked: tuple[str, ...]  # the outputs that were never finite
+    first_bad_loop_step: schedule.Step | None = None  # if a kernel's loops are to blame
 
     @property
     def ok(self) -> bool | None:
@@ -181,6 +184,7 @@ class _Checker:
         self.warnings: dict[tuple[str, str], str] = {}  # the first of each kind
         self.counterexample: Counterexample | None = None
         self.bisection_runs = 0
+        self.bad_loop_step: schedule.Step | None = None
         # The last graph is tried against the original, and then again against its kernels.
         self.last = MemoizedRunner(result.graph)
         reasons = (refusal.reason for refusal in result.refusals if refusal.missing)
@@ -207,6 +211,7 @@ class _Checker:
             self.bisection_runs,
             changed,
             tuple(self.unchecked),
+            self.bad_loop_step,
         )
 
     def pass_stages(self) -> Iterator[Stage]:
@@ -296,6 +301,9 @@ class _Checker:
         failed = (t for t, found in everything if self.first_fault(found, t.probe, cause))
         if trial := next(failed, None):
             self.report(trial, runner, f"in {cause}")
+            if not (verdict := first_bad_kernel(runner.graph, trial.inputs)):
+                self.bad_loop_step = verdict.first_bad_step
+                self.problems.append(verdict.summary.removeprefix("Not ok: "))
         outputs = self.differences(ordinary, actual)
         return Stage(KERNELS, count, trial is None, outputs, trial is None and bool(findings))
 

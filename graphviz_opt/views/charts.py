@@ -25,6 +25,7 @@ from graphviz_opt.measure.timing.memory import Memory
 from graphviz_opt.measure.timing.overhead import Overhead
 from graphviz_opt.measure.timing.race import Time, duration
 from graphviz_opt.measure.timing.roofline import Roofline, intensity
+from graphviz_opt.measure.timing.schedule import ScheduleGains
 from graphviz_opt.measure.timing.speed import LABELS, PassGains, Speed
 from graphviz_opt.measure.timing.sweep import Sweep
 
@@ -244,7 +245,7 @@ def _draw_speed(figure: Figure, result: Speed) -> None:
 def _draw_passes(figure: Figure, result: PassGains) -> None:
     colours = {"faster": FUSED, "slower": SLOWER, "within noise": NEUTRAL}
     first, *rest = result.stages
-    rows = [_Row("as written", first.time, UNFUSED)]
+    rows = [_Row(first.name.replace("original", "as written"), first.time, UNFUSED)]
     rows += [
         _Row(f"+ {shortened(s.name, 28)}", s.time, colours[s.verdict], str(s.change)) for s in rest
     ]
@@ -436,6 +437,7 @@ def chart(section: Section) -> str:
 _DRAW: dict[type[Section], Callable[[Figure, Any], None]] = {
     Speed: _draw_speed,
     PassGains: _draw_passes,
+    ScheduleGains: _draw_passes,
     KernelTimes: _draw_kernels,
     Overhead: _draw_overhead,
     Sweep: _draw_sweep,

@@ -25,6 +25,7 @@ from graphviz_opt.ir.errors import byte_size, listing
 from graphviz_opt.ir.text import attribute_texts
 from graphviz_opt.measure.diff import Diff
 from graphviz_opt.measure.inputs import Subject, symbol_sizes
+from graphviz_opt.measure.kernels import kernels
 from graphviz_opt.rewrite import LEVELS, PERMISSIONS, Refusal, Result, Step
 
 from .geometry import Layouts
@@ -125,12 +126,12 @@ class ViewModel:
 
     def _code(self, device: str) -> Json:
         try:
-            kernels = inspection.kernels(self.result.graph, device, self.subject.inputs())
+            found = kernels(self.result.graph, device, self.subject.inputs())
         except Error as error:
             return {"error": f"No code was generated: {error}"}
         sources: dict[str, int] = {}
         nodes: dict[int, list[int]] = {}
-        for kernel in kernels:
+        for kernel in found:
             # Without their numbered names, the kernels of repeated layers are stored once.
             number = sources.setdefault(kernel.source.replace(kernel.name, "kernel"), len(sources))
             nodes.setdefault(kernel.node_id, []).append(number)

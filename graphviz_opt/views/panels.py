@@ -35,6 +35,7 @@ NUMERICS = Panel("numerics", "Numerics", "Did my numbers change, and which rewri
 LAB = (
     Panel("passes", "Per pass", "What did each pass buy?", "passes"),
     Panel("kernels", "Per kernel", "Where does the time go?", "kernels"),
+    Panel("schedule", "Per loop step", "What did each loop transform buy?", "schedule"),
     Panel("sweep", "Sizes", "At which sizes does fusion pay?", "sweep"),
     Panel(
         "roofline", "Roofline", "How close are the kernels to this machine's limits?", "roofline"

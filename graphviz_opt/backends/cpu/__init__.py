@@ -1,16 +1,19 @@
-"""The CPU back end: kernels as explicit-vector LLVM IR, compiled in process and run on threads."""
+"""The CPU target: kernels as explicit-vector LLVM IR, compiled in process and run on threads."""
 
-from .compiler import cold_cache
-from .guard import guard_for
-from .runner import plan_for, prepare, source_of, step_times
-from .threads import set_threads
+from .native.builtin import guard_for
+from .native.threads import set_threads
+from .runner import cold_cache, launcher, plan_for, prepare, source_of, step_times
+from .schedule import scheduled, work
 
 __all__ = [
     "cold_cache",
     "guard_for",
+    "launcher",
     "plan_for",
     "prepare",
+    "scheduled",
     "set_threads",
     "source_of",
     "step_times",
+    "work",
 ]

@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 from graphviz_opt.ir.spec import DType
 
-# Where CPython and NumPy keep what native code reads: an array's data pointer follows its header.
-ARRAY_DATA = object.__basicsize__
+from .native.builtin import ARRAY_DATA
+
+Index = str | int  # a register's name, or a number that is known already
+# Variables, as [type, value] pairs. Code in a loop or a branch finds the current value there and
+# leaves the next one, and gets phi nodes for it.
+Carried = Sequence[list[str]]
 
 
 def register_type(dtype: DType) -> str:
@@ -44,7 +48,9 @@ class Function:
         self.declarations: dict[str, None] = {}
         self.block = "entry"
         self.scratch_bytes = 0
+        self.units = 1
         self._count = 0
+        self._computed: dict[str, str] = {}  # in this block, since the last store
 
     def name(self, stem: str = "v") -> str:
         self._count += 1
@@ -52,14 +58,17 @@ class Function:
 
     def do(self, instruction: str) -> None:
         self.lines.append(f"  {instruction}")
+        self._computed.clear()
 
     def let(self, instruction: str) -> str:
-        result = f"%{self.name()}"
-        self.lines.append(f"  {result} = {instruction}")
-        return result
+        """Local value numbering: an unrolled loop repeats many loads, and LLVM is slow to read."""
+        if instruction not in self._computed:
+            self._computed[instruction] = f"%{self.name()}"
+            self.lines.append(f"  {self._computed[instruction]} = {instruction}")
+        return self._computed[instruction]
 
     def comment(self, text: str) -> None:
-        self.do(f"; {text}")
+        self.lines.append(f"  ; {text}")
 
     def start(self, block: str) -> None:
         self.lines.append(f"{block}:")
@@ -86,25 +95,24 @@ class Function:
         base = self.let(f"select i1 {is_address}, i64 0, i64 {data}")
         return self.let(f"inttoptr i64 {self.let(f'add i64 {base}, {offset}')} to ptr")
 
-    def advance(self, pointer: str, element: str, count: str | int) -> str:
+    def advance(self, pointer: str, element: str, count: Index) -> str:
         return (
             pointer
             if count == 0
             else self.let(f"getelementptr {element}, ptr {pointer}, i64 {count}")
         )
 
-    def dot(
-        self, indices: Sequence[str | int], strides: Sequence[int], start: str | int = 0
-    ) -> str | int:
-        total = start
-        for index, stride in zip(indices, strides, strict=True):
-            if stride and index != 0:
+    def dot(self, indices: Sequence[Index], strides: Sequence[int], start: int = 0) -> Index:
+        pairs = list(zip(indices, strides, strict=True))
+        total: Index = start + sum(n * stride for n, stride in pairs if isinstance(n, int))
+        for index, stride in pairs:
+            if isinstance(index, str):
                 term = index if stride == 1 else self.let(f"mul i64 {index}, {stride}")
                 total = term if total == 0 else self.let(f"add i64 {total}, {term}")
         return total
 
-    def unravel(self, flat: str, sizes: Sequence[int]) -> list[str | int]:
-        indices: list[str | int] = []
+    def unravel(self, flat: str, sizes: Sequence[int]) -> list[Index]:
+        indices: list[Index] = []
         for axis in reversed(range(len(sizes))):
             if sizes[axis] == 1 or all(size == 1 for size in sizes[:axis]):
                 indices.append(0 if sizes[axis] == 1 else flat)
@@ -113,18 +121,15 @@ class Function:
                 flat = self.let(f"udiv i64 {flat}, {sizes[axis]}")
         return indices[::-1]
 
-    def least(self, a: str | int, b: str | int) -> str:
-        return self.call("i64", "llvm.smin.i64", ("i64", str(a)), ("i64", str(b)))
+    def extreme(self, which: str, a: Index, b: Index) -> Index:
+        """The "min" or the "max"."""
+        if isinstance(a, int) and isinstance(b, int):
+            return min(a, b) if which == "min" else max(a, b)
+        return self.call("i64", f"llvm.s{which}.i64", ("i64", str(a)), ("i64", str(b)))
 
     @contextmanager
-    def loop(
-        self, start: str | int, stop: str | int, step: int = 1, carried: Sequence[list[str]] = ()
-    ) -> Iterator[str]:
-        """A loop that runs at least once, and yields its counter.
-
-        Each of `carried` is a [type, value] pair. The body finds the current value in it, and
-        leaves the next one there.
-        """
+    def loop(self, start: Index, stop: Index, carried: Carried = ()) -> Iterator[str]:
+        """A loop that runs at least once, and yields its counter."""
         body, after, before = self.name("loop"), self.name("done"), self.block
         self.do(f"br label %{body}")
         self.start(body)
@@ -133,35 +138,38 @@ class Function:
         for pair, (name, _) in zip(carried, entering, strict=True):
             pair[1] = name
         yield counter
-        following = self.let(f"add nsw i64 {counter}, {step}")
-        self.do(
-            f"br i1 {self.let(f'icmp slt i64 {following}, {stop}')}, label %{body}, label %{after}"
-        )
-        phis = [(counter, "i64", start, following)]
-        phis += [
-            (name, t, first, last)
-            for (name, first), (t, last) in zip(entering, carried, strict=True)
-        ]
+        following = self.let(f"add nsw i64 {counter}, 1")
+        goes_on = self.let(f"icmp slt i64 {following}, {stop}")
+        self.do(f"br i1 {goes_on}, label %{body}, label %{after}")
+        pairs = zip([(counter, start), *entering], [["i64", following], *carried], strict=True)
         self.lines[header:header] = [
             f"  {name} = phi {kind} [{first}, %{before}], [{last}, %{self.block}]"
-            for name, kind, first, last in phis
+            for (name, first), (kind, last) in pairs
         ]
         self.start(after)
 
     @contextmanager
-    def when(self, predicate: str, a: str | int, b: str | int) -> Iterator[None]:
-        """Code that runs only if an integer comparison holds."""
-        then, after = self.name("then"), self.name("endif")
-        self.do(
-            f"br i1 {self.let(f'icmp {predicate} i64 {a}, {b}')}, label %{then}, label %{after}"
-        )
+    def when_less(self, a: Index, b: Index, carried: Carried = ()) -> Iterator[None]:
+        """Code that runs only if a < b."""
+        then, after, before = self.name("then"), self.name("endif"), self.block
+        self.do(f"br i1 {self.let(f'icmp slt i64 {a}, {b}')}, label %{then}, label %{after}")
         self.start(then)
+        entering = [value for _, value in carried]
         yield
         self.do(f"br label %{after}")
+        inside = self.block
         self.start(after)
+        for pair, old in zip(carried, entering, strict=True):
+            pair[1] = self.let(f"phi {pair[0]} [{old}, %{before}], [{pair[1]}, %{inside}]")
 
     def definition(self, name: str) -> str:
         signature = "ptr %arguments, ptr %arrays, i64 %begin, i64 %end, ptr %scratch"
         attributes = 'nounwind "min-legal-vector-width"="512" "prefer-vector-width"="512"'
         head = f"define void @{name}({signature}) {attributes} {{"
         return "\n".join([head, "entry:", *self.lines, "  ret void", "}"])
+
+
+def module_text(functions: Mapping[str, Function]) -> str:
+    declarations = {line: None for item in functions.values() for line in item.declarations}
+    definitions = [item.definition(name) for name, item in functions.items()]
+    return "\n\n".join([*definitions, "\n".join(declarations)]).strip() + "\n"

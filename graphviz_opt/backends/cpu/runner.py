@@ -1,7 +1,10 @@
 """Turns a plan into a Python function that allocates the results and makes the native calls."""
 
+import functools
 import time
-from collections.abc import Hashable, Sequence
+import weakref
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -9,16 +12,181 @@ import numpy as np
 from graphviz_opt.ir import Error, Graph, Node
 from graphviz_opt.ir.errors import byte_size
 from graphviz_opt.ir.spec import Array
-from graphviz_opt.kernel.plan import Plan, make_plan
-from graphviz_opt.kernel.steps import Launch
+from graphviz_opt.loops.emitter import Call, Launch
+from graphviz_opt.loops.lazy import Buffer, Layout
+from graphviz_opt.loops.nest import Nest, ceil_div
+from graphviz_opt.loops.plan import Plan, make_plan
+from graphviz_opt.loops.schedule import Schedule
 
 from ..backend import Runner
-from . import compiler, memory
-from .binding import Binding
-from .matmul import multiply
+from ..cache import BoundedCache
+from ..eager import failure
+from .function import module_text
+from .native import memory, threads
+from .native.host import Native, compile_functions
+from .printer import print_nest
+from .schedule import multiply, scheduled, work
 
+# In instructions times lanes. Less than a chunk is not worth another thread's attention, and
+# between native calls Python can see an interrupt.
+_CHUNK, _WORTH_RELEASING_THE_GIL, _LONGEST_CALL = 2**16, 2**19, 2**33
+_CHUNKS_PER_THREAD = 32
 _LARGEST_KEPT_ARENA = 16 * memory.LARGE
 _BYTE = np.dtype("uint8")
+
+
+@dataclass(frozen=True)
+class Compiled:
+    nest: Nest
+    native: Native
+    scratch_bytes: int
+    units: int
+    work: int
+
+
+_CACHE: BoundedCache[Compiled] = BoundedCache(2048)
+cold_cache = _CACHE.set_aside
+# Packed weights by their source, so that every input signature of a model shares one copy.
+_PACKED: dict[tuple[Any, ...], Array] = {}
+
+
+def compiled(nests: Iterable[Nest], is_plain: bool = True) -> dict[Nest, Compiled]:
+    """Each distinct nest is compiled once. Plain ones get our schedule first."""
+    setting = threads.count() if is_plain else None
+    found = {nest: _CACHE.get((nest, setting)) for nest in nests}
+    ready = {nest: item for nest, item in found.items() if item is not None}
+    new = {n: scheduled(Schedule(n)).nest if is_plain else n for n in found if n not in ready}
+    if new:
+        functions = {f"kernel{n}": print_nest(nest) for n, nest in enumerate(new.values())}
+        natives = compile_functions(module_text(functions), list(functions))
+        for (key, nest), code, native in zip(new.items(), functions.values(), natives, strict=True):
+            item = Compiled(nest, native, code.scratch_bytes, code.units, work(nest.body))
+            ready[key] = _CACHE.keep((key, setting), item)
+    return ready
+
+
+def _in_panels(matrix: Array, width: int) -> Array:
+    depth, columns = matrix.shape
+    panels = memory.aligned((ceil_div(columns, width), depth, width), matrix.dtype)
+    for index, panel in enumerate(panels):
+        strip = matrix[:, index * width : (index + 1) * width]
+        np.copyto(panel[:, : strip.shape[1]], strip)
+    return panels
+
+
+def _packed(layout: Layout, width: int) -> Array:
+    source = layout.buffer.array
+    key = (id(source), layout.offset, layout.shape, layout.strides, width)
+    if key not in _PACKED:
+        _PACKED[key] = _in_panels(memory.view(source, 0, layout), width)
+        weakref.finalize(source, _PACKED.pop, key, None)
+    return _PACKED[key]
+
+
+def _entry(kernel: Compiled, places: Iterable[tuple[int, int]]) -> list[int]:
+    """A launch, as the table of runtime.ll has it."""
+    chunks = max(1, min(kernel.work // _CHUNK, _CHUNKS_PER_THREAD * threads.count()))
+    words = [word for place in places for word in place]
+    size = ceil_div(kernel.units, chunks)
+    return [kernel.native.address, kernel.units, size, 4 + len(words), *words]
+
+
+def launcher(
+    nest: Nest, arrays: Sequence[Array]
+) -> tuple[Callable[[], object], Callable[[], object]]:
+    """To launch a nest just as it is on `allocated` arrays, and to wait for its results there."""
+    kernel = compiled([nest], is_plain=False)[nest]
+    pairs = zip(nest.parameters, arrays, strict=True)
+    own = [_in_panels(array, p.panel) if p.panel else array for p, array in pairs]
+    entry = _entry(kernel, [(position, 0) for position in range(len(own))])
+    call = threads.native_call([entry], kernel.work >= _WORTH_RELEASING_THE_GIL)
+    launch = functools.partial(call, *own, memory.aligned([kernel.scratch_bytes], _BYTE))
+    vars(launch)["kernel"] = kernel  # which keeps the machine code alive
+    return launch, lambda: None
+
+
+def source_of(nest: Nest, name: str) -> str:
+    return module_text({name: print_nest(nest)})
+
+
+class Binding:
+    """Every call is given the inputs, then the result buffers, and last the arena."""
+
+    def __init__(self, plan: Plan) -> None:
+        self.plan = plan
+        self.kernels = compiled(s.nest for s in plan.steps if isinstance(s, Launch))
+        buffers = [*(layout.buffer for layout in plan.inputs), *plan.output_buffers]
+        self.positions = {buffer: position for position, buffer in enumerate(buffers)}
+        self.scratch = max((item.scratch_bytes for item in self.kernels.values()), default=0)
+        self.arena_size = self.scratch + plan.arena_size
+
+    def locate(self, buffer: Buffer) -> tuple[int, int]:
+        """A position among a call's arrays and a byte offset, or -1 and a constant's address."""
+        if buffer.array is not None:
+            return -1, buffer.array.ctypes.data
+        if buffer.kind == "temporary":
+            return len(self.positions), self.scratch + self.plan.arena[buffer]
+        return self.positions[buffer], 0
+
+    def native(self, launches: Sequence[Launch]) -> Callable[..., object]:
+        entries = []
+        for launch in launches:
+            kernel, places = self.kernels[launch.nest], []
+            for parameter, at in zip(kernel.nest.parameters, launch.arguments, strict=True):
+                if parameter.panel:
+                    places.append((-1, _packed(at, parameter.panel).ctypes.data))
+                else:
+                    position, start = self.locate(at.buffer)
+                    places.append((position, start + at.offset * at.buffer.dtype.itemsize))
+            entries.append(_entry(kernel, places))
+        total = sum(self.kernels[launch.nest].work for launch in launches)
+        return threads.native_call(entries, total >= _WORTH_RELEASING_THE_GIL)
+
+    def viewer(self, layout: Layout) -> Callable[[Sequence[Array]], Array]:
+        buffer = layout.buffer
+        if buffer.array is not None:
+            fixed = memory.view(buffer.array, 0, layout)
+            return lambda arrays: fixed
+        position, start = self.locate(buffer)
+        if self.is_whole(layout):
+            return lambda arrays: arrays[position]
+        return lambda arrays: memory.view(arrays[position], start, layout)
+
+    def is_whole(self, layout: Layout) -> bool:
+        """Whether the layout is one of a call's arrays, just as it is."""
+        if layout.buffer.kind == "input":
+            return layout == self.plan.inputs[self.positions[layout.buffer]]
+        return layout.buffer.kind == "output" and layout == layout.buffer.whole()
+
+    def library(self, step: Call) -> Callable[..., object]:
+        inputs, outputs = list(map(self.viewer, step.inputs)), list(map(self.viewer, step.outputs))
+
+        @np.errstate(all="ignore")
+        def call(*arrays: Array) -> None:
+            try:
+                step.function(
+                    np, [view(arrays) for view in inputs], [view(arrays) for view in outputs]
+                )
+            except (Error, ValueError, IndexError) as error:
+                raise failure(step.node, error) from None
+
+        return call
+
+    def calls(self) -> list[Callable[..., object]]:
+        """Launches that follow one another share one native call."""
+        runs: list[Call | list[Launch]] = []
+        total = 0
+        for step in self.plan.steps:
+            if isinstance(step, Call):
+                runs.append(step)
+                continue
+            if not runs or isinstance(runs[-1], Call) or total > _LONGEST_CALL:
+                runs.append([])
+                total = 0
+            assert isinstance(runs[-1], list)
+            runs[-1].append(step)
+            total += self.kernels[step.nest].work
+        return [self.library(run) if isinstance(run, Call) else self.native(run) for run in runs]
 
 
 def _has_whole_strides(array: Array) -> bool:
@@ -28,10 +196,6 @@ def _has_whole_strides(array: Array) -> bool:
 def plan_for(graph: Graph, examples: Sequence[Array], distinct: bool = True) -> Plan:
     strides = [[stride // array.itemsize for stride in array.strides] for array in examples]
     return make_plan(graph, strides, multiply, distinct)
-
-
-def source_of(kernel: Hashable, name: str) -> str:
-    return compiler.module_text({name: compiler.printed(kernel)})
 
 
 def prepare(graph: Graph, examples: Sequence[Array], distinct: bool) -> Runner:

@@ -1,79 +1,216 @@
-"""How a kernel's domain is cut into vectors and shared among threads."""
+"""The CPU's schedules: which transforms a kernel's loops get, and why."""
 
-from dataclasses import dataclass
+import math
+from collections.abc import Sequence
+from typing import TypeVar
 
-from graphviz_opt.kernel.form import Kernel, Stage
-from graphviz_opt.kernel.layout import parts, power_of_two_from
+from graphviz_opt.ir.errors import byte_size, listing, subject
+from graphviz_opt.loops import lower
+from graphviz_opt.loops.emitter import Emitter
+from graphviz_opt.loops.nest import For, Let, Statement, Store, ceil_div, next_power_of_two
+from graphviz_opt.loops.schedule import Rows, Schedule
 
-from .host import host
-from .transcendentals import FUNCTIONS
+from .mathlib import FUNCTIONS
+from .native import threads
+from .native.host import host
 
-CACHE_LINE, SCRATCH_BYTES = 64, 2**21
-_STAYS_IN_CACHE = 2**18  # elements
+S = TypeVar("S", bound=Schedule)
+
+# In vector instructions, roughly. Any other primitive counts as one.
 _SLOW = {"Div": 6, "Sqrt": 8, "TruncDiv": 30, "FMod": 60} | dict.fromkeys(FUNCTIONS, 18)
-_BLOCK = 4096  # of a long row that has no reduction, for threads to share
+_STAYS_IN_CACHE = 2**18  # elements
+_BLOCK = 4096  # elements of a long row, for threads to share
+_BLOCK_BYTES = 2**18  # of a product's second factor, which stay in the second-level cache
+_UNITS_PER_THREAD, _ROWS_AHEAD, _LONGEST_SUM, _SHORT_EPILOGUE = 8, 16, 256, 22
 
 
-@dataclass(frozen=True)
-class Schedule:
-    """A vector holds a tile: `columns` positions from each of `rows` neighbouring rows.
-
-    A unit of work is `block` positions of one tile's rows.
-    """
-
-    rows: int
-    columns: int
-    block: int
+def scheduled(loops: S) -> S:
+    return _product(loops) if loops.nest.is_product else _rows(loops)
 
 
-def instruction_cost(op: str) -> int:
-    return 0 if op == "Literal" else _SLOW.get(op, 1)
-
-
-def cost_per_element(kernel: Kernel) -> int:
-    """Roughly, in vector instructions."""
-    varying = (
-        item for item, varies in zip(kernel.instructions, kernel.varies, strict=True) if varies
-    )
-    return sum(instruction_cost(item.op) for item in varying) + 2 * len(kernel.accesses)
-
-
-def choose(kernel: Kernel) -> Schedule:
-    length = max(stage.length for stage in kernel.stages)
-    reduces = any(stage.reductions for stage in kernel.stages)
-    cost, height = cost_per_element(kernel), kernel.outer[-1]
-    widest = max(4, *(item.dtype.itemsize for item in kernel.instructions))
+def _rows(loops: S) -> S:
+    """Elementwise kernels and reductions."""
+    rows = Rows(loops.nest)
+    if not loops.nest.loops:
+        return loops
+    if len(rows.stages) > 1:
+        loops = _with_slow_values_kept(loops)
+    widest = max(4, *(x.dtype.itemsize for x in loops.nest.statements if isinstance(x, Let)), 0)
+    cost = max(map(_varying_cost, Rows(loops.nest).stages), default=0)
     # Several registers to a vector give independent chains of work, until registers run out.
-    registers = 4 if cost <= 24 else 2 if cost <= 160 else 1
-    if kernel.elements <= 256:
-        registers = 1
+    registers = 1 if rows.elements <= 256 or cost > 160 else 2 if cost > 24 else 4
     lanes = registers * host().vector_bytes // widest
-    moving = [access for access in kernel.accesses if access.step and access.strides[-1]]
-    across = sum(abs(a.step) > 1 and abs(a.strides[-1]) == 1 for a in moving)
-    along = sum(abs(access.step) == 1 for access in moving)
-    if height > 1 and (length == 1 or (across and not along)):
-        return Schedule(min(lanes, power_of_two_from(height)), 1, length)
-    if height >= 8 and across and length >= 8 and not reduces:  # a transpose
-        return Schedule(8 if registers == 4 else 4, 8, min(length, 512))
-    if height >= 16 and length < 8:
-        return Schedule(
-            max(2, power_of_two_from(max(16, lanes) // length + 1) // 2), length, length
+    if rows.height > 1 and (rows.length == 1 or (rows.across and not rows.along)):
+        why = (
+            f"{subject(rows.across)} contiguous along i" if rows.across else "rows are independent"
         )
-    return Schedule(
-        1, min(lanes, power_of_two_from(length)), length if reduces else min(length, _BLOCK)
+        loops = loops.split("i", min(lanes, next_power_of_two(rows.height)))
+        loops, units = loops.vectorize("i1", because=why), [*rows.outer[:-1], "i0"]
+    elif rows.height >= 8 and rows.across and rows.length >= 8 and not rows.reduces:
+        why = f"{subject(rows.across)} contiguous along i, and {listing(rows.along)} along j"
+        loops = loops.split("i", 8 if registers == 4 else 4)
+        loops = loops.split("j", min(64, ceil_div(rows.length, 8)), 8)
+        loops = loops.reorder("j0", "j1", "i1", because="a transpose goes best by small tiles")
+        loops, units = loops.vectorize("i1", "j2", because=why), [*rows.outer[:-1], "i0", "j0"]
+    elif rows.height >= 16 and rows.length < 8:
+        loops = loops.split("i", max(2, next_power_of_two(max(16, lanes) // rows.length + 1) // 2))
+        why = f"one row of {rows.length} would leave most lanes idle"
+        loops, units = loops.vectorize("i1", *rows.lengths, because=why), [*rows.outer[:-1], "i0"]
+    else:
+        loops, units = _along_rows(loops, rows, lanes)
+    if rows.reduces and not units:
+        loops = loops.attempt("parallelize", loops.nest.loops[0].variable)
+    return _finished(loops, units)
+
+
+def _with_slow_values_kept(loops: S) -> S:
+    kept = loops.attempt("keep", *_SLOW, because="a load is quicker than computing it again")
+    own = [array for array in kept.nest.arrays.values() if array.name not in loops.nest.arrays]
+    # A vector may hold as many as 64 rows.
+    size = sum(math.prod(array.shape) * array.dtype.itemsize for array in own)
+    rows = Rows(loops.nest)
+    size *= min(64, next_power_of_two(rows.height)) if rows.across and not rows.along else 1
+    if size > threads.SCRATCH_BYTES // 4:
+        return loops.decline(
+            "keep", f"The values to keep, {byte_size(size)}, would leave the cache"
+        )
+    return kept
+
+
+def _along_rows(loops: S, rows: Rows, lanes: int) -> tuple[S, list[str]]:
+    why = f"{subject(rows.along)} contiguous along it" if rows.along else "it is the longest run"
+    units = list(rows.outer)
+    if len(rows.stages) > 1 and rows.outer and rows.elements > _STAYS_IN_CACHE and rows.along:
+        because = "only a row's first loop reads memory, which would idle during the others"
+        loops = loops.attempt("prefetch", "i", 1, level=2, because=because)
+    for j, length in rows.lengths.items():
+        width = min(lanes, next_power_of_two(length))
+        if not rows.reduces and length > _BLOCK:
+            loops = loops.split(j, _BLOCK // width, width, because="threads can share a long row")
+            loops, units = loops.vectorize(f"{j}2", because=why), [*units, f"{j}0"]
+            continue
+        if length != width:
+            loops = loops.split(j, width, because="that many elements fill the vector registers")
+        if j in rows.reduced and length > width:
+            loops = loops.reorder(f"{j}1", f"{j}0", because="each lane then has a run to itself")
+            loops = loops.split_reduction(
+                f"{j}1", because="joining lanes is slow, so it comes last"
+            )
+        loops = loops.vectorize(j if length == width else f"{j}1", because=why)
+    return loops, units
+
+
+def _finished(loops: S, units: Sequence[str]) -> S:
+    if units := [variable for variable in units if loops.nest.extents[variable] > 1]:
+        loops = loops.parallelize(*units, because="no two of them write the same element")
+    return loops.attempt("hoist")
+
+
+def _product(loops: S) -> S:
+    """The loops of Goto's algorithm: blocks for the cache, and in each, tiles for the registers."""
+    nest, b = loops.nest, loops.nest.parameters[1]
+    *batch, _, _ = (loop.variable for loop in nest.outer_loops)
+    rows, columns, depth = (nest.extents[variable] for variable in "ijk")
+    lanes = host().vector_bytes // b.dtype.itemsize
+    tall, wide = _tile(rows, columns, lanes)
+    is_packed, panel_bytes = b.is_constant and len(b.shape) == 2, depth * wide * b.dtype.itemsize
+    count = math.prod(nest.extents[variable] for variable in batch)
+    tiles, panels = _block(
+        count, ceil_div(rows, tall), ceil_div(columns, wide), panel_bytes, is_packed
     )
+    epilogue = [item for item in nest.outer_loops[-1].body if not isinstance(item, For)]
+    is_long = sum(map(_cost, epilogue)) > _SHORT_EPILOGUE
+
+    why = f"a tile of {tall} x {wide} sums fills the registers"
+    loops = loops.split("i", tiles, tall, because=why)
+    why = f"a block of {b.name}, {byte_size(panels * panel_bytes)}, stays in the cache"
+    loops = loops.split("j", panels, wide // lanes, lanes, because=why)
+    inner = ["k"]
+    if depth > 2 * _LONGEST_SUM or is_long:
+        part = _LONGEST_SUM if depth > 2 * _LONGEST_SUM else depth
+        why = (
+            "a long sum gathers rounding errors" if part < depth else "the epilogue needs registers"
+        )
+        loops, inner = loops.split("k", part).split_reduction("k0", because=why), ["k0", "k1"]
+    why = f"each element of {listing(a.name for a in nest.parameters[:2])} is then used many times"
+    loops = loops.reorder("j0", "i0", "i1", "j1", *inner, "i2", "j2", "j3", because=why)
+    lanes_of = ["j2", "j3"] if is_long else ["j3"]  # a long epilogue is printed once, for a row
+    loops = loops.vectorize(*lanes_of, because="neighbouring sums share a factor")
+    why = "the tile's sums can then stay in registers"
+    loops = loops.unroll("i2", "j2", inside="k0" if is_long else None, because=why)
+    why = "the innermost loops then read memory in order"
+    if is_packed:
+        loops = loops.pack(b.name, wide, because=why)
+    else:
+        loops = _with_fast_copy(loops.cache(b.name, at="i0", because=why), inner[-1], lanes)
+    return _finished(loops, [*batch, "j0", "i0"])
 
 
-def stage_to_prefetch_in(kernel: Kernel) -> Stage | None:
-    """Only a row's first stage reads memory, so the bus would idle while the others compute."""
-    stages = [stage for stage in kernel.stages if stage.length > 1]
-    if len(stages) < 2 or kernel.elements <= _STAYS_IN_CACHE:
-        return None
-    return stages[1]
+def _with_fast_copy(loops: S, k: str, lanes: int) -> S:
+    nest, b = loops.nest, loops.nest.parameters[1].name
+    address = nest.address(next(at for at in nest.loops[0].accesses if at.array == b))
+    if abs(address[f"{k}_"]) != 1 or abs(address["j3_"]) <= 1:
+        why = "rows this far apart defeat the processor's own prefetcher"
+        return loops.attempt("prefetch", "k_", _ROWS_AHEAD, because=why)
+    why, side = f"{b} is transposed, which goes best by square tiles", min(8, lanes)
+    loops = loops.split(f"{k}_", side).split("j3_", side).unroll("j3_0")
+    return loops.reorder("j2_", "j3_0", f"{k}_1").vectorize(f"{k}_1", because=why)
 
 
-def unit_counts(kernel: Kernel, schedule: Schedule) -> tuple[int, ...]:
-    """The units of work, as a grid: the outer axes, the last in tiles, and the blocks of a row."""
-    length = max(stage.length for stage in kernel.stages)
-    tiles, blocks = parts(kernel.outer[-1], schedule.rows), parts(length, schedule.block)
-    return (*kernel.outer[:-1], tiles, blocks)
+def _tile(rows: int, columns: int, lanes: int) -> tuple[int, int]:
+    """As many sums as the registers hold, beside one row of b and one element of a."""
+    vectors, most = ceil_div(columns, lanes), host().registers // 8
+    wide = ceil_div(vectors, ceil_div(vectors, most))
+    tall = min(12, (host().registers - wide - 1) // wide)
+    return ceil_div(rows, ceil_div(rows, tall)), wide * lanes
+
+
+def _block(
+    batch: int, tiles: int, panels: int, panel_bytes: int, is_packed: bool
+) -> tuple[int, int]:
+    """The tiles down a block and across it. Blocks that share columns copy the same part of b."""
+    wanted = ceil_div(_UNITS_PER_THREAD * threads.count(), batch)
+    # Neighbouring panels write whole runs of cache lines, which matters if the depth is small.
+    most = panels // (2 * threads.count()) if batch == 1 else panels
+    fewest = min(_BLOCK_BYTES // 4 // panel_bytes, most)
+    across = min(panels, max(1, fewest, min(_BLOCK_BYTES // panel_bytes, panels // wanted)))
+    blocks = ceil_div(panels, across)
+    shortest = 4 if is_packed or batch * blocks < threads.count() else 16
+    return ceil_div(tiles, max(1, min(ceil_div(wanted, blocks), tiles // shortest))), across
+
+
+def multiply(emitter: Emitter, product: lower.Product) -> None:
+    """A kernel of our own, unless one panel of b would not fit in a thread's scratch memory."""
+    product = lower.widened(emitter, product)
+    (rows, columns), size = product.out.shape[-2:], product.a.buffer.dtype.itemsize
+    _, wide = _tile(rows, columns, host().vector_bytes // size)
+    depth = ceil_div(product.a.shape[-1], _LONGEST_SUM) * _LONGEST_SUM
+    fits = (depth + _LONGEST_SUM) * wide * size <= threads.SCRATCH_BYTES
+    (lower.multiply_in_a_kernel if fits else lower.multiply_by_library)(emitter, product)
+
+
+def work(body: Sequence[Statement]) -> int:
+    """Roughly, instructions times lanes."""
+    if any(isinstance(item, Store) and len(item.args) == 2 for item in body):
+        return 1  # a product's factors are in registers
+    return sum(x.extent * work(x.body) if isinstance(x, For) else _cost(x) for x in body)
+
+
+def _cost(item: Statement) -> int:
+    if isinstance(item, Let):
+        return 3 if item.access and item.access.indices else _SLOW.get(item.op, item.access is None)
+    return 2 if isinstance(item, Store) else 0
+
+
+def _varying_cost(loop: For) -> int:
+    varying, total = {loop.variable}, 0
+    for item in loop.body:
+        if isinstance(item, Let):
+            indices = (
+                item.access.indices if item.access else [item.position] if item.position else []
+            )
+            if varying.isdisjoint([*item.args, *(v for at in indices for v in at.variables)]):
+                continue
+            varying.add(item.name)
+        total += _cost(item)
+    return total

@@ -1,9 +1,12 @@
-"""LLVM vectors with Python's operators. Each primitive means what it means in NumPy."""
+"""LLVM vectors with Python's operators, and their loads and stores.
+
+Each primitive means what it means in NumPy.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -11,8 +14,10 @@ import numpy as np
 from graphviz_opt.ir.scalar import Arithmetic
 from graphviz_opt.ir.spec import BOOL, FLOAT16, FLOAT32, FLOAT64, DType
 
-from .function import Function, number, register_type
+from .function import Function, memory_type, number, register_type
 
+Offsets = Sequence[int | None]  # for each lane, in elements; None for a lane that is not in use
+_LARGEST_GAP = 4
 # For floats, signed integers and unsigned integers.
 _INSTRUCTIONS = {
     "Add": ("fadd", "add", "add"),
@@ -227,25 +232,123 @@ def joined(parts: Sequence[Vector]) -> Vector:
     return parts[0]
 
 
-def accumulate(
-    initial: Sequence[Vector],
-    start: str | int,
-    stop: str | int,
-    step: int,
-    body: Callable[[str, Sequence[Vector]], list[Vector]],
-) -> list[Vector]:
-    """A loop in which `body(counter, values)` gives the next values."""
-    carried = [[item.type, item.text] for item in initial]
-    with initial[0].function.loop(start, stop, step, carried) as counter:
-        pairs = zip(initial, carried, strict=True)
-        values = body(
-            counter, [replace(item, text=text, literal=None) for item, (_, text) in pairs]
-        )
-        for pair, value in zip(carried, values, strict=True):
-            pair[1] = value.text
-    return values
+def reduced(value: Vector, width: int, combiner: str) -> Vector:
+    """A horizontal reduction: joins each run of `width` lanes, by halves."""
+    runs, odd_ones = value.lanes // width, []
+
+    def part(start: int, count: int) -> Vector:
+        return value.shuffled([r * width + start + c for r in range(runs) for c in range(count)])
+
+    while width > 1:
+        half = width // 2
+        if width % 2:
+            odd_ones.append(part(width - 1, 1))
+        value, width = primitive(combiner, part(0, half), part(half, half)), half
+    for odd in odd_ones:
+        value = primitive(combiner, value, odd)
+    return value
 
 
 def lane_mask(function: Function, active: Sequence[bool]) -> Vector:
     text = ", ".join(f"i1 {str(flag).lower()}" for flag in active)
     return Vector(function, f"<{text}>", BOOL, len(active))
+
+
+def _windows(offsets: Offsets) -> tuple[list[list[int]], int]:
+    """Clusters of offsets, and a width that covers each.
+
+    A cluster becomes one masked access and a shuffle. Memory that no lane names is never touched.
+    """
+    clusters: list[list[int]] = []
+    for offset in sorted({offset for offset in offsets if offset is not None}):
+        if clusters and offset - clusters[-1][-1] <= _LARGEST_GAP:
+            clusters[-1].append(offset)
+        else:
+            clusters.append([offset])
+    span = max(cluster[-1] - cluster[0] + 1 for cluster in clusters)
+    if len(clusters) == 1 and span <= len(offsets) and offsets[1:2] == [clusters[0][0] + 1]:
+        return clusters, len(offsets)
+    return clusters, 1 << (span - 1).bit_length()
+
+
+def _mask(function: Function, cluster: Sequence[int], width: int) -> tuple[str, str]:
+    present = set(cluster)
+    mask = lane_mask(function, [cluster[0] + lane in present for lane in range(width)])
+    return mask.type, mask.text
+
+
+def load(function: Function, pointer: str, dtype: DType, offsets: Offsets) -> Vector:
+    element = memory_type(dtype)
+    clusters, width = _windows(offsets)
+    kind, parts = f"<{width} x {element}>", []
+    for cluster in clusters:
+        address = function.advance(pointer, element, cluster[0])
+        if len(cluster) == width:
+            raw = function.let(f"load {kind}, ptr {address}, align 1")
+        else:
+            raw = function.call(
+                kind,
+                f"llvm.masked.load.{suffix(element, width)}.p0",
+                ("ptr", address),
+                ("i32", "1"),
+                _mask(function, cluster, width),
+                (kind, "zeroinitializer"),
+            )
+        parts.append(_in_registers(function, raw, dtype, width))
+    lane_of = {
+        offset: index * width + offset - cluster[0]
+        for index, cluster in enumerate(clusters)
+        for offset in cluster
+    }
+    return joined(parts).shuffled(
+        [None if offset is None else lane_of[offset] for offset in offsets]
+    )
+
+
+def gather(pointer: str, dtype: DType, offsets: Vector, mask: Vector) -> Vector:
+    """For a mask that is only known at run time. The lanes outside it are zero."""
+    function, element, lanes = offsets.function, memory_type(dtype), offsets.lanes
+    kind, addresses = f"<{lanes} x {element}>", f"getelementptr {element}, ptr {pointer}, {offsets}"
+    raw = function.call(
+        kind,
+        f"llvm.masked.gather.{suffix(element, lanes)}.v{lanes}p0",
+        (f"<{lanes} x ptr>", function.let(addresses)),
+        ("i32", "1"),
+        (mask.type, mask.text),
+        (kind, "zeroinitializer"),
+    )
+    return _in_registers(function, raw, dtype, lanes)
+
+
+def _in_registers(function: Function, raw: str, dtype: DType, lanes: int) -> Vector:
+    if dtype == BOOL:
+        raw = function.let(f"icmp ne <{lanes} x i8> {raw}, zeroinitializer")
+    elif dtype == FLOAT16:
+        raw = function.let(f"fpext <{lanes} x half> {raw} to <{lanes} x float>")
+    return Vector(function, raw, dtype, lanes)
+
+
+def store(value: Vector, pointer: str, offsets: Offsets) -> None:
+    function, element = value.function, memory_type(value.dtype)
+    clusters, width = _windows(offsets)
+    kind = f"<{width} x {element}>"
+    lane_of = {offset: lane for lane, offset in enumerate(offsets)}
+    for cluster in clusters:
+        part = value.shuffled([lane_of.get(cluster[0] + lane) for lane in range(width)])
+        raw = part.text
+        if value.dtype in (BOOL, FLOAT16):
+            raw = function.let(f"{'zext' if value.dtype == BOOL else 'fptrunc'} {part} to {kind}")
+        address = function.advance(pointer, element, cluster[0])
+        if len(cluster) == width:
+            function.do(f"store {kind} {raw}, ptr {address}, align 1")
+        else:
+            name = f"llvm.masked.store.{suffix(element, width)}.p0"
+            arguments = (kind, raw), ("ptr", address), ("i32", "1"), _mask(function, cluster, width)
+            function.call("void", name, *arguments)
+
+
+def prefetch(function: Function, pointer: str, bytes_ahead: int, level: int) -> None:
+    """Ask for a cache line, into L1 or L2. A bad address is harmless."""
+    address = function.advance(pointer, "i8", bytes_ahead)
+    options = [("i32", str(option)) for option in (0, 4 - level, 1)]
+    function.call("void", "llvm.prefetch.p0", ("ptr", address), *options)

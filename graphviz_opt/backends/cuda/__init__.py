@@ -1,18 +1,20 @@
-"""The GPU back end: kernels as CUDA C, compiled by NVRTC and launched through CuPy."""
+"""The GPU target: kernels as CUDA C, compiled by NVRTC and launched through CuPy."""
 
 from . import timing
-from .compiler import cold_cache
+from .compiler import cold_cache, source_of
 from .device import require, unavailable
-from .runner import prepare, prepare_eager
-from .source import plan_for, source_of
-from .transfers import with_transfers
+from .memory import with_transfers
+from .runner import launcher, plan_for, prepare, prepare_eager
+from .schedule import scheduled
 
 __all__ = [
     "cold_cache",
+    "launcher",
     "plan_for",
     "prepare",
     "prepare_eager",
     "require",
+    "scheduled",
     "source_of",
     "timing",
     "unavailable",

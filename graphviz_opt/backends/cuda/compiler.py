@@ -1,45 +1,56 @@
 """Compiles each distinct kernel once for each device."""
 
+import functools
 import os
-from collections.abc import Hashable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from graphviz_opt.ir import Error
-from graphviz_opt.kernel.layout import parts
+from graphviz_opt.loops.nest import Nest, ceil_div
+from graphviz_opt.loops.schedule import Schedule
 
 from ..cache import BoundedCache
 from . import device
-from .source import module_text
+from .printer import grid_of, module_text
+from .schedule import scheduled
 
 # NumPy rounds a product before adding to it, and keeps subnormal numbers. CuPy's own compiler
 # always flushes them to zero, which is why NVRTC is called directly.
 OPTIONS = ("--std=c++17", "--fmad=false", "--ftz=false")
 
 _KERNELS_WORTH_A_THREAD = 3
-_CACHE: BoundedCache[Any] = BoundedCache(2048)
+Kernel = Callable[[Sequence[Any]], object]  # launches it on these pointers
+_CACHE: BoundedCache[Kernel] = BoundedCache(2048)
 
 
-def compiled(kernels: Iterable[Hashable]) -> dict[Hashable, Any]:
-    """A `cupy.cuda.Function` on the current device for each kernel. It keeps its module loaded."""
+def compiled(nests: Iterable[Nest], is_plain: bool = True) -> dict[Nest, Kernel]:
+    """Kernels for the current device. Plain nests get our schedule first."""
     cuda = device.require().cuda
     current = cuda.Device()
-    found = {kernel: _CACHE.get((current.id, kernel)) for kernel in kernels}
-    new = [kernel for kernel, function in found.items() if function is None]
+    found = {nest: _CACHE.get((current.id, nest, is_plain)) for nest in nests}
+    ready = {nest: kernel for nest, kernel in found.items() if kernel is not None}
+    new = {n: scheduled(Schedule(n)).nest if is_plain else n for n in found if n not in ready}
     if not new:
-        return found
+        return ready
     # NVRTC takes about 50 ms a kernel, and lets other threads run meanwhile.
-    count = min(os.cpu_count() or 1, parts(len(new), _KERNELS_WORTH_A_THREAD))
-    batches = [{f"kernel{n}": k for n, k in enumerate(new[start::count])} for start in range(count)]
-    capability = int(current.compute_capability)
+    count = min(os.cpu_count() or 1, ceil_div(len(new), _KERNELS_WORTH_A_THREAD))
+    batches = [{f"kernel{n}": k for n, k in enumerate([*new][at::count])} for at in range(count)]
+    sources = [module_text({name: new[k] for name, k in batch.items()}) for batch in batches]
     with ThreadPoolExecutor(count) as pool:
-        images = list(pool.map(lambda batch: image(module_text(batch), capability), batches))
+        images = list(pool.map(image, sources, [int(current.compute_capability)] * count))
     for batch, code in zip(batches, images, strict=True):
         module = cuda.Module()
         module.load(code)
-        for name, kernel in batch.items():
-            found[kernel] = _CACHE.keep((current.id, kernel), module.get_function(name))
-    return found
+        for name, nest in batch.items():
+            grid = grid_of(new[nest])
+            kernel = functools.partial(module.get_function(name), (grid.blocks,), (grid.threads,))
+            ready[nest] = _CACHE.keep((current.id, nest, is_plain), kernel)
+    return ready
+
+
+def source_of(nest: Nest, name: str) -> str:
+    return module_text({name: nest})
 
 
 cold_cache = _CACHE.set_aside

@@ -1,4 +1,4 @@
-"""Whether a GPU works here, and what to do about it if not."""
+"""Whether a GPU works here, what to do about it if not, and its clock."""
 
 import ctypes
 import functools

@@ -12,7 +12,7 @@ from graphviz_opt.ir.spec import Array, is_on_gpu
 
 from ..backend import Runner
 from ..cache import BoundedCache
-from . import transfers
+from . import memory
 
 # CuPy takes floor(x / y), sends an integer fmod through float64, and shifts as C does.
 _GENERATED = (ops.FloorDiv, ops.Mod, ops.FMod, ops.ShiftLeft, ops.ShiftRight)
@@ -50,7 +50,7 @@ class Library:
         if is_on_gpu(value):
             return self._cupy.asarray(value, dtype)
         array = np.asarray(value, dtype)
-        return transfers.upload(array) if array.flags.writeable else transfers.constant(array)
+        return memory.upload(array) if array.flags.writeable else memory.constant(array)
 
     def full(self, shape: Any, value: Any, dtype: Any) -> Array:
         """As bits, because CuPy would write -0.0 as 0.0."""

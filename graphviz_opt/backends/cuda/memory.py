@@ -1,13 +1,86 @@
-"""Where a plan's buffers are during a call."""
+"""Where a plan's buffers are during a call, and moving arrays between the host and the GPU."""
 
-from collections.abc import Callable, Sequence
+import weakref
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
-from graphviz_opt.ir.spec import Array
-from graphviz_opt.kernel.layout import Buffer, Layout, row_major
-from graphviz_opt.kernel.plan import Plan
+import numpy as np
 
-from . import transfers
+from graphviz_opt.ir.spec import Array, is_on_gpu
+from graphviz_opt.loops.lazy import Buffer, Layout
+from graphviz_opt.loops.nest import row_major
+from graphviz_opt.loops.plan import Plan
+
+from ..backend import Runner
+from . import device
+
+# By their source, so that every input signature of a model, eager or fused, shares one copy.
+_CONSTANTS: dict[tuple[int, int], Array] = {}
+
+
+def upload(array: Array) -> Array:
+    """A dense copy on the GPU, whose axes lie in memory in the same order. It does not wait."""
+    if is_on_gpu(array):
+        return array
+    cupy, array = device.require(), np.asarray(array)
+    try:
+        if array.ndim == 0:  # as bits, because CuPy would write -0.0 as 0.0
+            return cupy.asarray(array.view(f"u{array.itemsize}")).view(array.dtype)
+        if array.flags.c_contiguous:
+            return cupy.asarray(array)
+        order = sorted(range(array.ndim), key=lambda axis: -abs(array.strides[axis] or np.inf))
+        dense = cupy.asarray(array.transpose(order), order="C")
+        return dense.transpose([order.index(axis) for axis in range(array.ndim)])
+    except MemoryError:
+        raise device.out_of_memory("an array", array.nbytes) from None
+
+
+def download(array: Array) -> Array:
+    """A copy on the host, once the GPU has computed it."""
+    try:
+        return array.get(order="A")
+    except MemoryError:  # a strided array is first made dense on the GPU
+        raise device.out_of_memory("fetching an array", array.nbytes) from None
+
+
+def constant(array: Array) -> Array:
+    """The GPU's copy of an array that never changes. It lasts as long as the array does."""
+    cuda = device.require().cuda
+    key = (id(array), cuda.runtime.getDevice())
+    if key not in _CONSTANTS:
+        copy = upload(array)
+        cuda.get_current_stream().synchronize()  # a later call may be on another stream
+        _CONSTANTS[key] = copy
+        weakref.finalize(array, _CONSTANTS.pop, key, None)
+    return _CONSTANTS[key]
+
+
+def with_transfers(run: Runner, examples: Sequence[Array], written: Collection[int]) -> Runner:
+    """Lets a function of CuPy arrays take NumPy arrays wherever the examples are.
+
+    Its results stay on the GPU if any argument was there.
+    """
+    on_host = [index for index, array in enumerate(examples) if not is_on_gpu(array)]
+    results_stay = len(on_host) < len(examples)
+    if results_stay and not on_host:
+        return run
+
+    def transferring(*arrays: Array) -> Sequence[Array]:
+        copies = list(map(upload, arrays))
+        results = run(*copies)
+        for index in on_host:
+            if index in written:
+                arrays[index][...] = download(copies[index])
+        if results_stay:
+            return results
+        fetched = {id(copy): array for copy, array in zip(copies, arrays, strict=True)}
+        for result in results:
+            if id(result) not in fetched:
+                fetched[id(result)] = download(result)
+        return [fetched[id(result)] for result in results]
+
+    return transferring
+
 
 # A `cupy.cuda.MemoryPointer` for each input, each result buffer, each constant and the arena.
 Pointers = Sequence[Any]
@@ -18,7 +91,7 @@ class Places:
         self.cupy, self.plan = cupy, plan
         used = [*(b for s in plan.steps for b in s.buffers), *(at.buffer for at in plan.outputs)]
         constants = [buffer for buffer in dict.fromkeys(used) if buffer.kind == "constant"]
-        self.constants = [transfers.constant(buffer.array).data for buffer in constants]
+        self.constants = [constant(buffer.array).data for buffer in constants]
         buffers = [*(layout.buffer for layout in plan.inputs), *plan.output_buffers, *constants]
         self.positions = {buffer: position for position, buffer in enumerate(buffers)}
 
@@ -28,12 +101,6 @@ class Places:
         if buffer.kind == "temporary":
             return len(self.positions), self.plan.arena[buffer] + start
         return self.positions[buffer], start
-
-    def whole(self, buffer: Buffer) -> Layout:
-        """All of a buffer. An input has the strides that it came with."""
-        return (
-            self.plan.inputs[self.positions[buffer]] if buffer.kind == "input" else buffer.whole()
-        )
 
     def viewer(self, layout: Layout) -> Callable[[Pointers], Array]:
         ndarray, shape, dtype = self.cupy.ndarray, layout.shape, layout.buffer.dtype

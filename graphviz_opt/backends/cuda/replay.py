@@ -8,13 +8,12 @@ import warnings
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
-from graphviz_opt.kernel.layout import Buffer
-from graphviz_opt.kernel.plan import Plan
-from graphviz_opt.kernel.steps import Launch
+from graphviz_opt.loops.emitter import Launch
+from graphviz_opt.loops.lazy import Buffer
+from graphviz_opt.loops.plan import Plan
 
 from ..cache import BoundedCache
 from .memory import Places, Pointers
-from .source import written_by
 
 _FEWEST_KERNELS = 3
 # Kernels that write more than this keep the GPU busy for longer than it takes to launch them.
@@ -37,7 +36,7 @@ def replayed(
     launch_each: Callable[[Pointers], None], launches: Sequence[Launch], places: Places, start: int
 ) -> Callable[[Pointers], None]:
     """`launch_each`, or something quicker. The launches are the plan's steps from `start` on."""
-    written = {buffer for launch in launches for buffer in written_by(launch)}
+    written = {buffer for launch in launches for buffer in launch.written}
     if len(launches) < _FEWEST_KERNELS or _total_bytes(written) > _MOST_BYTES_EACH * len(launches):
         return launch_each
     footprint = _footprint(places.plan, launches, start, written)
@@ -117,7 +116,7 @@ class _Replay:
         return graph
 
     def _view(self, buffer: Buffer, pointers: Pointers) -> Any:
-        return self.places.viewer(self.places.whole(buffer))(pointers)
+        return self.places.viewer(self.places.plan.whole(buffer))(pointers)
 
     def _saved(self, pointers: Pointers) -> list[tuple[Any, Any]]:
         views = [self._view(buffer, pointers) for buffer in self.footprint.at_risk]

@@ -1,23 +1,64 @@
 """Turns a graph into a function of arrays that runs on the GPU, on CuPy's current stream."""
 
 import functools
+import itertools
+import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 from graphviz_opt.ir import Error, Graph
 from graphviz_opt.ir.graph import buffers
 from graphviz_opt.ir.spec import Array
-from graphviz_opt.kernel.plan import Plan
+from graphviz_opt.loops.emitter import Call, Launch
+from graphviz_opt.loops.nest import Nest
+from graphviz_opt.loops.plan import Plan, make_plan
 
 from .. import eager
 from ..backend import Runner
-from . import device
+from . import compiler, device
 from .library import Library
-from .memory import Places
-from .schedule import VECTOR_BYTES
-from .source import plan_for
-from .steps import actions
-from .transfers import with_transfers
+from .memory import Places, Pointers, download, upload, with_transfers
+from .printer import VECTOR_BYTES
+from .replay import replayed
+from .schedule import multiply
+
+Action = Callable[[Pointers], None]
+
+
+def plan_for(
+    graph: Graph, examples: Sequence[Array], distinct: bool = True, aligned: bool = True
+) -> Plan:
+    """`aligned` promises that every input starts on a 16-byte boundary, as a new array does."""
+
+    def with_alignments(launch: Launch) -> Launch:
+        parameters = []
+        for array, at in zip(launch.nest.parameters, launch.arguments, strict=True):
+            size = array.dtype.itemsize
+            start = VECTOR_BYTES if aligned or at.buffer.kind != "input" else size
+            parameters.append(replace(array, alignment=math.gcd(start, at.offset * size)))
+        return replace(launch, nest=replace(launch.nest, parameters=tuple(parameters)))
+
+    strides = [[stride // array.itemsize for stride in array.strides] for array in examples]
+    plan = make_plan(graph, strides, multiply, distinct)
+    steps = [with_alignments(step) if isinstance(step, Launch) else step for step in plan.steps]
+    return replace(plan, steps=steps)
+
+
+def launcher(
+    nest: Nest, arrays: Sequence[Array]
+) -> tuple[Callable[[], object], Callable[[], object]]:
+    """To launch a nest just as it is on copies of `allocated` arrays, and to write them back."""
+    kernel = compiler.compiled([nest], is_plain=False)[nest]
+    blocks = {id(array.base): array.base for array in arrays}
+    copies = {key: upload(block) for key, block in blocks.items()}
+    pointers = [copies[id(a.base)].data + (a.ctypes.data - a.base.ctypes.data) for a in arrays]
+
+    def write_back() -> None:
+        for key, block in blocks.items():
+            block[...] = download(copies[key])
+
+    return lambda: kernel(pointers), write_back
 
 
 def prepare(graph: Graph, examples: Sequence[Array], distinct: bool) -> Runner:
@@ -68,12 +109,12 @@ def _fused(graph: Graph, distinct: bool = True) -> Runner:
 
 def _bound(cupy: Any, plan: Plan) -> Callable[[Sequence[Array], list[Any]], list[Array]]:
     places = Places(cupy, plan)
-    steps = actions(plan, places, _library(cupy))
+    steps = _actions(plan, places, _library(cupy))
     allocations = [(buffer.shape, buffer.dtype) for buffer in plan.output_buffers]
     # A result is one of the call's arrays just as it is, or else a view.
     results = [
         (places.positions[at.buffer], None)
-        if at.buffer.kind != "constant" and at == places.whole(at.buffer)
+        if at.buffer.kind != "constant" and at == plan.whole(at.buffer)
         else (0, places.viewer(at))
         for at in plan.outputs
     ]
@@ -96,3 +137,47 @@ def _bound(cupy: Any, plan: Plan) -> Callable[[Sequence[Array], list[Any]], list
         return [arrays[at] if view is None else view(pointers) for at, view in results]
 
     return run
+
+
+def _actions(plan: Plan, places: Places, xp: Any) -> list[Action]:
+    """Neighbouring kernels become one action, which may be a CUDA graph. CuPy's calls cannot."""
+    kernels = compiler.compiled(step.nest for step in plan.steps if isinstance(step, Launch))
+    found: list[Action] = []
+    start = 0
+    for _, group in itertools.groupby(plan.steps, type):
+        steps = list(group)
+        found += [_call(step, places, xp) for step in steps if isinstance(step, Call)]
+        if launches := [step for step in steps if isinstance(step, Launch)]:
+            launch_each = _in_turn([_launch(step, kernels[step.nest], places) for step in launches])
+            found.append(replayed(launch_each, launches, places, start))
+        start += len(steps)
+    return found
+
+
+def _in_turn(run: Sequence[Action]) -> Action:
+    def each(pointers: Pointers) -> None:
+        for action in run:
+            action(pointers)
+
+    return run[0] if len(run) == 1 else each
+
+
+def _launch(step: Launch, kernel: compiler.Kernel, places: Places) -> Action:
+    addresses = [places.locate(at.buffer, at.offset) for at in step.arguments]
+
+    def launch(pointers: Pointers) -> None:
+        kernel([pointers[at] + n if n else pointers[at] for at, n in addresses])
+
+    return launch
+
+
+def _call(step: Call, places: Places, xp: Any) -> Action:
+    inputs, outputs = list(map(places.viewer, step.inputs)), list(map(places.viewer, step.outputs))
+
+    def call(pointers: Pointers) -> None:
+        try:
+            step.function(xp, [at(pointers) for at in inputs], [at(pointers) for at in outputs])
+        except (Error, ValueError, IndexError, MemoryError) as error:
+            raise eager.failure(step.node, error) from None
+
+    return call

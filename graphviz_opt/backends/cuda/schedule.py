@@ -1,136 +1,171 @@
-"""How a kernel's domain is shared among threads."""
+"""The GPU's schedules: which transforms a kernel's loops get, and why."""
 
 import math
-from dataclasses import dataclass
-from functools import cached_property
-from typing import NamedTuple
+from typing import TypeVar
 
-from graphviz_opt.ir.spec import DType
-from graphviz_opt.kernel.form import Access, Kernel
-from graphviz_opt.kernel.layout import parts, power_of_two_from
+from graphviz_opt.ir.errors import subject
+from graphviz_opt.loops import lower
+from graphviz_opt.loops.emitter import Emitter
+from graphviz_opt.loops.nest import Affine, Let, Nest, ceil_div, next_power_of_two
+from graphviz_opt.loops.schedule import Rows, Schedule
 
-WARP, VECTOR_BYTES = 32, 16
-_BLOCK, _LARGEST_TEAM = 256, 512
+from . import printer
+from .printer import BLOCK, VECTOR_BYTES, WARP
+
+S = TypeVar("S", bound=Schedule)
+
+_LARGEST_TEAM = 512
 # A thread of the largest block has 128 registers. This many are for its share of a row.
 _REGISTERS = 96
 _ELEMENTS_IN_FLIGHT, _MOST_UNROLLED_INSTRUCTIONS = 16, 2048
 _LONG = dict.fromkeys(("Sin", "Cos", "Pow", "FMod"), 200)  # in instructions, roughly
+_SIDE, _SLICE, _ENOUGH_BLOCKS = 16, 32, 128  # a product's block of threads, and its step along k
+# cuBLAS multiplies faster, but costs a call from Python and a second pass for the epilogue.
+_SHALLOW, _DEEPEST, _FEW_MULTIPLICATIONS = 64, 1024, 2**27
 
 
-class Pointer(NamedTuple):
-    dtype: DType
-    alignment: int  # in bytes, up to VECTOR_BYTES
-    read_only: bool  # nothing in the kernel writes to the buffer that it points into
-
-    def allows_runs(self, access: Access, width: int) -> bool:
-        """Whether `width` neighbours can be moved at once. A misaligned access would fault."""
+def scheduled(loops: S) -> S:
+    if loops.nest.is_product:
+        return _product(loops).attempt("hoist")
+    rows = Rows(loops.nest)
+    if not rows.stages:
         return (
-            access.step == 1
-            and self.alignment % (width * self.dtype.itemsize) == 0
-            and all(stride % width == 0 for stride in access.strides)
+            loops.parallelize(*rows.outer, because="rows are independent") if rows.outer else loops
         )
+    return (_reduction if rows.reduces else _elementwise)(loops, rows).attempt("hoist")
 
 
-@dataclass(frozen=True)
-class Schedule:
-    """A team of threads takes a row. Each thread holds `passes` runs of `width` elements at a time.
-
-    Threads are numbered so: `lanes` members of a team, the same of `spacing` neighbouring rows,
-    the team's further members, and then further rows.
-    """
-
-    team: int
-    width: int
-    passes: int
-    spacing: int = 1
-    lanes: int = 1
-
-
-@dataclass(frozen=True)
-class RowKernel:
-    """A kernel, and what is known of the addresses that it will be given."""
-
-    form: Kernel
-    pointers: tuple[Pointer, ...]
-
-    @cached_property
-    def reduces(self) -> bool:
-        return any(stage.reductions for stage in self.form.stages)
-
-    @cached_property
-    def schedule(self) -> Schedule:
-        return _choose(self)
-
-    @property
-    def threads(self) -> int:
-        return max(_BLOCK, self.schedule.team) if self.reduces else _BLOCK
-
-    @property
-    def blocks(self) -> int:
-        team, spacing = self.schedule.team, self.schedule.spacing
-        return parts(parts(math.prod(self.form.outer), spacing) * spacing * team, self.threads)
-
-
-def index_type(form: Kernel, *others: int) -> str:
-    """32 bits, which is quicker, unless an offset or one of the other numbers may not fit."""
-    length = max(stage.length for stage in form.stages)
-    counters = [item.payload for item in form.instructions if item.op == "Index"]
-    reaches = [
-        abs(access.step) * length
-        + sum(abs(stride) * size for stride, size in zip(access.strides, form.outer, strict=True))
-        for access in (*form.accesses, *counters)
-    ]
-    # The margin is for threads past the end of a row, which compute a position and no more.
-    return "int" if max(*reaches, *others, length) < 2**30 else "long long"
-
-
-def _choose(kernel: RowKernel) -> Schedule:
-    form = kernel.form
-    length = max(stage.length for stage in form.stages)
-    moving = [access for access in form.accesses if access.step]
-    along = sum(abs(access.step) == 1 for access in moving)
-    across = sum(abs(access.step) > 1 and abs(access.strides[-1]) == 1 for access in moving)
-    most = _most_elements(kernel, moving)
-    usual = min(most, _ELEMENTS_IN_FLIGHT)
-    if (
-        kernel.reduces and across > along
-    ):  # down columns: neighbouring threads take neighbouring rows
-        spacing = min(WARP, power_of_two_from(form.outer[-1]))
-        team = min(_BLOCK // spacing, power_of_two_from(parts(length, most)))
-        return Schedule(team, 1, most if length <= team * most else usual, spacing)
-    width = _width(kernel, moving, min(length, most))
-    runs = parts(length, width)
-    if kernel.reduces:
-        team = power_of_two_from(parts(runs, usual // width))
-        fewest = min(power_of_two_from(runs), 8) if length > 4 else 1  # to fill memory's sectors
-        team = min(max(team, fewest), _LARGEST_TEAM)
-        return Schedule(team, width, (most if runs * width <= team * most else usual) // width)
+def _elementwise(loops: S, rows: Rows) -> S:
+    most = _most_elements(loops.nest, rows)
+    width = _width(rows, min(rows.length, most))
+    runs = ceil_div(rows.length, width)
     # About 32 bytes of loads in flight for each thread hide the latency of memory.
-    wanted = 4 if width == 1 else 2 if len(moving) <= 2 else 1
-    passes = max(1, min(wanted, most // width, runs // WARP))
-    team = parts(runs, passes)
-    if across and min(team, form.outer[-1]) >= 8:  # a transpose: a block takes a patch of 32 rows
-        return Schedule(parts(team, 8) * 8, width, passes, spacing=WARP, lanes=8)
-    return Schedule(team, width, passes)
+    wanted = 4 if width == 1 else 2 if len(rows.moving) <= 2 else 1
+    team = ceil_div(runs, max(1, min(wanted, most // width, runs // WARP)))
+    if rows.across and min(team, rows.height) >= 8:
+        why = f"{subject(rows.across)} transposed, so a block takes a patch of {WARP} rows"
+        loops = loops.split("i", WARP, because=why).split("j", ceil_div(team, 8), 8, width)
+        loops = loops.reorder("j1", "i1", "j2", "j0").bind(*rows.outer[:-1], "i0", "j1", to="block")
+        loops = loops.bind("i1", to="thread.y").bind("j2", to="thread.x", because=_COALESCED)
+        return loops.vectorize("j0", "j3", because=_in_flight(width))
+    loops = loops.split("j", team, width, because=_COALESCED).reorder("j1", "j0")
+    loops = loops.parallelize(*rows.outer, "j1", because="no two of them write the same element")
+    return loops.vectorize("j0", "j2", because=_in_flight(width))
 
 
-def _most_elements(kernel: RowKernel, moving: list[Access]) -> int:
+_COALESCED = "neighbouring threads then read neighbouring addresses"
+
+
+def _in_flight(width: int) -> str:
+    return "a thread's loads then overlap" + f", and move {width} elements at a time" * (width > 1)
+
+
+def _reduction(loops: S, rows: Rows) -> S:
+    """A team of threads takes each row, and joins its parts by shuffles."""
+    most = _most_elements(loops.nest, rows)
+    usual = min(most, _ELEMENTS_IN_FLIGHT)
+    if goes_down := len(rows.across) > len(rows.along):
+        width, spacing = 1, min(WARP, next_power_of_two(rows.height))
+        team = min(BLOCK // spacing, next_power_of_two(ceil_div(rows.length, most)))
+    else:
+        width = _width(rows, min(rows.length, most))
+        runs = ceil_div(rows.length, width)
+        fewest = min(next_power_of_two(runs), 8) if rows.length > 4 else 1  # fills memory's sectors
+        team = min(max(next_power_of_two(ceil_div(runs, usual // width)), fewest), _LARGEST_TEAM)
+    fits = rows.length <= team * most
+    if len(rows.stages) > 1 and fits:
+        loops = loops.attempt("keep", because="a row fits in the registers of its threads")
+    elif len(rows.stages) > 1:
+        loops = loops.decline("keep", f"A row of {rows.length:,} does not fit in registers")
+    if rows.outer:
+        each = min(max(1, BLOCK // team), next_power_of_two(rows.height))
+        loops = loops.split("i", each, because=f"a block has room for {each} of the rows")
+        loops = loops.bind(*rows.outer[:-1], "i0", to="block", because="rows are independent")
+        if goes_down and each > spacing:
+            loops = loops.split("i1", spacing).bind("i10", to="thread.z")
+        across = "i11" if goes_down and each > spacing else "i1"
+        to, why = ("thread.x", _COALESCED) if goes_down else ("thread.y", "")
+        loops = loops.bind(across, to=to, because=why)
+    for j, length in rows.lengths.items():
+        passes = min(ceil_div(length, team * width), (most if fits else usual) // width)
+        loops = loops.split(j, passes, team, width, because=f"a team of {team} takes each row")
+        loops = loops.reorder(f"{j}2", f"{j}0", f"{j}1")
+        if j in rows.reduced:
+            loops = loops.attempt(
+                "split_reduction", f"{j}2", because="threads are joined only once"
+            )
+        to, why = ("thread.y", "") if goes_down else ("thread.x", _COALESCED)
+        loops = loops.bind(f"{j}2", to=to, because=why)
+        loops = loops.vectorize(f"{j}1", f"{j}3", because=_in_flight(width))
+    return loops
+
+
+def _most_elements(nest: Nest, rows: Rows) -> int:
     """How much of a row one thread can hold, as a power of two."""
-    form = kernel.form
-    widest = max(item.dtype.itemsize for item in form.instructions)
-    arrays = len(moving) + sum(bool(stage.reductions) for stage in form.stages) // 2
-    registers = _REGISTERS // (max(1, arrays) * parts(widest, 4))
-    code = sum(_LONG.get(item.op, 1) for item in form.instructions)
+    lets = [item for item in nest.statements if isinstance(item, Let)]
+    widest = max([x.dtype.itemsize for x in lets] + [x.dtype.itemsize for x in nest.parameters])
+    arrays = len(rows.moving) + (len(rows.stages) - 1) // 2
+    registers = _REGISTERS // (max(1, arrays) * ceil_div(widest, 4))
+    code = sum(_LONG.get(let.op, 1) for let in lets) + 1
     most = min(2 * _ELEMENTS_IN_FLIGHT, registers, _MOST_UNROLLED_INSTRUCTIONS // code)
     return 1 << max(1, most).bit_length() - 1
 
 
-def _width(kernel: RowKernel, moving: list[Access], most: int) -> int:
-    """The longest run that at least half of the accesses can move at once."""
-    pairs = [(kernel.pointers[access.parameter], access) for access in moving]
-    width = VECTOR_BYTES // max((pointer.dtype.itemsize for pointer, _ in pairs), default=16)
-    while width > 1 and (
-        width > most or 2 * sum(at.allows_runs(access, width) for at, access in pairs) < len(pairs)
-    ):
+def _width(rows: Rows, most: int) -> int:
+    """The longest run that at least half of the arrays can move at once."""
+
+    def moving_in_runs(width: int) -> int:
+        count = 0
+        for array, (step, _) in rows.moving.items():
+            others = sorted(array.strides or (), key=abs)[1:]
+            address = Affine((("j", step), *((f"i{n}", stride) for n, stride in enumerate(others))))
+            count += printer.allows_runs(array, address, "j", width)
+        return count
+
+    width = VECTOR_BYTES // max((array.dtype.itemsize for array in rows.moving), default=16)
+    while width > 1 and (width > most or 2 * moving_in_runs(width) < len(rows.moving)):
         width //= 2
     return width
+
+
+def _product(loops: S) -> S:
+    """A block of threads takes a tile of the result, and each thread a few of its sums."""
+    nest = loops.nest
+    *batch, _, _ = (loop.variable for loop in nest.outer_loops)
+    rows, columns, depth = (nest.extents[variable] for variable in "ijk")
+    tall, wide = (min(4, next_power_of_two(ceil_div(size, _SIDE))) for size in (rows, columns))
+
+    def blocks() -> int:
+        tiles = ceil_div(rows, _SIDE * tall) * ceil_div(columns, _SIDE * wide)
+        return int(tiles * math.prod(nest.extents[variable] for variable in batch))
+
+    while tall * wide > 1 and blocks() < _ENOUGH_BLOCKS:
+        tall, wide = (tall // 2, wide) if tall >= wide else (tall, wide // 2)
+    why = f"{tall} x {wide} sums for each thread leave {blocks():,} blocks to keep the GPU busy"
+    loops = loops.split("i", _SIDE, tall).split("j", _SIDE, wide, because=why)
+    why = "a slice of each factor fits in shared memory"
+    loops = loops.split("k", min(_SLICE // 8, ceil_div(depth, 8)), min(8, depth), because=why)
+    order = ["i0", "j0", "k0", "k1", "k2", "i1", "j1", "i2", "j2"]
+    loops = loops.reorder(*order, because="a block's threads then work on one slice together")
+    loops = loops.bind(*batch, "i0", "j0", to="block", because="tiles are independent")
+    loops = loops.bind("i1", to="thread.y").bind("j1", to="thread.x", because=_COALESCED)
+    loops = loops.unroll("k2", "i2", because="the sums can then stay in registers")
+    loops = loops.vectorize("j2", because=_in_flight(wide))
+    for array in nest.parameters[:2]:
+        loops = loops.cache(
+            array.name, "k0", shared=True, because=f"{_SIDE} threads read each element"
+        )
+    return loops
+
+
+def multiply(emitter: Emitter, product: lower.Product) -> None:
+    """A kernel of our own where a product is small or thin, and cuBLAS elsewhere."""
+    is_ours = _suits_tiles(product)
+    (lower.multiply_in_a_kernel if is_ours else lower.multiply_by_library)(emitter, product)
+
+
+def _suits_tiles(product: lower.Product) -> bool:
+    shape, depth = product.out.shape, product.a.shape[-1]
+    is_small = math.prod(shape) * depth <= _FEW_MULTIPLICATIONS
+    is_thin = depth <= _SHALLOW or min(shape[-2:]) <= _SIDE
+    return depth <= _DEEPEST and (is_small or is_thin)

@@ -8,7 +8,7 @@ from graphviz_opt.ir.errors import byte_size
 from graphviz_opt.ir.spec import Array
 
 from .device import free_bytes, require
-from .transfers import download, upload
+from .memory import download, upload
 
 __all__ = [
     "clock",

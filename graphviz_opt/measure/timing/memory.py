@@ -86,7 +86,9 @@ def measure_memory(reference: Reference, fused: Graph, job: Job) -> Memory:
 
 def _usage(run: Run, inputs: Mapping[str, Array]) -> Usage:
     """Only calls are traced: compiling is ten times slower under `tracemalloc`."""
-    from graphviz_opt.backends.cpu.memory import release  # of blocks that would be used again
+    from graphviz_opt.backends.cpu.native.memory import (
+        release,  # of blocks that would be used again
+    )
 
     was_tracing = tracemalloc.is_tracing()
     release()

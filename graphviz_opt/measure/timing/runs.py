@@ -29,7 +29,7 @@ from .race import Contestant, wall_clock
 
 def core_count() -> int:
     """How many threads generated kernels use, which heeds quotas and the user's setting."""
-    from graphviz_opt.backends.cpu import threads
+    from graphviz_opt.backends.cpu.native import threads
 
     return threads.count()
 

@@ -7,7 +7,8 @@ import pytest
 
 import graphviz_opt as gvo
 from graphviz_opt import nn
-from graphviz_opt.backends.cpu import compiler, host
+from graphviz_opt.backends.cpu import runner
+from graphviz_opt.backends.cpu.native import host
 from tests.support import assert_close, assert_same_bits, check_against_numpy, normal
 
 
@@ -119,7 +120,7 @@ def test_older_processors(name, features, monkeypatch):
         pytest.skip(f"this processor cannot run code for {name}")
     monkeypatch.setattr(host.host(), "name", name)
     monkeypatch.setattr(host.host(), "features", frozenset(features.split(",")))
-    monkeypatch.setattr(compiler, "_CACHE", type(compiler._CACHE)(99))
+    monkeypatch.setattr(runner, "_CACHE", type(runner._CACHE)(99))
     x, w = normal(23, 45), normal(45, 37)
     fused(lambda x, w: (nn.softmax(x @ w), np.floor(np.log(abs(x.T))), np.tanh(x) > 0), x, w)
 
@@ -128,7 +129,7 @@ def test_schedules_for_512_bit_vectors(monkeypatch):
     """LLVM splits wide vectors on any processor, so these schedules can be run anywhere."""
     monkeypatch.setattr(host.Host, "vector_bytes", 64)
     monkeypatch.setattr(host.Host, "registers", 32)
-    monkeypatch.setattr(compiler, "_CACHE", type(compiler._CACHE)(99))
+    monkeypatch.setattr(runner, "_CACHE", type(runner._CACHE)(99))
     test_matrix_products((50, 33, 130), "float32")
     test_batched_products_and_long_epilogues()
     test_reductions_over_every_choice_of_axes((331, 263))

@@ -11,7 +11,7 @@ import pytest
 
 import graphviz_opt as gvo
 from graphviz_opt.backends.cache import BoundedCache
-from graphviz_opt.backends.cpu import threads
+from graphviz_opt.backends.cpu.native import threads
 from tests.support import ROOT, assert_close, normal
 
 
@@ -54,7 +54,7 @@ def test_the_answer_does_not_depend_on_the_thread_count():
 def test_after_a_fork_an_interrupt_and_under_an_affinity_mask():
     script = """
         import os, signal, numpy as np, graphviz_opt as gvo
-        from graphviz_opt.backends.cpu import threads
+        from graphviz_opt.backends.cpu.native import threads
         fast, x = gvo.jit(lambda x: np.exp(x).sum(1)), np.zeros((900, 900))
         signal.signal(signal.SIGALRM, signal.default_int_handler)
         fast(x)

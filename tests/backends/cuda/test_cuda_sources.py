@@ -9,8 +9,7 @@ import pytest
 
 import graphviz_opt as gvo
 from graphviz_opt import nn
-from graphviz_opt.backends.cuda import compiler
-from graphviz_opt.backends.cuda.schedule import Pointer
+from graphviz_opt.backends.cuda import compiler, printer
 from graphviz_opt.examples import EXAMPLES
 from tests.backends.cuda.differential import check_cases, whole_numbers
 from tests.backends.cuda.emulator.install import checked_ptx, emulated_gpu, require_nvrtc
@@ -57,7 +56,7 @@ def test_a_product_and_a_sum_are_rounded_apart():
 @pytest.mark.parametrize(("dtype", "length"), [("f2", 8192), ("f4", 16384), ("f8", 2048)])
 def test_a_row_is_read_once_and_in_128_bits(dtype, length):
     (kernel,) = kernels_of(nn.softmax, gvo.Spec((1000, length), dtype))
-    assert kernel.source.count("load_runs(v0") == 1 and "done +=" not in kernel.source
+    assert kernel.source.count(", p0 + ") == 1 and "unroll 1" not in kernel.source
     assert all(
         re.search(r"v4.[a-z]32|v2.[a-z]64", kind) for kind in accesses(checked_ptx(kernel.source))
     )
@@ -69,11 +68,8 @@ def test_indices_have_64_bits_only_where_they_must(monkeypatch):
 
     for rows, index in [(2**10, "int"), (2**22, "long long")]:
         for kernel in kernels_of(outer, gvo.Spec((rows,), "f4"), gvo.Spec((1024,), "f4")):
-            assert f"Share<{index}," in kernel.source and checked_ptx(kernel.source)
-    for module in ("rows", "matmul"):
-        monkeypatch.setattr(
-            f"graphviz_opt.backends.cuda.{module}.index_type", lambda *_: "long long"
-        )
+            assert f"const {index} unit" in kernel.source and checked_ptx(kernel.source)
+    monkeypatch.setattr(printer, "index_type", lambda *_: "long long")
     with emulated_gpu():
         check_cases([*BARRIERS.values(), (lambda x: x[::-1, ::-1] + 1, whole_numbers(7, 300))])
 
@@ -107,15 +103,10 @@ BARRIERS = {
     [
         ("rows", "= value;\n    __syncthreads();", "= value;", "not equal"),
         ("rows", "__syncthreads();  // the next", "// the next", "not equal"),
-        ("tiles", "publish(b_tile);\n    __syncthreads();", "publish(b_tile);", "not equal"),
-        ("tiles", "    }\n    __syncthreads();\n", "    }\n", "not equal"),
-        (
-            "rows",
-            "  const int read_row",
-            "  if (thread > 180) return;\n  const int read_row",
-            "shuffle",
-        ),
-        ("rows", "|| position(k) < Length", "|| position(k) <= Length", "outside every allocation"),
+        ("tiles", "__syncthreads();  // the copy", "// the copy", "not equal"),
+        ("tiles", "__syncthreads();  // the last", "// the last", "not equal"),
+        ("rows", "  const int i1", "  if (threadIdx.x > 180) return;\n  const int i1", "shuffle"),
+        ("rows", "< 1001", "<= 1001", "outside every allocation"),
     ],
 )
 def test_a_planted_fault_is_caught(monkeypatch, case, right, wrong, caught):
@@ -133,6 +124,6 @@ def test_a_planted_fault_is_caught(monkeypatch, case, right, wrong, caught):
 
 
 def test_a_planted_misaligned_access_is_caught(monkeypatch):
-    monkeypatch.setattr(Pointer, "allows_runs", lambda *_: True)
+    monkeypatch.setattr(printer, "allows_runs", lambda *_: True)
     with emulated_gpu(with_nvrtc=False), pytest.raises(Fault, match="misaligned"):
         check_cases([(lambda x: x[1:] * 2, whole_numbers(100))])

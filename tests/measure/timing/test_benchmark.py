@@ -8,7 +8,7 @@ import pytest
 import graphviz_opt as gvo
 from graphviz_opt.api import subject_of
 from graphviz_opt.backends import backend, cuda
-from graphviz_opt.backends.cpu import compiler
+from graphviz_opt.backends.cpu import runner as compiler
 from graphviz_opt.examples.fast_paths import overhead
 from graphviz_opt.examples.programs import chain
 from graphviz_opt.ir.cost import Cost, graph_cost

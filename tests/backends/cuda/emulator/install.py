@@ -11,7 +11,7 @@ from types import SimpleNamespace
 import pytest
 import scipy.special
 
-from graphviz_opt.backends.cuda import compiler, device, runner, transfers
+from graphviz_opt.backends.cuda import compiler, device, memory, runner
 from tests.support import require
 
 from . import cupy
@@ -42,7 +42,7 @@ def _forget():
     device.unavailable.cache_clear()
     runner._library.cache_clear()
     compiler._CACHE.clear()
-    transfers._CONSTANTS.clear()
+    memory._CONSTANTS.clear()
 
 
 @contextlib.contextmanager

@@ -6,7 +6,7 @@ import numpy as np
 
 import graphviz_opt as gvo
 from graphviz_opt.backends import cpu, inspection
-from graphviz_opt.kernel.layout import Buffer, Layout, NotAView
+from graphviz_opt.loops.lazy import Buffer, Layout, NotAView
 
 
 def test_a_reshape_is_a_view_exactly_when_numpys_is():
@@ -39,5 +39,5 @@ def test_temporaries_share_memory():
     x = np.zeros(1024, "float32")
     plan = cpu.plan_for(inspection.specialized(gvo.trace(chain, x)), [x])
     assert len(plan.steps) == 10
-    assert len({step.kernel for step in plan.steps}) == 1
+    assert len({step.nest for step in plan.steps}) == 1
     assert plan.arena_size == 2 * x.nbytes

@@ -1,5 +1,9 @@
-"""exp, log, tanh, erf and their kin as inline vector code, right for NaN, infinities and -0."""
+"""exp, log, tanh, erf and their kin as inline vector code, right for NaN, infinities and -0.
 
+The polynomials are derived here, rather than copied from a table.
+"""
+
+import functools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -10,9 +14,77 @@ import numpy as np
 
 from graphviz_opt.ir.spec import FLOAT16, FLOAT32, FLOAT64
 
-from . import polynomials
-from .polynomials import economized, horner
 from .vector import Vector, primitive, suffix, where
+
+Coefficients = tuple[float, ...]  # of x**0, x**1 and so on
+
+
+def horner(x: Vector, coefficients: Coefficients) -> Vector:
+    total = x.like(coefficients[-1])
+    for coefficient in reversed(coefficients[:-1]):
+        total = total.mul_add(x, coefficient)
+    return total
+
+
+def _interpolated(function: Callable[[Any], Any], low: float, high: float, degree: int) -> Any:
+    """The polynomial through Chebyshev's points, which is nearly the best of its degree."""
+    points = (low + high) / 2 + (high - low) / 2 * np.cos(
+        np.pi * (np.arange(degree + 1) + 0.5) / (degree + 1)
+    )
+    return np.linalg.solve(np.vander(points, increasing=True), function(points))
+
+
+@functools.cache
+def economized(term: Callable[[int], float], low: float, high: float, degree: int) -> Coefficients:
+    """A power series, with its tail replaced by the best that `degree` allows on an interval.
+
+    Only the small tail is interpolated, so no precision is lost on the way.
+    """
+    powers = range(degree + 1, degree + 13)
+    folded = _interpolated(lambda x: sum(term(n) * x**n for n in powers), low, high, degree)
+    return tuple(term(power) + float(extra) for power, extra in enumerate(folded))
+
+
+@functools.cache
+def log_erfcx(low: float, high: float, degree: int) -> Coefficients:
+    """log(erfc(x)) + x**2 on an interval, in a variable that runs from -1 to 1."""
+    from numpy.polynomial import Chebyshev, Polynomial
+
+    def value(u: float) -> float:
+        x = (low + high) / 2 + u * (high - low) / 2
+        return math.log(math.erfc(x) * math.exp(x * x))
+
+    # Many points and a second fit average out the rounding errors of the values.
+    points = np.cos(np.linspace(0, math.pi, 1000))
+    fitted = Chebyshev.fit(points, list(map(value, points)), degree, domain=[-1, 1])
+    residual = Chebyshev.fit(points, [value(u) - fitted(u) for u in points], degree, domain=[-1, 1])
+    return tuple(map(float, (fitted + residual).convert(kind=Polynomial).coef))
+
+
+def expm1_term(power: int) -> float:
+    """Of (exp(r) - 1 - r) / r**2."""
+    return 1 / math.factorial(power + 2)
+
+
+def atanh_term(power: int) -> float:
+    """Of (2 atanh(s) - 2s) / s**3, in powers of s**2."""
+    return 2 / (2 * power + 3)
+
+
+def erf_term(power: int) -> float:
+    """Of erf(x) / x, in powers of x**2."""
+    return (-1) ** power * 2 / (math.sqrt(math.pi) * math.factorial(power) * (2 * power + 1))  # type: ignore[no-any-return]
+
+
+def sin_term(power: int) -> float:
+    """Of (sin(r) - r) / r**3, in powers of r**2."""
+    return (1 if power % 2 else -1) / math.factorial(2 * power + 3)
+
+
+def cos_term(power: int) -> float:
+    """Of (cos(r) - 1) / r**2, in powers of r**2."""
+    return (1 if power % 2 else -1) / math.factorial(2 * power + 2)
+
 
 _LN2 = Fraction("0.693147180559945309417232121458176568075500134360255254120680")
 _HALF_PI = Fraction("1.570796326794896619231321691639751442098584699687552910487472")
@@ -68,7 +140,7 @@ def _exp_parts(x: Vector) -> tuple[Vector, Vector]:
     """n and p such that exp(x) = 2**n * (1 + p)."""
     form = _FORMATS[x.dtype]
     n, r = _nearest_multiple(x, _LN2, form.mantissa - 11, 2)
-    series = economized(polynomials.expm1_term, -0.347, 0.347, form.exp_degree)
+    series = economized(expm1_term, -0.347, 0.347, form.exp_degree)
     return n, horner(r, series).mul_add(r * r, r)
 
 
@@ -93,7 +165,7 @@ def exp_up_to_zero(x: Vector) -> Vector:
     form = _FORMATS[x.dtype]
     vanishes = x < -(form.bias + form.mantissa) * math.log(2)
     n, r = _nearest_multiple(where(vanishes, 0, x), _LN2, form.mantissa - 11, 2, form.bias + 64)
-    series = (1, 1, *economized(polynomials.expm1_term, -0.347, 0.347, form.exp_degree))
+    series = (1, 1, *economized(expm1_term, -0.347, 0.347, form.exp_degree))
     shrunk = horner(r, tuple(term * 2.0**-64 for term in series))
     return where(vanishes, 0, shrunk * (n << form.mantissa).bits_as(x.dtype))
 
@@ -126,7 +198,7 @@ def log(x: Vector) -> Vector:
     exponent = where(is_subnormal, e - form.mantissa, e).cast(np.dtype("int32")).cast(x.dtype)
     s = f / (f + 2)
     z = s * s
-    series = horner(z, economized(polynomials.atanh_term, 0, 0.0295, form.log_degree))
+    series = horner(z, economized(atanh_term, 0, 0.0295, form.log_degree))
     high, low = _pieces(_LN2, form.mantissa - 11, 2)
     result = exponent.mul_add(high, s.mul_add(z.mul_add(series, -f), exponent * low) + f)
     special = where(x < 0, math.nan, where(x.equals(0), -math.inf, x))
@@ -144,9 +216,9 @@ def erf(x: Vector) -> Vector:
     (near, far), top = form.erf_degrees, form.erf_is_one
     size = _at_most(abs(x), top)
     square = size * size
-    small = size * horner(square, economized(polynomials.erf_term, 0, 1, near))
+    small = size * horner(square, economized(erf_term, 0, 1, near))
     scaled = size.mul_add(2 / (top - 1), -(top + 1) / (top - 1))
-    n, p = _exp_parts(horner(scaled, polynomials.log_erfcx(1, top, far)) - square)
+    n, p = _exp_parts(horner(scaled, log_erfcx(1, top, far)) - square)
     scale = _power_of_two(n, x.like(1))
     large = 1 - scale.mul_add(p, scale)
     return primitive("CopySign", where(size >= 1, large, small), x)
@@ -158,8 +230,8 @@ def _sine(x: Vector, name: str) -> Vector:
     n, remainder = _nearest_multiple(x.cast(FLOAT64), _HALF_PI, 33, 3)
     quadrant, r = n.cast(np.dtype("int32")) + int(name == "cos"), remainder.cast(x.dtype)
     z = r * r
-    sine = (r * z).mul_add(horner(z, economized(polynomials.sin_term, 0, 0.617, degree)), r)
-    cosine = z.mul_add(horner(z, economized(polynomials.cos_term, 0, 0.617, degree)), 1)
+    sine = (r * z).mul_add(horner(z, economized(sin_term, 0, 0.617, degree)), r)
+    cosine = z.mul_add(horner(z, economized(cos_term, 0, 0.617, degree)), 1)
     value = where((quadrant & 1).equals(0), sine, cosine)
     quick = where((quadrant & 2).equals(0), value, -value)
     quick = where(x.equals(0), x, quick) if name == "sin" else quick

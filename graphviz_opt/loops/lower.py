@@ -1,7 +1,9 @@
 """From nodes to lazy arrays. Inside a composite node nothing is stored unless it has to be."""
 
+import contextlib
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -10,16 +12,34 @@ from graphviz_opt import ops
 from graphviz_opt.ir import Graph, Node, Tensor, constants, dims
 from graphviz_opt.ir.interpret import evaluate, expansion
 from graphviz_opt.ir.scalar import Expr, NoScalarForm, literal
-from graphviz_opt.ir.spec import Array, accumulator_dtype
+from graphviz_opt.ir.spec import FLOAT16, FLOAT32, FLOATS, Array, accumulator_dtype
 
 from . import lazy
-from .emitter import Emitter
-from .layout import Buffer, NotAView
-from .lazy import Lazy, reads_in
-from .products import Multiply, lower_product
-from .steps import Call
+from .emitter import Call, Emitter, Launch
+from .lazy import Buffer, Layout, Lazy, NotAView, load, reads_in
+from .nest import identity
+from .plain import product_nest
 
 _WORTH_STORING = 16  # how often a computed operand must be repeated before it is stored first
+_FEW_MULTIPLICATIONS = 512
+
+
+@dataclass(frozen=True)
+class Product:
+    """`out = epilogue`, an expression in which the leaf Product stands for `a @ b`.
+
+    `a` and `b` are floats with any strides, and `out` is row-major. Products of float16 are added
+    up in float32, which is then the leaf's type.
+    """
+
+    a: Layout
+    b: Layout
+    epilogue: Lazy
+    out: Layout
+
+
+# A back end adds the steps for a product to the emitter.
+Multiply = Callable[[Emitter, Product], None]
 
 
 class Lowering:
@@ -36,7 +56,7 @@ class Lowering:
             return results
         taken = {read.layout.buffer for operand in operands for read in reads_in(operand.expr)}
         places, assignments = [], []
-        for result in results:
+        for result, tensor in zip(results, node.outputs, strict=True):
             place = result.layout
             is_own = (
                 place is not None and place.buffer.kind == "temporary" and place.buffer not in taken
@@ -44,6 +64,7 @@ class Lowering:
             if place is None or not is_own or not _fills_its_buffer(result):
                 place = emitter.temporary(result.dtype, result.shape)
                 assignments.append((result, place))
+            place.buffer.name = tensor.name
             taken.add(place.buffer)
             places.append(place)
         emitter.store(assignments)
@@ -52,7 +73,7 @@ class Lowering:
     def lower(self, node: Node, operands: Sequence[Lazy]) -> list[Lazy]:
         op, spec = node.op, node.outputs[0].spec
         if op is ops.Const:
-            return [self._constant(node.attrs["value"])]
+            return [self._constant(node.attrs["value"], node.name)]
         if op is ops.Assign:
             return [self._assign(*operands)]
         if op.is_view:
@@ -92,11 +113,11 @@ class Lowering:
     def _filled(self, value: Expr, shape: Sequence[int]) -> Lazy:
         return Lazy(self.emitter.pool, self.emitter.pool.intern(value), tuple(shape))
 
-    def _constant(self, array: Array) -> Lazy:
+    def _constant(self, array: Array, name: str) -> Lazy:
         fill = constants.fill_of(array)
         if fill is not None:
             return self._filled(literal(fill, array.dtype), array.shape)
-        return self.emitter.lazy(Buffer("constant", array.dtype, array.shape, array).whole())
+        return self.emitter.lazy(Buffer("constant", array.dtype, array.shape, array, name).whole())
 
     def _view(self, node: Node, x: Lazy) -> list[Lazy]:
         assert node.op.evaluate is not None
@@ -127,7 +148,10 @@ class Lowering:
         combiner, count = ops.COMBINERS[node.op], math.prod(x.shape[axis] for axis in axes)
         terms = x.with_expr(x.expr.cast(accumulator_dtype(x.dtype)))
         if x.size == 0:
-            total = self._filled(identity(combiner, terms.dtype), node.outputs[0].spec.sizes)
+            total = self._filled(
+                literal(identity(combiner, terms.dtype).value, terms.dtype),
+                node.outputs[0].spec.sizes,
+            )
         elif count == 1:
             total = terms.with_expr(terms.expr + 0) if combiner == "Add" else terms
         else:
@@ -144,7 +168,7 @@ class Lowering:
 
         # An epilogue has no row of its own to reduce over, so its bias must be in memory.
         operands = [*operands[:2], *map(self._without_reductions, operands[2:])]
-        return lower_product(self.emitter, node, operands[0], operands[1], finish, self.multiply)
+        return _lower_product(self.emitter, node, operands[0], operands[1], finish, self.multiply)
 
     def _without_reductions(self, x: Lazy) -> Lazy:
         return self.emitter.lazy(self.emitter.copied(x)) if x.expr.args else x
@@ -186,16 +210,118 @@ class Lowering:
         return list(map(emitter.lazy, outputs)) or [operands[0]]
 
 
-def identity(combiner: str, dtype: Any) -> Expr:
-    """What a reduction starts from."""
-    if combiner in ("Maximum", "Minimum"):
-        return literal(ops.extreme(dtype, highest=combiner == "Minimum"), dtype)
-    return literal(int(combiner in ("Mul", "And")), dtype)
-
-
 def _fills_its_buffer(value: Lazy) -> bool:
     place = value.layout
     assert place is not None
     return math.prod(place.buffer.shape) == value.size and place == place.buffer.whole().reshape(
         value.shape
     )
+
+
+def _lower_product(
+    emitter: Emitter,
+    node: Node,
+    a: Lazy,
+    b: Lazy,
+    finish: Callable[[Lazy], Lazy],
+    multiply: Multiply,
+) -> Lazy:
+    """`finish` applies the bias and the activation."""
+    shape, dtype, working = node.outputs[0].spec.sizes, a.dtype, accumulator_dtype(a.dtype)
+    a = (
+        a.reshape((1, -1) if a.size else (1, 0))
+        if a.ndim == 1
+        else _swapped(a, node.attrs.get("transpose_a"))
+    )
+    b = b.reshape((b.size, 1)) if b.ndim == 1 else _swapped(b, node.attrs.get("transpose_b"))
+    batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+    (rows, depth), columns = a.shape[-2:], b.shape[-1]
+    full = (*batch, rows, columns)
+    if depth == 0 or 0 in full:
+        zero = Expr("Literal", dtype, payload=dtype.type(0))
+        return finish(Lazy(emitter.pool, zero, shape))
+    a, b = (emitter.lazy(emitter.in_memory(x)) for x in (a, b))
+    if (
+        dtype not in FLOATS
+        or 1 in (columns, depth)
+        or rows * depth * columns <= _FEW_MULTIPLICATIONS
+    ):
+        total = _as_reduction(emitter, a, b, full)
+        return finish(total.with_expr(total.expr.cast(dtype)).reshape(shape))
+    left, right = (emitter.in_memory(x).broadcast_to((*batch, *x.shape[-2:])) for x in (a, b))
+    leaf = Lazy(emitter.pool, Expr("Product", working).cast(dtype), shape)
+    out = emitter.temporary(dtype, shape)
+    multiply(
+        emitter, _without_batch(Product(left, right, finish(leaf).reshape(full), out.reshape(full)))
+    )
+    return emitter.lazy(out)
+
+
+def _swapped(x: Lazy, transpose: bool | None) -> Lazy:
+    return x.transpose([*range(x.ndim - 2), x.ndim - 1, x.ndim - 2]) if transpose else x
+
+
+def _as_reduction(emitter: Emitter, a: Lazy, b: Lazy, full: tuple[int, ...]) -> Lazy:
+    """For integers, vectors and tiny matrices, an ordinary kernel is as good as any."""
+    space = (*full, a.shape[-1])
+    b = _swapped(b, True)
+    left = a.reshape((*a.shape[:-1], 1, a.shape[-1])).broadcast_to(space)
+    right = b.reshape((*b.shape[:-2], 1, *b.shape[-2:])).broadcast_to(space)
+    working = accumulator_dtype(a.dtype)
+    terms = left.with_expr(left.expr.cast(working) * right.expr.cast(working))
+    if space[-1] == 1:
+        return terms.with_expr(terms.expr + 0).reshape(full)
+    return emitter.reduce(terms, [len(full)], "Add")
+
+
+def _without_batch(product: Product) -> Product:
+    """A batch that shares one `b` is a single taller product, if the strides allow."""
+    a, b, out = product.a, product.b, product.out
+    if not any(b.strides[:-2]):
+        tall = (math.prod(out.shape[:-1]), out.shape[-1])
+        with contextlib.suppress(NotAView):
+            shared = Layout(b.buffer, b.offset, b.shape[-2:], b.strides[-2:])
+            return Product(
+                a.reshape((tall[0], a.shape[-1])),
+                shared,
+                product.epilogue.reshape(tall),
+                out.reshape(tall),
+            )
+    return product
+
+
+def widened(emitter: Emitter, product: Product) -> Product:
+    """The product with float32 copies of float16 operands."""
+    if product.a.buffer.dtype != FLOAT16:
+        return product
+
+    def copied(x: Layout) -> Layout:
+        """A matrix that the batch repeats is copied once."""
+        repeats = [stride == 0 for stride in x.strides[:-2]] + [False, False]
+        ranges = [range(1 if same else n) for n, same in zip(x.shape, repeats, strict=True)]
+        once = emitter.lazy(x.sliced(ranges))
+        return emitter.copied(once.with_expr(once.expr.cast(FLOAT32))).broadcast_to(x.shape)
+
+    return _without_batch(replace(product, a=copied(product.a), b=copied(product.b)))
+
+
+def multiply_in_a_kernel(emitter: Emitter, product: Product) -> None:
+    nest, arguments = product_nest(product.a, product.b, product.epilogue, product.out)
+    emitter.steps.append(Launch(emitter.node, nest, arguments))
+
+
+def multiply_by_library(emitter: Emitter, product: Product) -> None:
+    """BLAS or cuBLAS, and then one kernel for the epilogue."""
+    product = widened(emitter, product)
+    epilogue, out, dtype = product.epilogue, product.out, product.a.buffer.dtype
+    raw = out if out.buffer.dtype == dtype else emitter.temporary(dtype, out.shape)
+    emitter.steps.append(Call(emitter.node, _matmul, [product.a, product.b], [raw]))
+    if epilogue.expr.op != "Product":
+        expr = emitter.pool.rebuild(
+            epilogue.expr, lambda e: load(raw) if e.op == "Product" else None
+        )
+        emitter.store([(epilogue.with_expr(expr), out)])
+
+
+def _matmul(xp: Any, inputs: Sequence[Array], outputs: Sequence[Array]) -> None:
+    xp.matmul(*inputs, out=outputs[0])

@@ -10,12 +10,112 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from types import SimpleNamespace
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
 
 from graphviz_opt.ir.scalar import Expr, postorder
-from graphviz_opt.ir.spec import INT64, DType
+from graphviz_opt.ir.spec import INT64, Array, DType
 
-from .layout import Buffer, Layout, NotAView, Sizes, row_major
+from .nest import row_major
+
+Sizes = tuple[int, ...]
+_ALIGNMENT = 64
+
+
+class NotAView(Exception):
+    """No strides give that shape, so the elements have to be copied first."""
+
+
+@dataclass(eq=False)
+class Buffer:
+    """A block of memory. Temporaries share an arena; outputs are new on every call."""
+
+    kind: Literal["input", "constant", "temporary", "output"]
+    dtype: DType
+    shape: Sizes
+    array: Array | None = None  # a constant's contents, contiguous
+    name: str = "partial"  # of the tensor that it holds
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
+    def whole(self) -> Layout:
+        return Layout.of(self, 0, self.shape, row_major(self.shape))
+
+
+@dataclass(frozen=True, slots=True)
+class Layout:
+    """Element (i, j) is at offset + i * strides[0] + j * strides[1], counted in elements."""
+
+    buffer: Buffer
+    offset: int
+    shape: Sizes
+    strides: Sizes
+
+    @staticmethod
+    def of(buffer: Buffer, offset: int, shape: Sequence[int], strides: Sequence[int]) -> Layout:
+        """An axis of size 1 gets stride 0, so that equal views compare equal."""
+        pairs = zip(shape, strides, strict=True)
+        return Layout(buffer, offset, tuple(shape), tuple(0 if n == 1 else s for n, s in pairs))
+
+    def allocated(self) -> Array:
+        """A new array with these strides, whose first element is aligned as a kernel may assume."""
+        size = self.buffer.dtype.itemsize
+        reach = [
+            (n - 1) * stride * size for n, stride in zip(self.shape, self.strides, strict=True)
+        ]
+        block = np.zeros(sum(map(abs, reach)) + size + 2 * _ALIGNMENT, np.uint8)
+        start = -sum(span for span in reach if span < 0)
+        start += -(block.ctypes.data + start) % _ALIGNMENT
+        return self._in(block, start)
+
+    def over(self, whole: Array) -> Array:
+        """This view of its buffer, which has been `allocated`."""
+        start = whole.ctypes.data - whole.base.ctypes.data
+        return self._in(whole.base, start + self.offset * whole.itemsize)
+
+    def _in(self, block: Array, start: int) -> Array:
+        dtype = self.buffer.dtype
+        return np.ndarray(
+            self.shape, dtype, block, start, [n * dtype.itemsize for n in self.strides]
+        )
+
+    def transpose(self, order: Sequence[int]) -> Layout:
+        shape, strides = ([part[axis] for axis in order] for part in (self.shape, self.strides))
+        return Layout.of(self.buffer, self.offset, shape, strides)
+
+    def broadcast_to(self, shape: Sequence[int]) -> Layout:
+        added = [0] * (len(shape) - len(self.shape))
+        return Layout.of(self.buffer, self.offset, shape, (*added, *self.strides))
+
+    def sliced(self, ranges: Sequence[range]) -> Layout:
+        pairs = list(zip(ranges, self.strides, strict=True))
+        offset = self.offset + sum(part.start * stride for part, stride in pairs if part)
+        strides = [part.step * stride for part, stride in pairs]
+        return Layout.of(self.buffer, offset, [len(part) for part in ranges], strides)
+
+    def reshape(self, shape: Sequence[int]) -> Layout:
+        """A view exactly when NumPy's would be: each new axis must lie within one even run."""
+        if 0 in shape:
+            return Layout.of(self.buffer, self.offset, shape, row_major(shape))
+        runs: list[tuple[int, int]] = []
+        for size, stride in zip(self.shape, self.strides, strict=True):
+            if runs and runs[-1][1] == size * stride and size > 1:
+                runs[-1] = (runs[-1][0] * size, stride)
+            elif size > 1:
+                runs.append((size, stride))
+        strides, left, stride = [], 1, 0
+        for size in reversed(shape):
+            if left == 1 and size > 1:
+                left, stride = runs.pop()
+            if left % size:
+                raise NotAView
+            strides.append(stride)
+            left, stride = left // size, stride * size
+        return Layout.of(self.buffer, self.offset, shape, strides[::-1])
+
 
 # Loading from this "buffer" gives the offset itself, which is how an element knows its position.
 POSITIONS = Buffer("constant", INT64, ())

@@ -1,6 +1,7 @@
 """Native functions as Python built-ins, which cost a tenth of what a ctypes call does."""
 
 import ctypes
+import functools
 import string
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -9,9 +10,12 @@ from typing import Any
 import llvmlite.binding as llvm
 import numpy as np
 
-from .function import ARRAY_DATA
+from graphviz_opt.ir.spec import Array
+
 from .host import Native, compile_functions
 
+# Where CPython and NumPy keep what native code reads: an array's data pointer follows its header.
+ARRAY_DATA = object.__basicsize__
 _METH_FASTCALL = 0x80
 _PYTHON_FUNCTIONS = (
     "PyBool_FromLong",
@@ -65,3 +69,20 @@ class Builtin:
         address = ctypes.addressof(self._definition)
         function: Callable[..., Any] = self._make(address, np.array(table, np.int64), None)
         return function
+
+
+@functools.cache
+def _matches() -> Builtin:
+    return Builtin("matches", *compile_file("guard.ll", ["matches"]))
+
+
+def guard_for(examples: Sequence[Array]) -> Callable[..., bool]:
+    """A test for as many NumPy arrays, typed like these. It may say no to an equal dtype.
+
+    Reading shapes from Python would take longer than a small kernel.
+    """
+    table = []
+    for array in examples:
+        dtype = np.dtype(array.dtype.char)  # lives for ever, so its address is never reused
+        table += [id(dtype), array.ndim, *array.shape, *array.strides]
+    return _matches().bound_to(table)

@@ -1,22 +1,23 @@
 """A plan: the launches for one input signature, in order, and where each buffer lives."""
 
 import bisect
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from graphviz_opt import ops
 from graphviz_opt.ir import Graph, Tensor
+from graphviz_opt.ir.scalar import Expr
 
-from . import loops
-from .in_place import merge_writes
-from .layout import Buffer, Layout, parts
-from .lazy import Lazy
-from .lowering import Lowering
-from .products import Multiply
-from .steps import Call, Launch, Loop
+from .emitter import Call, Group, Launch, launch
+from .lazy import Buffer, Layout, Lazy, Read, reads_in
+from .lower import Lowering, Multiply
+from .nest import ceil_div
 
+Step = Group | Launch | Call
 ALIGNMENT = 256
+_MOST_STORES = 8  # in a kernel that writes in place
 
 
 class Lifetime(NamedTuple):
@@ -39,6 +40,10 @@ class Plan:
     def output_buffers(self) -> list[Buffer]:
         return [b for b in dict.fromkeys(at.buffer for at in self.outputs) if b.kind == "output"]
 
+    def whole(self, buffer: Buffer) -> Layout:
+        """All of a buffer. An input has the strides that it came with."""
+        return next((at for at in self.inputs if at.buffer is buffer), None) or buffer.whole()
+
     @property
     def bytes_needed(self) -> int:
         """The memory that one call allocates."""
@@ -56,9 +61,8 @@ def make_plan(
     for node, steps_between in zip(graph.inputs, strides, strict=True):
         spec = node.outputs[0].spec
         assert spec.dtype is not None
-        inputs.append(
-            Layout.of(Buffer("input", spec.dtype, spec.sizes), 0, spec.sizes, steps_between)
-        )
+        buffer = Buffer("input", spec.dtype, spec.sizes, name=node.name)
+        inputs.append(Layout.of(buffer, 0, spec.sizes, steps_between))
         values[node.outputs[0]] = emitter.lazy(inputs[-1])
     for node in graph.nodes:
         if node.op is not ops.Input:
@@ -68,7 +72,7 @@ def make_plan(
     for layout in outputs:
         if layout.buffer.kind == "temporary":
             layout.buffer.kind = "output"
-    steps = [loops.launch(s) if isinstance(s, Loop) else s for s in merge_writes(emitter.steps)]
+    steps = [launch(s) if isinstance(s, Group) else s for s in _merge_writes(emitter.steps)]
     lifetimes = _lifetimes(steps)
     return Plan(inputs, steps, outputs, *_share_memory(steps, lifetimes), lifetimes)
 
@@ -101,7 +105,7 @@ def _share_memory(
 
 
 def _padded(buffer: Buffer) -> int:
-    return max(1, parts(buffer.nbytes, ALIGNMENT)) * ALIGNMENT
+    return max(1, ceil_div(buffer.nbytes, ALIGNMENT)) * ALIGNMENT
 
 
 def _claim(gaps: list[tuple[int, int]], size: int) -> int:
@@ -118,3 +122,75 @@ def _release(gaps: list[tuple[int, int]], start: int, end: int) -> None:
     if gaps[high][0] == end:
         high, end = high + 1, gaps[high][1]
     gaps[low:high] = [(start, end)]
+
+
+def _merge_writes(steps: Sequence[Step]) -> list[Step]:
+    """Lets the kernel that computes `w - step` store it straight into `w`.
+
+    A graph keeps each Assign as a node of its own. Here strides are known, so it can be proved that
+    each element is read only by the iteration that writes it, and the copy can be dropped. Updates
+    that follow one another, as in Adam, then become one pass over memory.
+    """
+    steps = _merge_neighbours(
+        steps, lambda first, second: not first.in_place and _feeds(first, second)
+    )
+    return _merge_neighbours(
+        steps, lambda first, second: first.in_place and _feeds(first, second, True)
+    )
+
+
+def _feeds(first: Group, second: Group, or_shares_a_read: bool = False) -> bool:
+    touched = first.buffers if or_shares_a_read else [at.buffer for _, at in first.assignments]
+    return second.in_place and not set(touched).isdisjoint(second.buffers)
+
+
+def _merge_neighbours(steps: Sequence[Step], wanted: Callable[[Group, Group], bool]) -> list[Step]:
+    later_uses = Counter(buffer for step in steps for buffer in step.buffers)
+    merged: list[Step] = []
+    for step in steps:
+        later_uses.subtract(step.buffers)
+        last = merged[-1] if merged else None
+        if (
+            isinstance(last, Group)
+            and isinstance(step, Group)
+            and wanted(last, step)
+            and _is_safe(last, step)
+        ):
+            merged[-1] = _joined(last, step, later_uses)
+        else:
+            merged.append(step)
+    return merged
+
+
+def _is_safe(first: Group, second: Group) -> bool:
+    """Whether all that is written is touched in one way only, element for element."""
+    assignments = [*first.assignments, *second.assignments]
+    values = [value for value, _ in assignments]
+    if len(assignments) > _MOST_STORES or len({value.shape for value in values}) > 1:
+        return False
+    if any(value.reductions for value in values) and (len(values) > 2 or values[1].layout is None):
+        return False
+    touches = [read for value in values for read in reads_in(value.expr)]
+    touches += [Read(target) for _, target in assignments]
+    return all(
+        touch == Read(target)
+        for _, target in assignments
+        for touch in touches
+        if touch.layout.buffer is target.buffer
+    )
+
+
+def _joined(first: Group, second: Group, later_uses: Counter[Buffer]) -> Group:
+    stored = {target: value for value, target in first.assignments}
+
+    def forward(expr: Expr) -> Expr | None:
+        value = stored.get(expr.payload.layout) if expr.op == "Load" else None
+        return None if value is None else value.expr
+
+    updates = {at: v.with_expr(v.pool.rebuild(v.expr, forward)) for v, at in second.assignments}
+    kept = [
+        (value, target)
+        for target, value in (stored | updates).items()
+        if target.buffer.kind != "temporary" or later_uses[target.buffer] or target in updates
+    ]
+    return Group(first.node, kept, in_place=True)

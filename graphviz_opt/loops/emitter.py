@@ -1,7 +1,9 @@
-"""Puts lazy arrays into memory, as few kernels as will run well."""
+"""Puts lazy arrays into memory, in as few kernels as will run well."""
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -9,10 +11,58 @@ from graphviz_opt.ir import Node
 from graphviz_opt.ir.scalar import Expr, apply
 from graphviz_opt.ir.spec import DType
 
-from . import loops
-from .layout import Buffer, Layout, NotAView
-from .lazy import Lazy, Pool, load, reads_in, varying_axes
-from .steps import Assignment, Call, Launch, Loop
+from .lazy import Buffer, Layout, Lazy, NotAView, Pool, Sizes, load, reads_in, varying_axes
+from .nest import Nest
+from .plain import merged_axes, row_nest
+
+Assignment = tuple[Lazy, Layout]  # a value, and where it goes
+
+
+@dataclass(frozen=True)
+class Launch:
+    """A generated kernel: its plain nest, and what each of the nest's parameters is a view of."""
+
+    node: Node
+    nest: Nest
+    arguments: Sequence[Layout]
+
+    @property
+    def buffers(self) -> list[Buffer]:
+        return [layout.buffer for layout in self.arguments]
+
+    @property
+    def written(self) -> list[Buffer]:
+        pairs = zip(self.nest.parameters, self.buffers, strict=True)
+        return [buffer for array, buffer in pairs if array.name in self.nest.written]
+
+
+@dataclass(frozen=True)
+class Call:
+    """A library call: `function(xp, inputs, outputs)` fills the arrays in `outputs`."""
+
+    node: Node
+    function: Callable[[Any, Sequence[Any], Sequence[Any]], object]
+    inputs: Sequence[Layout]
+    outputs: Sequence[Layout]
+
+    @property
+    def buffers(self) -> list[Buffer]:
+        return [layout.buffer for layout in (*self.inputs, *self.outputs)]
+
+
+@dataclass(frozen=True)
+class Group:
+    """Assignments that will be one kernel. Each reads memory as it was before any of them."""
+
+    node: Node
+    assignments: Sequence[Assignment]
+    in_place: bool = False  # it carries out an Assign
+
+    @property
+    def buffers(self) -> list[Buffer]:
+        reads = [read for value, _ in self.assignments for read in reads_in(value.expr)]
+        return [read.layout.buffer for read in reads] + [at.buffer for _, at in self.assignments]
+
 
 # A longer row is reduced in parts, for parallelism and so that rounding errors do not pile up.
 LONGEST_ROW = 16384
@@ -28,7 +78,7 @@ class Emitter:
 
     def __init__(self) -> None:
         self.pool = Pool()
-        self.steps: list[Loop | Launch | Call] = []
+        self.steps: list[Group | Launch | Call] = []
         self._stored: dict[tuple[Expr, tuple[int, ...]], Layout] = {}
 
     def begin(self, node: Node) -> None:
@@ -60,15 +110,15 @@ class Emitter:
 
     def store(self, assignments: Sequence[Assignment], in_place: bool = False) -> None:
         ready = [(self._storable(value, at), at) for value, at in assignments if value.size]
-        self.steps += [Loop(self.node, group, in_place) for group in loops.grouped(ready)]
+        self.steps += [Group(self.node, group, in_place) for group in grouped(ready)]
 
     def _storable(self, value: Lazy, target: Layout) -> Lazy:
         if not value.reductions:
             return value
-        outer = frozenset(loops.outer_axes(value))
+        outer = frozenset(outer_axes(value))
         value = self._settled(value, lambda axes: axes == outer)
         try:
-            rows, _ = loops.as_rows((value, target), loops.outer_axes(value))
+            rows, _ = as_rows((value, target), outer_axes(value))
         except NotAView:
             return self._settled(value)
         return value if rows.shape[-1] <= LONGEST_ROW else self._settled(value)
@@ -139,3 +189,86 @@ def _distinct_elements(layout: Layout) -> int:
     return math.prod(
         size for size, stride in zip(layout.shape, layout.strides, strict=True) if stride
     )
+
+
+_MOST_STORES = 24
+
+
+def outer_axes(value: Lazy) -> list[int]:
+    """The axes along which a value's reductions differ. Along the others they are shared."""
+    return sorted({axis for reduction in value.reductions for axis in varying_axes(reduction)})
+
+
+def as_rows(assignment: Assignment, outer: Sequence[int]) -> Assignment:
+    """The assignment with shape (*outer, row). NotAView if the other axes are not one row."""
+    value, target = assignment
+    rest = [axis for axis in range(value.ndim) if axis not in outer]
+    shape = (*(value.shape[axis] for axis in outer), math.prod(value.shape[axis] for axis in rest))
+    order = [*outer, *rest]
+    return value.transpose(order).reshape(shape), target.transpose(order).reshape(shape)
+
+
+def _matching_rows(assignment: Assignment, first: Assignment) -> Assignment | None:
+    """The assignment as rows of the first one's loop, if it fits there."""
+    value, leader = assignment[0], first[0]
+    axes = outer_axes(leader)
+    sizes = [leader.shape[axis] for axis in axes]
+    if value.reductions:
+        axes = outer_axes(value)
+    elif value.shape != leader.shape:
+        axes = [axis for axis, size in enumerate(value.shape) if size > 1][: len(axes)]
+    if [value.shape[axis] for axis in axes] != sizes:
+        return None
+    try:
+        rows = as_rows(assignment, axes)
+    except NotAView:
+        return None
+    lengths = {
+        1,
+        leader.size // math.prod(sizes),
+        *(item.payload.length for item in leader.reductions),
+    }
+    return rows if value.reductions or rows[0].shape[-1] in lengths else None
+
+
+def _sizes(value: Lazy) -> Sizes:
+    return tuple(size for size in value.shape if size != 1)
+
+
+def grouped(assignments: Sequence[Assignment]) -> list[list[Assignment]]:
+    """Groups that each make one kernel. The largest comes last, next to what may consume it."""
+    groups: list[list[Assignment]] = []
+    for assignment in sorted(assignments, key=lambda item: (not item[0].reductions, -item[0].size)):
+        for group in groups[-2:]:
+            if len(group) < _MOST_STORES and _joins(assignment, group[0]):
+                group.append(assignment)
+                break
+        else:
+            groups.append([assignment])
+    return sorted(groups, key=lambda group: max(value.size for value, _ in group))
+
+
+def _joins(assignment: Assignment, first: Assignment) -> bool:
+    if first[0].reductions:
+        return _matching_rows(assignment, first) is not None
+    return _sizes(assignment[0]) == _sizes(first[0])
+
+
+def launch(group: Group) -> Launch:
+    first = group.assignments[0]
+    if first[0].reductions:
+        rows = [_matching_rows(assignment, first) for assignment in group.assignments]
+        return Launch(group.node, *row_nest([item for item in rows if item is not None]))
+    return Launch(group.node, *row_nest(_in_memory_order(group.assignments)))
+
+
+def _in_memory_order(assignments: Sequence[Assignment]) -> list[Assignment]:
+    """Without reductions any order will do: follow the first destination, in the longest rows."""
+    sizes = _sizes(assignments[0][0])
+    squeezed = [(value.reshape(sizes), target.reshape(sizes)) for value, target in assignments]
+    order = sorted(range(len(sizes)), key=lambda axis: -abs(squeezed[0][1].strides[axis]))
+    turned = [(value.transpose(order), target.transpose(order)) for value, target in squeezed]
+    layouts = [read.layout for value, _ in turned for read in reads_in(value.expr)]
+    runs = merged_axes(turned[0][0].shape, [*layouts, *(target for _, target in turned)])
+    shape = [size for _, size in runs] or [1]
+    return [(value.reshape(shape), target.reshape(shape)) for value, target in turned]

@@ -16,9 +16,9 @@ from graphviz_opt.ir import Error
 from . import memory
 from .builtin import Builtin, compile_file, keep_for_ever, python_api
 from .host import host
-from .schedule import SCRATCH_BYTES
 
 THREADS_VARIABLE = "GRAPHVIZ_OPT_THREADS"
+SCRATCH_BYTES = 2**21  # for each worker
 _MOST_THREADS = 256
 _SPINS = 4000  # about 0.2 ms, which bridges the Python between two calls
 _WORKERS, _FIRST_WORKER, _WORKER_WORDS = 25, 32, 16  # see runtime.ll
@@ -43,7 +43,7 @@ def set_threads(threads: int | None) -> None:
     if threads is not None and not (isinstance(threads, int) and 1 <= threads <= _MOST_THREADS):
         raise Error(f"The number of threads must be from 1 to {_MOST_THREADS}, not {threads!r}")
     _chosen = threads
-    _runtime().staff()
+    _runtime().start_workers()
 
 
 def _available_cores() -> int:
@@ -86,9 +86,9 @@ class _Runtime:
         """Start with no workers. A forked child must, since threads are not inherited."""
         self.pool[:] = 0
         self.scratch.clear()
-        self.staff()
+        self.start_workers()
 
-    def staff(self) -> None:
+    def start_workers(self) -> None:
         """Start workers until there are enough. Any beyond that are left asleep."""
         with _lock:
             wanted = count() - 1

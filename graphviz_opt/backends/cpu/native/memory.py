@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from graphviz_opt.ir.spec import Array, DType
-from graphviz_opt.kernel.layout import Layout
+from graphviz_opt.loops.lazy import Layout
 
 LARGE = 2**16  # bytes, from which a block is worth aligning and keeping
 _MOST_KEPT_BYTES, _MOST_KEPT_BLOCKS = 2**29, 64

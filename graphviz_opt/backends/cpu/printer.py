@@ -1,0 +1,426 @@
+"""Prints a nest as an LLVM function. It makes no choices: the schedule has made them all.
+
+Every value is a vector, with a lane for each iteration of the vector loops around it. A local whose
+indices are known while printing lives in registers, and any other in the thread's scratch memory.
+Where a split leaves a ragged edge, the loop is cut in two, so that every mask is a constant.
+"""
+
+import functools
+import itertools
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+from graphviz_opt.ir.errors import byte_size
+from graphviz_opt.ir.spec import INT64
+from graphviz_opt.loops.dependence import Illegal
+from graphviz_opt.loops.nest import (
+    Access,
+    Affine,
+    For,
+    Let,
+    Local,
+    Nest,
+    Operand,
+    Path,
+    Prefetch,
+    Statement,
+    Store,
+    access_of,
+    ceil_div,
+    identity,
+    row_major,
+    with_paths,
+)
+
+from . import vector
+from .function import Function, Index, memory_type
+from .mathlib import compute
+from .native.threads import SCRATCH_BYTES
+from .vector import Vector, lane_mask, primitive, where
+
+CACHE_LINE = 64
+MOST_LANES, MOST_COPIES, _MOST_LOCAL_BYTES = 256, 256, 2**30
+
+Lanes = tuple[tuple[str, int], ...]  # the variable and the extent of each vector loop
+
+
+class _Edge(NamedTuple):
+    """A limit, as far as it is not yet decided: `position < extent`."""
+
+    digits: frozenset[str]
+    position: Affine
+    extent: int
+
+
+@dataclass(frozen=True)
+class _Scope:
+    """What is known at one point of the code."""
+
+    edges: tuple[_Edge, ...]
+    bound: frozenset[str] = frozenset()
+    variables: Mapping[str, Index] = field(default_factory=dict)
+    lanes: Lanes = ()
+    pointers: Mapping[Access, str] = field(default_factory=dict)
+
+    @property
+    def width(self) -> int:
+        return math.prod(extent for _, extent in self.lanes)
+
+    def known(self, index: Affine) -> int:
+        """The part of an index that is a number already."""
+        values = ((self.variables.get(variable), factor) for variable, factor in index.terms)
+        return index.constant + sum(n * factor for n, factor in values if isinstance(n, int))
+
+    def in_use(self, lanes: Lanes, but_for: frozenset[str] = frozenset()) -> list[bool]:
+        """For each lane, whether it is within the limits that have a digit not in `but_for`."""
+        used = [True] * math.prod(extent for _, extent in lanes)
+        for edge in self.edges:
+            if edge.digits <= self.bound and not edge.digits <= but_for:
+                room = edge.extent - self.known(edge.position)
+                used = [
+                    a and b < room for a, b in zip(used, _over(lanes, edge.position), strict=True)
+                ]
+        return used
+
+
+class _Registers(NamedTuple):
+    """A local as a vector for each value of its unrolled digits."""
+
+    lanes: Lanes
+    unrolled: list[str]
+    own: frozenset[str]  # the variables that tell its elements apart
+    slots: dict[tuple[int, ...], list[str]]
+
+
+@functools.lru_cache(4096)
+def _over(lanes: Lanes, index: Affine) -> Sequence[int]:
+    """What the lanes add to an index."""
+    offsets = [0]
+    for variable, extent in lanes:
+        step = index[variable]
+        offsets = [offset + step * n for offset in offsets for n in range(extent)]
+    return offsets
+
+
+def _lane_number(lanes: Lanes) -> Affine:
+    strides = row_major([extent for _, extent in lanes])
+    return Affine(tuple(zip((variable for variable, _ in lanes), strides, strict=True)))
+
+
+def _lanes_of(loops: Iterable[For]) -> Lanes:
+    return tuple((x.variable, x.extent) for x in loops if x.kind == "vector" and x.extent > 1)
+
+
+def require_printable(nest: Nest) -> None:
+    """Raises `Illegal` for what a CPU cannot do."""
+    chain = list(
+        itertools.takewhile(lambda x: x.kind == "parallel" or x.extent == 1, nest.outer_loops)
+    )
+    for item, path in with_paths(nest.body):
+        if isinstance(item, Local) and item.array.is_shared:
+            raise Illegal("A CPU has no shared memory: cache without it")
+        if not isinstance(item, For):
+            continue
+        if item.kind not in ("serial", "parallel", "vector", "unrolled"):
+            raise Illegal(f"A CPU has no {item.kind} loops: parallelize or vectorize instead")
+        if item.kind == "parallel" and item.extent > 1 and not any(item is x for x in chain):
+            raise Illegal(
+                f"Threads share only the outermost loops, and {item.variable} is not one of them:"
+                " reorder it, or parallelize those around it first"
+            )
+        for kind, most, what in (
+            ("vector", MOST_LANES, "lanes"),
+            ("unrolled", MOST_COPIES, "copies"),
+        ):
+            if (count := math.prod(x.extent for x in (*path, item) if x.kind == kind)) > most:
+                raise Illegal(f"That makes {count:,} {what}, and the most is {most}: split first")
+
+
+def print_nest(nest: Nest) -> Function:
+    require_printable(nest)
+    printer = _Printer(nest)
+    edges = tuple(_Edge(frozenset(at.variables), at, extent) for at, extent in nest.limits)
+    printer.body(nest.body, _Scope(edges))
+    return printer.function
+
+
+class _Printer:
+    def __init__(self, nest: Nest) -> None:
+        self.nest, self.function = nest, Function()
+        self.values: dict[str, Vector] = {}
+        self.registers: dict[str, _Registers] = {}
+        self.starts = {a.name: self.function.argument(n) for n, a in enumerate(nest.parameters)}
+        self.addresses: dict[Access, Affine] = {}
+        self.units = {x.variable: x.extent for x in nest.loops if x.kind == "parallel"}
+        self.unit: dict[str, Index] = {}
+        self.function.units = math.prod(self.units.values())
+        uses: dict[str, list[tuple[Access, Path]]] = {name: [] for name in nest.arrays}
+        for item, path in with_paths(nest.body):
+            if access := access_of(item):
+                uses[access.array].append((access, path))
+                self.addresses[access] = nest.address(access)
+        for item, path in with_paths(nest.body):
+            if isinstance(item, Local):
+                self.place(item, path, uses[item.array.name])
+        most = SCRATCH_BYTES if self.function.units > 1 else _MOST_LOCAL_BYTES
+        if self.function.scratch_bytes > most:
+            needed = byte_size(self.function.scratch_bytes)
+            raise Illegal(f"The locals would need {needed}, and a thread has {byte_size(most)}")
+
+    def place(self, local: Local, path: Path, uses: Sequence[tuple[Access, Path]]) -> None:
+        """Inside vector loops, each lane has a copy of its own."""
+        array, copies = local.array, _lanes_of(path)
+        digits = [v for v in self.nest.digits(uses[0][0]) if self.nest.extents[v] > 1]
+        kinds = {(x.variable, x.kind) for _, at in uses for x in at if x.variable in digits}
+        unrolled = [v for v in digits if (v, "unrolled") in kinds]
+        lanes = tuple((v, self.nest.extents[v]) for v in digits if (v, "vector") in kinds)
+        is_uniform = len({access for access, _ in uses}) == 1 and len(kinds) == len(digits)
+        outer = frozenset(loop.variable for loop in path)
+        if is_uniform and len(unrolled) + len(lanes) == len(digits) and outer.isdisjoint(digits):
+            own = outer.union(self.nest.digits(uses[0][0]))
+            self.registers[array.name] = _Registers(copies + lanes, unrolled, own, {})
+            return
+        count, function = math.prod(extent for _, extent in copies), self.function
+        for access in {access for access, _ in uses}:
+            self.addresses[access] = self.addresses[access] * count + _lane_number(copies)
+        self.starts[array.name] = function.advance("%scratch", "i8", function.scratch_bytes)
+        size = math.prod(array.shape) * count * array.dtype.itemsize
+        function.scratch_bytes += ceil_div(size, 4 * CACHE_LINE) * 4 * CACHE_LINE
+
+    def body(self, body: Sequence[Statement], scope: _Scope) -> None:
+        for item in body:
+            if isinstance(item, Let):
+                self.values[item.name] = self.let(item, scope)
+            elif isinstance(item, Store):
+                self.store(item, scope)
+            elif isinstance(item, For):
+                self.loop(item, replace(scope, bound=scope.bound | {item.variable}))
+            elif isinstance(item, Local):
+                self.declare(item, scope)
+            else:
+                self.prefetch(item, scope)
+
+    def loop(self, loop: For, scope: _Scope) -> None:
+        if loop.kind == "vector" and loop.extent > 1:
+            self.body(loop.body, replace(scope, lanes=(*scope.lanes, (loop.variable, loop.extent))))
+        elif loop.is_static:
+            for value in range(loop.extent):
+                self.iteration(loop, scope, value)
+        elif loop.kind == "parallel" and not self.unit:
+            with self.function.loop("%begin", "%end") as unit:
+                digits = self.function.unravel(unit, list(self.units.values()))
+                self.unit = dict(zip(self.units, digits, strict=True))
+                self.cut(loop, scope, 0, loop.extent, scope.edges)
+        else:
+            self.cut(loop, scope, 0, loop.extent, scope.edges)
+
+    def cut(
+        self,
+        loop: For,
+        scope: _Scope,
+        start: Index,
+        stop: Index,
+        edges: Sequence[_Edge],
+        once: bool = False,
+    ) -> None:
+        """Index-set splitting: a run of iterations for each amount of room that a limit leaves.
+
+        A limit is decided at the last loop over its digits that is neither vector nor unrolled.
+        """
+        function, variable = self.function, loop.variable
+        due = (
+            e
+            for e in edges
+            if e.position[variable] and _is_static(loop.body, e.digits - scope.bound)
+        )
+        edge = next(due, None)
+        if edge is None:
+            self.run(loop, scope, start, stop, once)
+            return
+        factor, room = edge.position[variable], edge.extent - scope.known(edge.position)
+        outer = [t for t in edge.position.terms if isinstance(scope.variables.get(t[0]), str)]
+        inner = Affine(
+            tuple(t for t in edge.position.terms if t[0] not in (*scope.variables, variable))
+        )
+        inner = Affine(tuple(t for t in inner.terms if self.nest.extents[t[0]] > 1))
+        grain = math.gcd(*(n for _, n in inner.terms)) or 1
+        whole = self.nest.span(inner) // grain + 1
+        step = math.gcd(factor, *(n for _, n in outer))
+        least = max(
+            room - self.nest.span(Affine((*outer, (variable, factor)))), (room - 1) % step + 1
+        )
+        rooms = [*range(least, min(room, whole * grain) + 1, step), room]
+        others = [other for other in edges if other is not edge]
+        for grains in sorted(
+            {min(ceil_div(n, grain), whole) for n in rooms if n > 0}, reverse=True
+        ):
+            values, factors = [scope.variables[v] for v, _ in outer], [-n for _, n in outer]
+            end = function.dot(values, factors, room - (grains - 1) * grain + factor - 1)
+            end = (
+                end // factor if isinstance(end, int) else function.let(f"sdiv i64 {end}, {factor}")
+            )
+            left = [] if grains == whole else [_Edge(edge.digits, inner, grains * grain)]
+            kept = tuple(other for other in scope.edges if other is not edge)
+            is_single = once or (grains < whole and factor >= grain)
+            until = function.extreme("min", stop, end)
+            self.cut(loop, replace(scope, edges=(*kept, *left)), start, until, others, is_single)
+            start = function.extreme("max", start, end)
+
+    def run(self, loop: For, scope: _Scope, start: Index, stop: Index, once: bool) -> None:
+        """The iterations from `start` up to `stop`, which are at most one if `once`."""
+        function = self.function
+        changed = (self.registers.get(name) for name in sorted(loop.written - loop.locals))
+        carried = [slot for local in changed if local for slot in local.slots.values()]
+        count = stop - start if isinstance(start, int) and isinstance(stop, int) else None
+        if count is not None and count <= 0:
+            return
+        with ExitStack() as stack:
+            value = start
+            if loop.kind == "parallel":
+                unit = self.unit[loop.variable]
+                if start != 0:
+                    stack.enter_context(function.when_less(function.dot([start], [1], -1), unit))
+                if stop != loop.extent:
+                    stack.enter_context(function.when_less(unit, stop))
+                value = start if count == 1 else unit
+            elif count != 1:
+                if count is None:
+                    stack.enter_context(function.when_less(start, stop, carried))
+                if not once:
+                    value = stack.enter_context(function.loop(start, stop, carried))
+            self.iteration(loop, scope, value)
+
+    def iteration(self, loop: For, scope: _Scope, value: Index) -> None:
+        pointers = dict(scope.pointers)
+        for access in loop.accesses if isinstance(value, str) else ():
+            if (step := self.addresses[access][loop.variable]) and access.array in self.starts:
+                element = memory_type(self.nest.arrays[access.array].dtype)
+                offset = self.function.dot([value], [step])
+                pointers[access] = self.function.advance(
+                    self.pointer(access, scope), element, offset
+                )
+        variables = {**scope.variables, loop.variable: value}
+        scope = _Scope(scope.edges, scope.bound, variables, scope.lanes, pointers)
+        if all(scope.known(edge.position) < edge.extent for edge in scope.edges):
+            self.body(loop.body, scope)
+
+    def pointer(self, access: Access, scope: _Scope) -> str:
+        return scope.pointers.get(access) or self.starts[access.array]
+
+    def offsets(self, access: Access, scope: _Scope, lanes: Lanes) -> list[int | None]:
+        first, offsets = scope.known(self.addresses[access]), _over(lanes, self.addresses[access])
+        pairs = zip(offsets, scope.in_use(lanes), strict=True)
+        return [first + offset if is_used else None for offset, is_used in pairs]
+
+    def operand(self, operand: Operand, width: int) -> Vector:
+        if not isinstance(operand, str):
+            return Vector.full(self.function, operand.value, operand.dtype, width)
+        value = self.values[operand]
+        repeats = width // value.lanes
+        return value if repeats == 1 else value.shuffled([n // repeats for n in range(width)])
+
+    def let(self, let: Let, scope: _Scope) -> Vector:
+        if let.position:
+            return self.position(self.nest.expanded(let.position), scope)
+        if let.access is None:
+            return compute(let.op, let.dtype, *(self.operand(arg, scope.width) for arg in let.args))
+        if local := self.registers.get(let.access.array):
+            value = Vector(
+                self.function, self.slot(local, scope)[1], let.dtype, _width(local.lanes)
+            )
+            return value.shuffled(_over(scope.lanes, _lane_number(local.lanes)))
+        if let.access.is_padded:
+            mask = lane_mask(self.function, scope.in_use(scope.lanes))
+            for index, size in zip(
+                let.access.indices, self.nest.arrays[let.access.array].shape, strict=True
+            ):
+                at = self.position(self.nest.expanded(index), scope)
+                mask = mask & (at >= 0) & (at < size)
+            at = self.position(self.addresses[let.access], scope)
+            return vector.gather(self.starts[let.access.array], let.dtype, at, mask)
+        offsets = self.offsets(let.access, scope, scope.lanes)
+        return vector.load(self.function, self.pointer(let.access, scope), let.dtype, offsets)
+
+    def position(self, index: Affine, scope: _Scope) -> Vector:
+        function, values = self.function, [scope.variables.get(v, 0) for v in index.variables]
+        first = function.dot(values, [factor for _, factor in index.terms], index.constant)
+        one = Vector(function, function.let(f"bitcast i64 {first} to <1 x i64>"), INT64, 1)
+        steps = ", ".join(f"i64 {offset}" for offset in _over(scope.lanes, index))
+        return one.shuffled([0] * scope.width) + Vector(function, f"<{steps}>", INT64, scope.width)
+
+    def slot(self, local: _Registers, scope: _Scope) -> list[str]:
+        return local.slots[tuple(int(scope.variables[variable]) for variable in local.unrolled)]
+
+    def declare(self, local: Local, scope: _Scope) -> None:
+        array, function = local.array, self.function
+        initial = local.initial.value if local.initial else 0
+        if registers := self.registers.get(array.name):
+            value = Vector.full(function, initial, array.dtype, _width(registers.lanes))
+            for key in itertools.product(
+                *(range(self.nest.extents[v]) for v in registers.unrolled)
+            ):
+                registers.slots[key] = [value.type, value.text]
+        elif local.initial:
+            lanes = CACHE_LINE // array.dtype.itemsize
+            with function.loop(0, ceil_div(math.prod(array.shape) * scope.width, lanes)) as line:
+                at = function.advance(self.starts[array.name], f"[{CACHE_LINE} x i8]", line)
+                vector.store(Vector.full(function, initial, array.dtype, lanes), at, range(lanes))
+
+    def store(self, store: Store, scope: _Scope) -> None:
+        function, access, combiner = self.function, store.access, store.combiner
+        value, *factors = (self.operand(arg, scope.width) for arg in store.args)
+        local = self.registers.get(access.array)
+        lanes = (
+            local.lanes if local else tuple(x for x in scope.lanes if self.addresses[access][x[0]])
+        )
+        meeting = tuple(lane for lane in scope.lanes if lane not in lanes)
+        # A register's lane that is out of range is never read, unless other iterations share it.
+        used = scope.in_use(scope.lanes, local.own if local else frozenset())
+        if combiner and (meeting or (local and not all(used))):
+            value, factors = value * factors[0] if factors else value, []
+            if not all(used):
+                value = where(
+                    lane_mask(function, used), value, identity(combiner, value.dtype).value
+                )
+        order = _over(lanes + meeting, _lane_number(scope.lanes))
+        value, *factors = (item.shuffled(order) for item in (value, *factors))
+        if combiner and meeting:
+            value = vector.reduced(value, _width(meeting), combiner)
+        if local:
+            slot = self.slot(local, scope)
+            old = Vector(function, slot[1], value.dtype, value.lanes)
+            if not combiner and not all(used):
+                value = where(lane_mask(function, scope.in_use(lanes, local.own)), value, old)
+        else:
+            pointer, offsets = self.pointer(access, scope), self.offsets(access, scope, lanes)
+            old = vector.load(function, pointer, value.dtype, offsets) if combiner else value
+        if combiner:
+            value = value.mul_add(factors[0], old) if factors else primitive(combiner, value, old)
+        if local:
+            slot[1] = value.text
+        else:
+            vector.store(value, pointer, offsets)
+
+    def prefetch(self, item: Prefetch, scope: _Scope) -> None:
+        size = self.nest.arrays[item.access.array].dtype.itemsize
+        offsets = [n * size for n in self.offsets(item.access, scope, scope.lanes) if n is not None]
+        for line in sorted({(offset - offsets[0]) // CACHE_LINE for offset in offsets}):
+            ahead = offsets[0] + line * CACHE_LINE
+            vector.prefetch(self.function, self.pointer(item.access, scope), ahead, item.level)
+
+
+def _width(lanes: Lanes) -> int:
+    return math.prod(extent for _, extent in lanes)
+
+
+def _is_static(body: Sequence[Statement], digits: frozenset[str]) -> bool:
+    """Whether some statement is inside loops over all of these digits, and all of them static."""
+    return not digits or any(
+        (loop.is_static or loop.variable not in digits)
+        and _is_static(loop.body, digits - {loop.variable})
+        for loop in body
+        if isinstance(loop, For)
+    )

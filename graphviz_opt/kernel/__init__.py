@@ -1,1 +1,0 @@
-"""From a graph with static shapes to loops and buffers, for any back end."""

@@ -1,0 +1,183 @@
+"""From lazy arrays to a kernel's plain nest: the loops that a person would first write.
+
+Its outer loops are independent: n0, n1... and last i. Inside them each reduction, and then the
+stores, have a loop along the row: j, or k and l where the rows' lengths differ.
+"""
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+
+from graphviz_opt.ir.scalar import Expr, postorder
+from graphviz_opt.ir.spec import accumulator_dtype
+
+from .lazy import POSITIONS, Layout, Lazy, Pool, Sizes, load
+from .nest import Affine, Array, Nest, NestBuilder, identity
+
+_ACCUMULATORS = {
+    **{"Add": "total", "Mul": "product", "Maximum": "largest", "Minimum": "smallest"},
+    **{"And": "all_true", "Or": "any_true"},
+}
+Axis = tuple[str, int, int]  # a loop's variable and extent, and a view's stride along it
+
+
+def row_nest(stores: Sequence[tuple[Lazy, Layout]]) -> tuple[Nest, list[Layout]]:
+    """A nest and its arguments, from values and their destinations of shape (*outer, row)."""
+    pool = Pool()
+    values = [pool.rebuild(value.expr, _along_row) for value, _ in stores]
+    ordered, targets = postorder(values), [target for _, target in stores]
+    layouts = [expr.payload.layout for expr in ordered if expr.op == "Load"]
+    writer = _Writer(merged_axes(targets[0].shape[:-1], [*layouts, *targets]))
+    depths: dict[Expr, int] = {}
+    stages: dict[tuple[int, int], list[Expr]] = {}  # reductions that need one another come in turn
+    for expr in ordered:
+        depths[expr] = max((depths[arg] for arg in expr.args), default=0) + (expr.op == "Reduce")
+        if expr.op == "Reduce":
+            stages.setdefault((depths[expr], expr.payload.length), []).append(expr)
+    with writer.outer_loops():
+        for (_, length), reductions in sorted(stages.items(), key=lambda stage: stage[0]):
+            totals = [writer.accumulator(item, item.payload.combiner) for item in reductions]
+            with writer.row(length):
+                for total, item in zip(totals, reductions, strict=True):
+                    term = writer.translated(item.args[0])
+                    writer.store(total.at(), term, combiner=item.payload.combiner)
+        for length in dict.fromkeys(target.shape[-1] for target in targets):
+            with writer.row(length):
+                pairs = zip(values, targets, strict=True)
+                writer.results([pair for pair in pairs if pair[1].shape[-1] == length])
+    return writer.finish(), writer.arguments
+
+
+def product_nest(a: Layout, b: Layout, epilogue: Lazy, out: Layout) -> tuple[Nest, list[Layout]]:
+    """The three loops of a matrix product. In `epilogue` the leaf Product stands for the sum."""
+    *batch, rows, columns = out.shape
+    axes = [(axis, size) for axis, size in enumerate(batch) if size > 1]
+    writer = _Writer([*axes, (len(batch), rows)])
+    value = Pool().rebuild(epilogue.expr, _along_row)
+    dtype, factors = accumulator_dtype(a.buffer.dtype), []
+    for layout, variables in ((a, "ik"), (b, "kj")):
+        matrix = list(zip(variables, layout.shape[-2:], layout.strides[-2:], strict=True))
+        moving = [axis for axis in writer.outer_axes(layout)[:-1] if axis[2]]
+        is_constant = layout.buffer.kind == "constant"
+        used = [*moving, *matrix] if is_constant else _in_memory_order([*moving, *matrix])
+        factors.append(writer.element(layout, used, is_constant, is_own=True).cast(dtype))
+    with writer.outer_loops(), writer.row(columns):
+        leaf = next(expr for expr in postorder([value]) if expr.op == "Product")
+        total = writer.accumulator(leaf, "Add")
+        with writer.loop("k", a.shape[-1]):
+            writer.store(total.at(), *factors, combiner="Add")
+        writer.results([(value, out)])
+    return writer.finish(), writer.arguments
+
+
+class _Writer(NestBuilder):
+    """`axes` are the outer ones: each is an axis of the lazy arrays, and a size."""
+
+    def __init__(self, axes: Sequence[tuple[int, int]]) -> None:
+        super().__init__()
+        names = [*(f"n{n}" if len(axes) > 2 else "n" for n in range(len(axes) - 1)), "i"]
+        self.axes = dict(zip(names, axes, strict=False))
+        self.arguments: list[Layout] = []
+        self._arrays: dict[Layout, Array] = {}
+        self._accumulators: dict[Expr, Array] = {}
+        self._rows: dict[int, str] = {1: ""}
+        self._length = 1
+        self._translated: dict[Expr, Expr] = {}
+
+    @contextmanager
+    def outer_loops(self) -> Iterator[None]:
+        with ExitStack() as stack:
+            for variable, (_, size) in self.axes.items():
+                stack.enter_context(self.loop(variable, size))
+            yield
+
+    @contextmanager
+    def row(self, length: int) -> Iterator[None]:
+        count = len(self._rows) - 1
+        variable = self._rows.setdefault(length, "jkl"[count] if count < 3 else f"l{count}_")
+        self._length, self._translated = length, {}
+        with self.loop(variable, length) if variable else ExitStack():
+            yield
+
+    def accumulator(self, expr: Expr, combiner: str) -> Array:
+        array = self.local(_ACCUMULATORS[combiner], identity(combiner, expr.dtype))
+        return self._accumulators.setdefault(expr, array)
+
+    def results(self, stores: Sequence[tuple[Expr, Layout]]) -> None:
+        """Every load comes before the first store, which may be in place."""
+        values = [self.translated(value) for value, _ in stores]
+        for value in values:
+            self.value(value)
+        for value, (_, target) in zip(values, stores, strict=True):
+            self.store(self._leaf(target, target.strides[-1]), value)
+
+    def translated(self, root: Expr) -> Expr:
+        """The expression at the current position of the current row."""
+        done = self._translated
+        for expr in postorder([root], lambda e: () if e in done or e.op == "Reduce" else e.args):
+            if expr in done:
+                continue
+            if expr in self._accumulators:
+                done[expr] = self._accumulators[expr].at()
+            elif expr.op == "Load":
+                done[expr] = self._leaf(*expr.payload)
+            else:
+                op = "ExpUpToZero" if self._is_exp_of_x_less_its_maximum(expr) else expr.op
+                done[expr] = Expr(op, expr.dtype, tuple(done[a] for a in expr.args), expr.payload)
+        return done[root]
+
+    def _is_exp_of_x_less_its_maximum(self, expr: Expr) -> bool:
+        if expr.op != "Exp" or expr.args[0].op != "Sub":
+            return False
+        x, top = expr.args[0].args
+        return top.op == "Reduce" and top.args == (x,) and top.payload == ("Maximum", self._length)
+
+    def outer_axes(self, layout: Layout) -> list[Axis]:
+        return [(name, size, layout.strides[axis]) for name, (axis, size) in self.axes.items()]
+
+    def _leaf(self, layout: Layout, step: int) -> Expr:
+        axes = [*self.outer_axes(layout), (self._rows[self._length], self._length, step)]
+        axes = [axis for axis in axes if axis[1] > 1 and axis[2]]
+        if layout.buffer is POSITIONS:
+            terms = tuple((variable, stride) for variable, _, stride in axes)
+            return Expr("Index", POSITIONS.dtype, payload=Affine(terms, layout.offset))
+        return self.element(layout, _in_memory_order(axes))
+
+    def element(
+        self, layout: Layout, axes: Sequence[Axis], is_constant: bool = False, is_own: bool = False
+    ) -> Expr:
+        """Each distinct view is a parameter. Names are the user's only when a kernel is shown."""
+        shape, strides = (tuple(axis[field] for axis in axes) for field in (1, 2))
+        view = Layout(layout.buffer, layout.offset, shape, strides)  # type: ignore[arg-type]
+        array = None if is_own else self._arrays.get(view)
+        if array is None:
+            name, dtype = f"a{len(self.arguments)}", layout.buffer.dtype
+            array = self.parameter(name, dtype, shape, strides=strides, is_constant=is_constant)
+            self.arguments.append(view)
+            self._arrays |= {} if is_own else {view: array}
+        return array.at(*(Affine.of(variable) for variable, _, _ in axes))
+
+
+def _in_memory_order(axes: Sequence[Axis]) -> list[Axis]:
+    return sorted(axes, key=lambda axis: -abs(axis[2]) if axis[1] > 1 else -(2**63))
+
+
+def _along_row(expr: Expr) -> Expr | None:
+    """A load inside a Reduce and the same load outside it become one expression."""
+    if expr.op != "Load":
+        return None
+    at, step = expr.payload
+    outer = Layout(at.buffer, at.offset, at.shape[:-1], at.strides[:-1])
+    return load(outer, at.strides[-1] if step is None else step)
+
+
+def merged_axes(shape: Sizes, layouts: Sequence[Layout]) -> list[tuple[int, int]]:
+    """Runs of axes that every layout walks as one: the last axis of each run, and its size."""
+    runs: list[tuple[int, int]] = []
+    for axis, size in enumerate(shape):
+        if size == 1:
+            continue
+        if runs and all(at.strides[runs[-1][0]] == size * at.strides[axis] for at in layouts):
+            runs[-1] = (axis, runs[-1][1] * size)
+        else:
+            runs.append((axis, size))
+    return runs

@@ -1,0 +1,114 @@
+"""Times a kernel after each step of its schedule."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from graphviz_opt.backends.backend import generator
+from graphviz_opt.ir import Error, Graph
+from graphviz_opt.ir.errors import counted
+from graphviz_opt.ir.spec import Array
+
+from ..kernels import Loops, kernels
+from ..results import Record, Table
+from .race import Contestant, Job, Time, duration, race
+from .runs import Device, chosen
+from .speed import PassGains, PassTime
+
+USUAL_SECONDS = 1.5
+# Plain loops run one element at a time on one thread, so a larger kernel takes seconds a call.
+_MOST_WORK = {"cpu": 2**28, "cuda": 2**22}
+
+
+@dataclass(frozen=True, repr=False)
+class ScheduleGains(PassGains):
+    """The first stage is the plain nest, and each of the others is one step."""
+
+    title = "What each loop transform bought"
+    kernel: str
+    reasons: tuple[str, ...]
+
+    @property
+    def headline(self) -> str:
+        first, *rest = self.stages
+        if not rest:
+            return f"No transform changed the loops of {self.kernel}."
+        whole, best = rest[-1].time.speedup_over(first.time), max(rest, key=lambda s: s.speedup)
+        most = f" The largest gain came from {best.name}: {best.change}."
+        return f"The schedule of {self.kernel}: {whole}." + most * (best.verdict == "faster")
+
+    def table(self) -> Table:
+        rows = [
+            [
+                s.name,
+                duration(s.time.median),
+                *([str(s.change), s.change.interval] if s.steps else [""] * 2),
+            ]
+            for s in self.stages
+        ]
+        return ["after", "median", "change", "speed-up, 95% interval"], rows
+
+    def records(self) -> list[Record]:
+        pairs = zip(super().records(), self.reasons, strict=True)
+        return [{"kernel": self.kernel, **record, "reason": reason} for record, reason in pairs]
+
+
+def time_loops(loops: Loops, budget: float) -> Time:
+    return _race([loops], Job.start(budget, USUAL_SECONDS))[0]
+
+
+def benchmark_loops(loops: Loops, budget: float | None) -> ScheduleGains:
+    return _gains(loops, Job.start(budget, USUAL_SECONDS))
+
+
+def measure_schedule(
+    graph: Graph, inputs: Mapping[str, Array], device: Device, job: Job
+) -> ScheduleGains:
+    """For the kernel with the most work, of those whose plain loops are quick enough."""
+    works = {
+        k: generator("cpu").work(k.launch.nest.body) for k in kernels(graph, device.name, inputs)
+    }
+    possible = [kernel for kernel, work in works.items() if work <= _MOST_WORK[device.name]]
+    if not works:
+        raise Error("The graph has no generated kernel")
+    if not possible:
+        raise Error(
+            "The plain loops of kernels this large are too slow. To time them all the same, call"
+            " gvo.kernels(graph)[0].loops.benchmark()"
+        )
+    return _gains(max(possible, key=works.__getitem__).loops, job)
+
+
+def _gains(loops: Loops, job: Job) -> ScheduleGains:
+    stages = [loops.plain, *(step.loops for step in loops.steps)]
+    times = _race(stages, job)
+    measured = [
+        PassTime(stage.title, int(number > 0), time, time.speedup_over(times[max(0, number - 1)]))
+        for number, (stage, time) in enumerate(zip(stages, times, strict=True))
+    ]
+    kernel = loops.kernel
+    note = (
+        f"The loops of {kernel.node} are compiled after each step, and timed on made-up tensors in"
+        f" {counted(len(times[0].samples), 'interleaved round')} on"
+        f" {chosen(kernel.device)[0].description}. Some steps only prepare for a later one."
+    )
+    reasons = tuple(stage.reason for stage in stages)
+    return ScheduleGains(tuple(measured), kernel.name, reasons, notes=(note, *times[0].warnings))
+
+
+def _race(stages: Sequence[Loops], job: Job) -> list[Time]:
+    kernel = stages[0].kernel
+    (device,), first = chosen(kernel.device), kernel.memory((), {})
+    memory = first.copy_for(kernel.launch)
+    updated = [b for b in kernel.launch.written if b.kind == "input" and kernel.device == "cpu"]
+
+    def reset() -> None:
+        """Repeating an in-place step would drift to infinities or subnormals, which time badly."""
+        for buffer in updated:
+            memory.tensor(buffer)[...] = first.tensor(buffer)
+
+    contestants = []
+    for stage in stages:
+        job.prepare(f"Compiling the loops after {stage.title}")
+        launch, _ = stage.launcher(memory)
+        contestants.append(Contestant(launch, "", reset if updated else None, device.clock))
+    return race(contestants, job)
