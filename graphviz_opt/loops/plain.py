@@ -6,12 +6,25 @@ stores, have a loop along the row: j, or k and l where the rows' lengths differ.
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 
 from graphviz_opt.ir.scalar import Expr, postorder
 from graphviz_opt.ir.spec import accumulator_dtype
 
 from .lazy import POSITIONS, Layout, Lazy, Pool, Sizes, load
-from .nest import Affine, Array, Nest, NestBuilder, identity
+from .nest import (
+    Access,
+    Affine,
+    Array,
+    Constant,
+    Let,
+    Nest,
+    NestBuilder,
+    Operand,
+    Statement,
+    identity,
+    rewritten,
+)
 
 _ACCUMULATORS = {
     **{"Add": "total", "Mul": "product", "Maximum": "largest", "Minimum": "smallest"},
@@ -155,6 +168,27 @@ class _Writer(NestBuilder):
             self.arguments.append(view)
             self._arrays |= {} if is_own else {view: array}
         return array.at(*(Affine.of(variable) for variable, _, _ in axes))
+
+
+def constants_in(nest: Nest) -> list[Constant]:
+    """The distinct literals, but for integer divisors, which are far quicker as literals."""
+    lets = [item for item in nest.statements if isinstance(item, Let)]
+    divisors = {let.args[1] for let in lets if let.op in ("TruncDiv", "FMod")}
+    found = (arg for let in lets for arg in let.args if isinstance(arg, Constant))
+    return [constant for constant in dict.fromkeys(found) if constant not in divisors]
+
+
+def with_constants_as_parameters(nest: Nest, constants: Sequence[Constant]) -> Nest:
+    arrays = [Array(f"number{n}", constant.dtype) for n, constant in enumerate(constants)]
+    loads = [Let(f"%{a.name}", "Load", a.dtype, access=Access(a.name)) for a in arrays]
+    names: dict[Operand, str] = {c: load.name for c, load in zip(constants, loads, strict=True)}
+
+    def change(item: Statement) -> list[Statement] | None:
+        if not isinstance(item, Let) or names.keys().isdisjoint(item.args):
+            return None
+        return [replace(item, args=tuple(names.get(arg, arg) for arg in item.args))]
+
+    return Nest((*nest.parameters, *arrays), (*loads, *rewritten(nest.body, change)))
 
 
 def _in_memory_order(axes: Sequence[Axis]) -> list[Axis]:

@@ -3,8 +3,10 @@
 import bisect
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
+
+import numpy as np
 
 from graphviz_opt import ops
 from graphviz_opt.ir import Graph, Tensor
@@ -13,10 +15,12 @@ from graphviz_opt.ir.scalar import Expr
 from .emitter import Call, Group, Launch, launch
 from .lazy import Buffer, Layout, Lazy, Read, reads_in
 from .lower import Lowering, Multiply
-from .nest import ceil_div
+from .nest import Constant, Nest, ceil_div
+from .plain import constants_in, with_constants_as_parameters
 
 Step = Group | Launch | Call
 ALIGNMENT = 256
+_MANY_VARIANTS = 4  # of one kernel
 _MOST_STORES = 8  # in a kernel that writes in place
 
 
@@ -73,8 +77,33 @@ def make_plan(
         if layout.buffer.kind == "temporary":
             layout.buffer.kind = "output"
     steps = [launch(s) if isinstance(s, Group) else s for s in _merge_writes(emitter.steps)]
+    steps = _sharing_code(steps)
     lifetimes = _lifetimes(steps)
     return Plan(inputs, steps, outputs, *_share_memory(steps, lifetimes), lifetimes)
+
+
+def _sharing_code(steps: Sequence[Launch | Call]) -> list[Launch | Call]:
+    """A Python loop makes many kernels that differ only in a number. It becomes an argument."""
+    nests = dict.fromkeys(s.nest for s in steps if isinstance(s, Launch) and not s.nest.is_product)
+    by_size = Counter(len(nest.statements) for nest in nests)
+    variants: dict[Nest, dict[Nest, list[Constant]]] = {}
+    for nest in (nest for nest in nests if by_size[len(nest.statements)] >= _MANY_VARIANTS):
+        numbers = constants_in(nest)
+        variants.setdefault(with_constants_as_parameters(nest, numbers), {})[nest] = numbers
+    shared: dict[Nest, tuple[Nest, list[Layout]]] = {}
+    for family in (family for family in variants.values() if len(family) >= _MANY_VARIANTS):
+        columns = [column for column in zip(*family.values(), strict=True) if len(set(column)) > 1]
+        arrays = [np.array([item.value for item in column]) for column in columns]
+        tables = [Buffer("constant", a.dtype, a.shape, a, "number") for a in arrays]
+        general = with_constants_as_parameters(next(iter(family)), [c[0] for c in columns])
+        for row, nest in enumerate(family):
+            shared[nest] = general, [Layout(table, row, (), ()) for table in tables]
+
+    def changed(step: Launch) -> Launch:
+        nest, numbers = shared[step.nest]
+        return replace(step, nest=nest, arguments=[*step.arguments, *numbers])
+
+    return [changed(s) if isinstance(s, Launch) and s.nest in shared else s for s in steps]
 
 
 def _lifetimes(steps: Sequence[Launch | Call]) -> dict[Buffer, Lifetime]:

@@ -7,6 +7,8 @@ import numpy as np
 import graphviz_opt as gvo
 from graphviz_opt.backends import cpu, inspection
 from graphviz_opt.loops.lazy import Buffer, Layout, NotAView
+from tests.backends.cuda.emulator.install import emulated_gpu
+from tests.support import assert_same_bits, normal
 
 
 def test_a_reshape_is_a_view_exactly_when_numpys_is():
@@ -41,3 +43,19 @@ def test_temporaries_share_memory():
     assert len(plan.steps) == 10
     assert len({step.nest for step in plan.steps}) == 1
     assert plan.arena_size == 2 * x.nbytes
+
+
+def test_kernels_that_differ_only_in_numbers_share_their_code():
+    def rows(x, n):
+        floats = [np.maximum(x[i] * (i - 4.5), i) + 1 for i in range(12)]
+        return np.stack(floats), np.stack([(n[i] + i) // 7 for i in range(12)])
+
+    x, n = normal(12, 50), np.arange(-300, 300).reshape(12, 50)
+    graph = gvo.optimize(gvo.trace(rows, x, n), "exact").graph
+    assert len({kernel.launch.nest for kernel in gvo.kernels(graph)}) <= 8
+    with emulated_gpu():
+        for device in ("cpu", "cuda"):
+            for got, wanted in zip(
+                gvo.compile(graph, device=device)(x, n), rows(x, n), strict=True
+            ):
+                assert_same_bits(got, wanted)
