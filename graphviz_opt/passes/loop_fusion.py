@@ -1,13 +1,23 @@
 """Joins elementwise ops, views and row reductions into one loop that stores no intermediate."""
 
+import functools
+import math
+from collections.abc import Sequence
+
 import numpy as np
 
 from graphviz_opt import ops
-from graphviz_opt.ir import Builder, Graph, Node, Tensor, Value
-from graphviz_opt.ir.errors import byte_size, listing
+from graphviz_opt.ir import Builder, Error, Graph, Node, Spec, Tensor, Value, dims
+from graphviz_opt.ir.errors import byte_size, counted, listing, subject
+from graphviz_opt.loops.emitter import LONGEST_ROW
+from graphviz_opt.loops.lower import multiply_by_library
+from graphviz_opt.loops.nest import row_major
+from graphviz_opt.loops.plan import make_plan
 from graphviz_opt.rewrite import Match, Outcome, rule
 
 from .fusion_group import Group, computes
+
+_STAND_IN_SIZE = 16
 
 
 @rule(pass_name="loop_fusion", example=lambda x: np.exp(x - x.max(-1, keepdims=True)) * 2)
@@ -37,11 +47,13 @@ def fuse_loops(node: Match) -> Outcome:
         {"body": body},
         specs=[tensor.spec for tensor in results],
     )
+    makers = [node.graph.peek(tensor.node).op for tensor in inputs]
+    may_be_strided = [op is ops.Input or op.aliases for op in makers]
     if reasons := [kept_apart[member.id] for member in members if member.id in kept_apart]:
         kept_apart[fused[0].tensor.node] = reasons[0]
     return node.rewrite_group(
         dict(zip(results, fused, strict=True)),
-        _reason(members, results),
+        functools.partial(_reason, members, results, body, may_be_strided),
         control=tuple(key for member in members for key in member.control),
         nodes=group.members,
         before=group.place,
@@ -78,13 +90,59 @@ def _body(
     return builder.finish({tensor.name: inner[tensor] for tensor in results}, name="body"), outside
 
 
-def _reason(members: list[Node], results: list[Tensor]) -> str:
+def _reason(
+    members: list[Node], results: list[Tensor], body: Graph, may_be_strided: list[bool]
+) -> str:
+    """The lowering itself says how many loops there will be, and what passes between them."""
     working = [member for member in members if computes(member)]
+    names = listing(member.name for member in working)
     spared = [t for member in working for t in member.outputs if t not in results]
     sizes = [tensor.spec.nbytes for tensor in spared]
     amount = "" if None in sizes else f" ({byte_size(sum(size or 0 for size in sizes))})"
+    is_static = all(node.outputs[0].spec.is_static for node in body.inputs)
+    try:
+        loops, stored = _lowered(body, [False] * len(may_be_strided))
+    except Error:  # its sizes are open, and do not fit together as stand-ins
+        return f"{names} are compiled together, into as few loops as their sizes allow"
+    start = f"{names} can run in {'one loop' if loops == 1 else counted(loops, 'loop')}"
+    if stored:
+        some = f"{byte_size(stored)} of partial results" if is_static else "partial results"
+        before = f"{counted(len(spared), 'intermediate')}{amount}"
+        return f"{start}, which pass on {some}, in place of {before}"
     saving = {
-        0: "each operand is read once",
+        0: "each operand is read once" if loops == 1 else "they share what they read",
         1: f"the intermediate {listing(spared)}{amount} is never stored",
     }.get(len(spared), f"{len(spared)} intermediates{amount} are never stored")
-    return f"{listing(member.name for member in working)} can run in one loop, so {saving}"
+    provisos = []
+    if spared and any(may_be_strided) and _lowered(body, may_be_strided)[1]:
+        pairs = zip(body.inputs, may_be_strided, strict=True)
+        strided = [x.name for x, may in pairs if may and len(x.outputs[0].spec.shape or ()) > 1]
+        provisos.append(f"{subject(strided)} contiguous")
+    if spared and not is_static and any(member.op.reduces for member in working):
+        provisos.append(f"rows are at most {LONGEST_ROW:,} long")
+    return f"{start}, so {saving}" + f", if {' and '.join(provisos)}" * bool(provisos)
+
+
+def _lowered(body: Graph, is_strided: Sequence[bool]) -> tuple[int, int]:
+    """How many loops a body becomes, and how many bytes they store besides its results."""
+    builder, strides, operands = Builder(), [], []
+    for node, is_awkward in zip(body.inputs, is_strided, strict=True):
+        spec = node.outputs[0].spec
+        shape = tuple(map(_stand_in, spec.shape or ()))
+        operands.append(builder.input(node.name, Spec(shape, spec.dtype)))
+        # The worst case is column-major with gaps, where no two axes can be walked as one.
+        awkward = row_major([size + 1 for size in reversed(shape)])[::-1]
+        strides.append(awkward if is_awkward else row_major(shape))
+    static = builder.finish({str(n): x for n, x in enumerate(builder.inline(body, operands))})
+    outer = Builder()
+    operands = [outer.input(node.name, node.outputs[0].spec) for node in static.inputs]
+    fused = {str(n): x for n, x in enumerate(ops.Fused.many(*operands, body=static))}
+    plan = make_plan(outer.finish(fused), strides, multiply_by_library)
+    return len(plan.steps), sum(buffer.nbytes for buffer in plan.arena)
+
+
+def _stand_in(dim: dims.Dim) -> int:
+    if isinstance(dim, dims.Derived):
+        parts = list(map(_stand_in, dim.parts))
+        return {"*": math.prod(parts), "+": sum(parts), "|": max(parts)}[dim.operator]
+    return dim if isinstance(dim, int) else _STAND_IN_SIZE

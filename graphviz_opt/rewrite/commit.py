@@ -15,14 +15,14 @@ from graphviz_opt import ops
 from graphviz_opt.ir import Editor, Error, Node, Patch, Tensor, Value
 from graphviz_opt.ir.graph import Order, order_before, order_of_source
 
-from .match import Match, Refused, Rewrite, Scratch, Term
+from .match import Match, Reason, Refused, Rewrite, Scratch, Term
 from .rule import Rule
 
 _Replacement = Value | int | float | np.number | np.ndarray
 _ANSWERS = "None, node.refuse(reason) or node.rewrite(replacement, reason)"
 
 
-def attempt(rule: Rule, node: Node, scratch: Scratch) -> tuple[Patch, str] | Refused | None:
+def attempt(rule: Rule, node: Node, scratch: Scratch) -> tuple[Patch, Reason] | Refused | None:
     """A checked patch with its reason, a refusal, or None. The graph is left as it was."""
     scratch.clear()
     if not node.outputs:
@@ -38,12 +38,15 @@ def attempt(rule: Rule, node: Node, scratch: Scratch) -> tuple[Patch, str] | Ref
             outcome = match.rewrite(outcome)
         if not isinstance(outcome, Rewrite | Refused):
             raise Error(f"it returned {outcome!r}, and a rule returns {_ANSWERS}")
-        if not isinstance(outcome.reason, str):
-            raise Error(f"a reason is a sentence, not {outcome.reason!r}")
+        reason = outcome.reason
+        if not isinstance(reason, str) and not (callable(reason) and isinstance(outcome, Rewrite)):
+            raise Error(f"a reason is a sentence, not {reason!r}")
         if isinstance(outcome, Rewrite):
             patch = make_patch(node, outcome, scratch)
             if isinstance(patch, Patch):
-                return patch, _sentence(outcome.reason or f"{rule.name} rewrites {node.name}")
+                if callable(reason):
+                    return patch, lambda: _sentence(reason())
+                return patch, _sentence(reason or f"{rule.name} rewrites {node.name}")
             outcome = patch
         return replace(outcome, reason=_sentence(outcome.reason))
     except Exception as error:

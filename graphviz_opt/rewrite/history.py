@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import linecache
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 from types import FrameType
 from typing import Any
 
@@ -29,8 +30,12 @@ class Step:
     rule: str
     pass_name: str
     node: str
-    reason: str
+    explanation: str | Callable[[], str]
     patch: Patch
+
+    @cached_property
+    def reason(self) -> str:
+        return self.explanation if isinstance(self.explanation, str) else self.explanation()
 
     def __repr__(self) -> str:
         return f"Step {self.index + 1} ({self.pass_name}: {self.rule}): {self.reason}"

@@ -6,7 +6,7 @@ nothing there reaches the graph unless the engine commits it.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -34,6 +34,8 @@ LEVELS = {
     "default": frozenset({"rounding"}),
     "aggressive": frozenset(PERMISSIONS),
 }
+
+Reason = str | Callable[[], str]  # a function is called when the reason is first read
 
 
 def granted(level: str, allow: Iterable[str] | str = ()) -> frozenset[str]:
@@ -170,7 +172,7 @@ class Rewrite:
     """A proposal: these tensors are to be replaced by those."""
 
     replacements: Mapping[Tensor, Tensor]
-    reason: str
+    reason: Reason
     control: tuple[int, ...] | None = None  # control inputs, if not just the root's own
     absorbed: tuple[int, ...] = ()  # other nodes whose work the new ones take over
     before: Order | None = None  # where the new nodes go, if not in the root's place
@@ -271,7 +273,7 @@ class Match(Term):
     def rewrite(
         self,
         replacement: Value | Sequence[Value] | float | Array,
-        reason: str = "",
+        reason: Reason = "",
         after: Iterable[Value] = (),
         writes_checked: bool = False,
     ) -> Rewrite:
@@ -301,7 +303,7 @@ class Match(Term):
     def rewrite_group(
         self,
         replacements: Mapping[Tensor, Value],
-        reason: str,
+        reason: Reason,
         nodes: Iterable[int] = (),
         before: Order | None = None,
         control: Iterable[int] | None = None,

@@ -1,5 +1,7 @@
 """What loop_fusion joins, and what it must leave apart."""
 
+import itertools
+
 import numpy as np
 import pytest
 
@@ -96,3 +98,52 @@ def test_in_place_updates_are_one_pass_over_memory():
     arguments = [abs(normal(300, seed=seed)) for seed in range(4)]
     result = check_against_numpy(adam, *arguments, 0.1)
     assert len(gvo.kernels(result.graph)) == 1
+
+
+def _relaid(x):
+    return (x * 2).reshape(-1) + 1
+
+
+@pytest.mark.parametrize(
+    ("function", "shape", "ending"),
+    [
+        (
+            lambda x: np.exp(x) * 2,
+            (9, 8),
+            "one loop, so the intermediate exp (288 B) is never stored.",
+        ),
+        (_relaid, (9, 8), "is never stored, if x is contiguous."),
+        (
+            lambda x: (x * x).sum(),
+            (40960,),
+            "2 loops, which pass on 40 B of partial results, in place of 1 intermediate (164 kB).",
+        ),
+        (lambda x: (x * x).sum(1), ("n", "m"), "is never stored, if rows are at most 16,384 long."),
+    ],
+)
+def test_the_reason_says_what_is_really_stored(function, shape, ending):
+    result = gvo.optimize(gvo.trace(function, gvo.Spec(shape, "float32")))
+    assert result.steps[-1].reason.endswith(ending)
+
+
+@pytest.mark.parametrize("order", "CF")
+def test_never_stored_holds_for_every_layout_that_it_is_said_of(order):
+    functions = [
+        _relaid,
+        lambda x: (x * x).sum(0),
+        lambda x: (x * x).sum((0, 2)),
+        lambda x: np.exp(x - x.max(-1, keepdims=True)),
+        lambda x: np.tanh(x[:1]) * x + 1,
+        lambda x: (x + 1).transpose(1, 0, 2).reshape(-1, x.shape[2]) * 2,
+    ]
+    claims = 0
+    for function, shape in itertools.product(functions, [(5, 6, 7), (300, 2, 300), (2, 2, 40000)]):
+        x = np.zeros(shape, "float32", order)
+        result = gvo.optimize(gvo.trace(function, x))
+        reasons = [step.reason for step in result.steps if step.rule == "fuse_loops"]
+        said = [r for r in reasons if "never stored" in r and (order == "C" or ", if" not in r)]
+        if said and len(reasons) == 1:
+            claims += 1
+            fused = [k for k in gvo.kernels(result.graph, "cpu", {"x": x}) if "fused" in k.name]
+            assert len(fused) == 1, said
+    assert claims >= 3
