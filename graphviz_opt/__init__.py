@@ -31,32 +31,10 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 
 __all__ = [
-    "Error",
-    "Graph",
-    "Spec",
-    "benchmark",
-    "check",
-    "check_rule",
-    "compile",
-    "diff",
-    "examples",
-    "explore",
-    "grad",
-    "jit",
-    "kernels",
-    "load",
-    "nn",
-    "ops",
-    "optimize",
-    "overhead",
-    "report",
-    "rule",
-    "save",
-    "set_threads",
-    "start",
-    "trace",
-    "value_and_grad",
-]
+    "Error", "Graph", "Spec", "benchmark", "check", "check_rule", "compile", "diff", "examples",
+    "explore", "grad", "jit", "kernels", "load", "nn", "ops", "optimize", "overhead", "report",
+    "rule", "save", "set_threads", "start", "trace", "value_and_grad",
+]  # fmt: skip
 
 # Where each name lives. It is imported on first use, so a program loads only what it needs.
 _HOMES = {

@@ -224,22 +224,12 @@ def _draw_speed(figure: Figure, result: Speed) -> None:
     devices = list(dict.fromkeys(bar.device for bar in result.bars))
     figure.set_size_inches(WIDTH, 2.3 * len(devices))
     for index, device in enumerate(devices):
-        rows = [
-            _Row(
-                LABELS[bar.label],
-                bar.time,
-                colours[bar.label],
-                "" if bar.label == "eager" else str(bar.speedup),
-            )
-            for bar in result.bars
-            if bar.device == device
-        ]
-        where = "GPU" if device == "cuda" else "CPU"
-        _bars(
-            figure.add_subplot(len(devices), 1, index + 1),
-            rows,
-            f"time per call on the {where}: {_SPREAD}",
-        )
+        rows = []
+        for bar in (bar for bar in result.bars if bar.device == device):
+            remark = "" if bar.label == "eager" else str(bar.speedup)
+            rows.append(_Row(LABELS[bar.label], bar.time, colours[bar.label], remark))
+        caption = f"time per call on the {'GPU' if device == 'cuda' else 'CPU'}: {_SPREAD}"
+        _bars(figure.add_subplot(len(devices), 1, index + 1), rows, caption)
 
 
 def _draw_passes(figure: Figure, result: PassGains) -> None:
@@ -350,14 +340,8 @@ def _ranges(times: Axes, calls: Axes, result: Sweep) -> None:
     for index, (bound, _, _) in enumerate(ranges):
         start, end = edges[index : index + 2]
         is_wide = math.log(end / start) > 0.22 * math.log(right / left)
-        times.text(
-            math.sqrt(start * end),
-            1.02,
-            bound + "-bound" * is_wide,
-            transform=times.get_xaxis_transform(),
-            ha="center",
-            weight="bold",
-        )
+        place: Any = {"transform": times.get_xaxis_transform(), "ha": "center"}
+        times.text(math.sqrt(start * end), 1.02, bound + "-bound" * is_wide, weight="bold", **place)
         for axes in (times, calls) if index % 2 else ():
             axes.axvspan(start, end, color=INK, alpha=0.06, lw=0)
 
@@ -412,13 +396,8 @@ def _draw_memory(figure: Figure, result: Memory) -> None:
             done, usage.live, where="pre", color=colour, lw=2.2, label=f"{name}: live tensors"
         )
         axes.fill_between(done, usage.live, step="pre", color=colour, alpha=0.18, lw=0)
-        axes.axhline(
-            usage.peak,
-            color=colour,
-            ls=dashes,
-            lw=2,
-            label=f"{name}: measured peak, {byte_size(usage.peak)}",
-        )
+        peak = f"{name}: measured peak, {byte_size(usage.peak)}"
+        axes.axhline(usage.peak, color=colour, ls=dashes, lw=2, label=peak)
     axes.set_xlim(0, 100)
     axes.set_ylim(0, 1.08 * max(1, *(max(u.peak, *u.live) for u in result.sides.values())))
     axes.set_xlabel("share of the kernels that have run")

@@ -1,5 +1,6 @@
 """The stock widgets around the explorer, and the thread that keeps them responsive."""
 
+import math
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable
@@ -54,32 +55,24 @@ class Options:
         self.level = dropdown("Level", LEVELS, value=result.level)
         self.level.observe(self._changed, "value")
         ran = [run.name for run in result.passes]
-        summaries = {
-            item.name: item.summary
-            for item in (*PASSES.values(), *(r.definition for r in result.passes))
-        }
-        self.passes = [
-            self._checkbox(name, name in ran, summaries[name]) for name in _with_idle(ran)
-        ]
+        every = (*PASSES.values(), *(run.definition for run in result.passes))
+        tips = {item.name: item.summary for item in every}
+        self.passes = [self._checkbox(name, name in ran, tips[name]) for name in _with_idle(ran)]
         extra = result.permissions - LEVELS[result.level]
         self.permissions = {
             name: self._checkbox(name, name in extra, meaning)
             for name, meaning in PERMISSIONS.items()
         }
         self._rows = {box: self._pass_row(box) for box in self.passes}
-        lines = -(-len(self.passes) // 3)
         grid = {
             "grid_auto_flow": "column",
-            "grid_template_rows": f"repeat({lines}, auto)",
+            "grid_template_rows": f"repeat({math.ceil(len(self.passes) / 3)}, auto)",
             "grid_gap": "0 24px",
+            "justify_content": "flex-start",
         }
-        passes = widgets.GridBox(
-            list(self._rows.values()), layout=grid | {"justify_content": "flex-start"}
-        )
-        allow = row(
-            widgets.Label("Also allow", layout={"margin": "2px 12px 2px 2px"}),
-            *self.permissions.values(),
-        )
+        passes = widgets.GridBox(list(self._rows.values()), layout=grid)
+        label = widgets.Label("Also allow", layout={"margin": "2px 12px 2px 2px"})
+        allow = row(label, *self.permissions.values())
         self.drawer = widgets.VBox([passes, allow], layout={"display": "none"})
         self.drawer.add_class("gvo-drawer")
         self.toggle = widgets.ToggleButton(
@@ -122,16 +115,11 @@ class Options:
         return box
 
     def _pass_row(self, box: widgets.Checkbox) -> widgets.HBox:
-        arrows = (
-            button(
-                sign,
-                f"Run {box.description} {when}",
-                partial(self.move, box, distance),
-                padding="0 7px",
-            )
-            for sign, when, distance in (("↑", "earlier", -1), ("↓", "later", 1))
-        )
-        return widgets.HBox([*arrows, box])
+        def arrow(sign: str, when: str, distance: int) -> widgets.Button:
+            move = partial(self.move, box, distance)
+            return button(sign, f"Run {box.description} {when}", move, padding="0 7px")
+
+        return widgets.HBox([arrow("↑", "earlier", -1), arrow("↓", "later", 1), box])
 
 
 class Status:

@@ -1,7 +1,7 @@
 """Where eager time goes: microseconds per op with each fast path on and off."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -90,18 +90,12 @@ def measure_overhead(paths: Sequence[FastPath], job: Job) -> Overhead:
             raise Error(f"No time is shown, because {path.name} changes the result: {problem}")
     contestants = [Contestant(run) for path in paths for run in (path.off, path.on)]
     times = race(contestants, job.part(0, 1, "Timing each fast path on and off"))
-    savings = [
-        Saving(
-            path.name, path.without, _per_op(off, path), _per_op(on, path), path.changes_workload
-        )
-        for path, off, on in zip(paths, times[::2], times[1::2], strict=True)
-    ]
+    savings = []
+    for path, off, on in zip(paths, times[::2], times[1::2], strict=True):
+        off, on = (replace(t, samples=tuple(s / path.ops for s in t.samples)) for t in (off, on))
+        savings.append(Saving(path.name, path.without, off, on, path.changes_workload))
     notes = [f"Medians of interleaved rounds on {cpu_description()}.", *times[0].warnings]
     if any(path.changes_workload for path in paths):
         notes.append("* A change of workload: the faster side does less, so it is not a fair race.")
     job.report(1, "Done")
     return Overhead(tuple(savings), notes=tuple(notes))
-
-
-def _per_op(time: Time, path: FastPath) -> Time:
-    return Time(tuple(sample / path.ops for sample in time.samples), time.was_busy)

@@ -112,16 +112,10 @@ def measure_speed(
             who = f"the {label} program"
             runs[label, device.name] = reference.variant(graph, mode, device, who, cold=True)
     times = dict(zip(runs, race([run.contestant for run in runs.values()], job), strict=True))
-    bars = [
-        Bar(
-            label,
-            where,
-            time,
-            runs[label, where].compile_seconds(time.median),
-            time.speedup_over(times["eager", where]),
-        )
-        for (label, where), time in times.items()
-    ]
+    bars = []
+    for (label, where), time in times.items():
+        compiling = runs[label, where].compile_seconds(time.median)
+        bars.append(Bar(label, where, time, compiling, time.speedup_over(times["eager", where])))
     first = bars[0].time
     hardware = " and ".join(device.description for device in devices)
     notes = [

@@ -75,37 +75,24 @@ def _most_skipped(x: Value, window: Any, attrs: dict[str, Any]) -> int:
 
 @reads("Conv")
 def _conv(
-    ctx: Context,
-    x: Value,
-    filters: Value,
-    bias: Value | None = None,
-    group: int = 1,
-    kernel_shape: Any = (),
-    **window_options: Any,
+    ctx: Context, x: Value, filters: Value, *bias: Value, kernel_shape: Any = (), **options: Any
 ) -> Value:
     if any(map(dims.differ, kernel_shape, (filters.shape or ())[2:])):
         raise Error(f"kernel_shape is {kernel_shape}, but the filters are {filters.spec}")
-    attrs = _window_attrs(**window_options) | ({} if group == 1 else {"groups": group})
+    group = options.pop("group", 1)
+    attrs = _window_attrs(**options) | ({} if group == 1 else {"groups": group})
     require(_most_skipped(x, kernel_shape or (filters.shape or ())[2:], attrs) < 3)
-    return ops.Conv(x, filters, *filter(None, [bias]), **attrs)
+    return ops.Conv(x, filters, *filter(None, bias), **attrs)
 
 
 @reads("ConvTranspose")
 def _conv_transpose(
-    ctx: Context,
-    x: Value,
-    filters: Value,
-    bias: Value | None = None,
-    group: int = 1,
-    kernel_shape: Any = (),
-    output_padding: Any = (),
-    **window_options: Any,
+    ctx: Context, *operands: Value, group: int = 1, kernel_shape: Any = (), **options: Any
 ) -> Value:
-    attrs = _window_attrs(**window_options) | (
-        {"extra": output_padding} if any(output_padding) else {}
-    )
+    extra = options.pop("output_padding", ())
+    attrs = _window_attrs(**options) | ({"extra": extra} if any(extra) else {})
     require(not isinstance(attrs.get("pads"), str))
-    return ops.ConvTranspose(x, filters, *filter(None, [bias]), groups=group, **attrs)
+    return ops.ConvTranspose(*filter(None, operands), groups=group, **attrs)
 
 
 @reads("Resize")
@@ -149,12 +136,12 @@ def _pool(
     ceil_mode: int = 0,
     count_include_pad: int = 0,
     storage_order: int = 0,
-    **window_options: Any,
+    **options: Any,
 ) -> Value:
     flags = {"ceil_mode": ceil_mode, "count_pads": count_include_pad}
-    attrs = _window_attrs(**window_options) | {key: True for key, on in flags.items() if on}
+    attrs = _window_attrs(**options) | {key: True for key, on in flags.items() if on}
     # ONNX's own tests and ONNX Runtime disagree about the last window in these two cases.
-    require(not (ceil_mode and window_options.get("auto_pad") == "VALID" and "strides" in attrs))
+    require(not (ceil_mode and options.get("auto_pad") == "VALID" and "strides" in attrs))
     require(not (ceil_mode and count_include_pad and "dilations" in attrs))
     require(_most_skipped(x, kernel_shape, attrs) < 2)
     require(not (isinstance(attrs.get("pads"), str) and "dilations" in attrs))

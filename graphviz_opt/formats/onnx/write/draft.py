@@ -141,6 +141,26 @@ class Draft:
         if self.opset < opset:
             raise Error(f"it needs opset {opset} or later, not {self.opset}")
 
+    def axes_for(self, axes: Sequence[int], rank: int | None) -> list[int]:
+        """Axes cannot count from the end before opset 11."""
+        if self.opset >= 11 or min(axes, default=0) >= 0:
+            return list(axes)
+        if rank is None:
+            self.need(11)
+        return list(dims.axes_in(rank or 0, axes))
+
+    def axis_for(self, axis: Any, x: Wire) -> int:
+        return self.axes_for([fixed(axis, "axis")], x.spec.rank)[0]
+
+    def with_axes(
+        self, op: str, x: Wire, axes: Any, since: int, rank: int | None, **attrs: Any
+    ) -> Wire:
+        """An op whose axes are an attribute before the opset `since`, and an input from then on."""
+        if self.opset >= since or isinstance(axes, Wire):
+            self.need(since)
+            return self.add(op, x, self.ints(axes), **attrs)
+        return self.add(op, x, axes=self.axes_for(axes, rank), **attrs)
+
     def came_from(self, *ops: str) -> bool:
         """Whether the node that is being written was made from one of these ops."""
         return any(origin.op in ops for origin in self.node.origin)
@@ -208,29 +228,6 @@ def rank_of(x: Wire) -> int:
     if x.spec.rank is None:
         raise Error("the number of axes of its operand is not known")
     return x.spec.rank
-
-
-def axes_for(out: Draft, axes: Sequence[int], rank: int | None) -> list[int]:
-    """Axes cannot count from the end before opset 11."""
-    if out.opset >= 11 or min(axes, default=0) >= 0:
-        return list(axes)
-    if rank is None:
-        out.need(11)
-    return list(dims.axes_in(rank or 0, axes))
-
-
-def axis_for(out: Draft, axis: Any, x: Wire) -> int:
-    return axes_for(out, [fixed(axis, "axis")], x.spec.rank)[0]
-
-
-def with_axes(
-    out: Draft, op: str, x: Wire, axes: Any, since: int, rank: int | None, **attrs: Any
-) -> Wire:
-    """An op whose axes are an attribute before the opset `since`, and an input from then on."""
-    if out.opset >= since or isinstance(axes, Wire):
-        out.need(since)
-        return out.add(op, x, out.ints(axes), **attrs)
-    return out.add(op, x, axes=axes_for(out, axes, rank), **attrs)
 
 
 def shape_of(x: Wire) -> Wire:

@@ -213,9 +213,9 @@ def _conv(
 
 @writes("ConvTranspose")
 def _conv_transpose(
-    out: Draft, *operands: Wire, groups: int = 1, extra: Any = (), **window_options: Any
+    out: Draft, *operands: Wire, groups: int = 1, extra: Any = (), **options: Any
 ) -> Wire:
-    attrs = window_options | ({"output_padding": extra} if extra else {})
+    attrs = options | ({"output_padding": extra} if extra else {})
     return out.add("ConvTranspose", *operands, group=groups, **attrs)
 
 
@@ -239,19 +239,13 @@ def _padded_pool(op: str, x: Wire, count_pads: bool, window: Any, pads: str, **s
 def _write_pool(ours: str, theirs: str) -> None:
     @writes(ours)
     def write(
-        out: Draft,
-        x: Wire,
-        ceil_mode: bool = False,
-        count_pads: bool = False,
-        **window_options: Any,
+        out: Draft, x: Wire, ceil_mode: bool = False, count_pads: bool = False, **options: Any
     ) -> Wire:
-        if (attrs := _window_attrs(x, **window_options)) is None:
-            return _padded_pool(theirs, x, count_pads, **window_options)
-        rounds_up = ceil_mode and not isinstance(window_options.get("pads"), str)
+        if (attrs := _window_attrs(x, **options)) is None:
+            return _padded_pool(theirs, x, count_pads, **options)
+        rounds_up = ceil_mode and not isinstance(options.get("pads"), str)
         if rounds_up and x.spec.is_static:  # older opsets count a window that is all padding
-            rounds_up = (
-                getattr(ops, ours).infer(x.spec, **window_options) != out.node.outputs[0].spec
-            )
+            rounds_up = getattr(ops, ours).infer(x.spec, **options) != out.node.outputs[0].spec
         flags = {"ceil_mode": rounds_up, "count_include_pad": count_pads}
         return out.add(theirs, x, **attrs, **{key: 1 for key, on in flags.items() if on})
 

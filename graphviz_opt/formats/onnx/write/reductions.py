@@ -9,7 +9,7 @@ from graphviz_opt.ir.spec import BOOL, FLOAT32, FLOATS, INT64, accumulator_dtype
 
 from ..schemas import REDUCTIONS
 from . import integers
-from .draft import Draft, Wire, axis_for, fixed, shape_of, where, with_axes, writes
+from .draft import Draft, Wire, fixed, shape_of, where, writes
 
 
 def reduction(out: Draft, op: str, x: Wire, axes: Any, keepdims: bool = False, **_: Any) -> Wire:
@@ -25,7 +25,7 @@ def reduction(out: Draft, op: str, x: Wire, axes: Any, keepdims: bool = False, *
         attrs["noop_with_empty_axes"] = 1
     elif rank is not None and x.spec.size == 0:  # ONNX Runtime would skip a negative axis
         axes = [axis % rank for axis in axes]
-    return with_axes(out, op, x, axes, 13 if op == "ReduceSum" else 18, rank, **attrs)
+    return out.with_axes(op, x, axes, 13 if op == "ReduceSum" else 18, rank, **attrs)
 
 
 @writes("Sum")
@@ -78,7 +78,7 @@ def _sqrt(out: Draft, x: Wire) -> Wire:
 def _write_position(name: str) -> None:
     @writes(name)
     def write(out: Draft, x: Wire, axis: Any, keepdims: bool = False) -> Wire:
-        return out.add(name, x, axis=axis_for(out, axis, x), keepdims=int(keepdims))
+        return out.add(name, x, axis=out.axis_for(axis, x), keepdims=int(keepdims))
 
 
 _write_position("ArgMax")
@@ -96,7 +96,7 @@ def _top_k(out: Draft, x: Wire, k: Any, axis: int, largest: bool) -> list[Wire]:
         out.need(11)
     if isinstance(k, Wire):
         out.need(10)
-    attrs = {"axis": axis_for(out, axis, x)} | ({} if largest else {"largest": 0})
+    attrs = {"axis": out.axis_for(axis, x)} | ({} if largest else {"largest": 0})
     inputs, attrs = ([x, out.ints(k)], attrs) if out.opset >= 10 else ([x], attrs | {"k": k})
     return out.step("TopK", inputs, attrs, [Spec(None, x.dtype), Spec(None, INT64)])
 

@@ -10,20 +10,7 @@ from graphviz_opt import ops
 from graphviz_opt.ir import Error, Spec, dims
 from graphviz_opt.ir.spec import INT64, DType, accumulator_dtype
 
-from .draft import (
-    Draft,
-    Expand,
-    Wire,
-    axes_for,
-    axis_for,
-    equal,
-    fixed,
-    rank_of,
-    shape_of,
-    where,
-    with_axes,
-    writes,
-)
+from .draft import Draft, Expand, Wire, equal, fixed, rank_of, shape_of, where, writes
 
 # ONNX's tensors are values, so none of these has anything left to do.
 writes("Identity", "Snapshot", "CheckProbability", "CheckIntegers")(lambda out, x, **_: x)
@@ -74,20 +61,20 @@ def reshape(out: Draft, x: Wire, shape: Any, copy_zeros: bool = False) -> Wire:
     return out.add("Reshape", x, sizes, allowzero=1)
 
 
-writes("Flatten")(lambda out, x, axis: out.add("Flatten", x, axis=axis_for(out, axis, x)))
+writes("Flatten")(lambda out, x, axis: out.add("Flatten", x, axis=out.axis_for(axis, x)))
 
 
 @writes("ExpandDims")
 def _expand_dims(out: Draft, x: Wire, axes: Any) -> Wire:
     rank = None if x.spec.rank is None or isinstance(axes, Wire) else x.spec.rank + len(axes)
-    return with_axes(out, "Unsqueeze", x, axes, 13, rank) if axes else x
+    return out.with_axes("Unsqueeze", x, axes, 13, rank) if axes else x
 
 
 @writes("Squeeze")
 def squeeze(out: Draft, x: Wire, axes: Any = "all") -> Wire:
     if axes == "all":
         return out.add("Squeeze", x)
-    return with_axes(out, "Squeeze", x, axes, 13, x.spec.rank) if axes else x
+    return out.with_axes("Squeeze", x, axes, 13, x.spec.rank) if axes else x
 
 
 @writes("Transpose")
@@ -163,7 +150,7 @@ def _broadcast_gradient_args(out: Draft, *shapes: Wire) -> list[Wire]:
 
 @writes("Concat")
 def _concat(out: Draft, *parts: Wire, axis: Any) -> Wire:
-    return out.add("Concat", *parts, axis=axis_for(out, axis, parts[0]))
+    return out.add("Concat", *parts, axis=out.axis_for(axis, parts[0]))
 
 
 def as_indices(indices: Wire) -> Wire:
@@ -173,7 +160,7 @@ def as_indices(indices: Wire) -> Wire:
 
 @writes("Gather")
 def gather(out: Draft, x: Wire, indices: Wire, axis: Any) -> Wire:
-    return out.add("Gather", x, as_indices(indices), axis=axis_for(out, axis, x))
+    return out.add("Gather", x, as_indices(indices), axis=out.axis_for(axis, x))
 
 
 @writes("GatherElements")
@@ -235,10 +222,10 @@ def _slice(
         end = {} if stops[0] == ops.AFTER_LAST else {"end": stops[0]}
         return out.add("Shape", asked.inputs[0], start=starts[0], **end)
     if is_plain and out.opset < 10:
-        part = out.add("Slice", x, starts=starts, ends=stops, axes=axes_for(out, axes, x.spec.rank))
+        part = out.add("Slice", x, starts=starts, ends=stops, axes=out.axes_for(axes, x.spec.rank))
     else:
         out.need(10)
-        axes = axes if isinstance(axes, Wire) else axes_for(out, axes, x.spec.rank)
+        axes = axes if isinstance(axes, Wire) else out.axes_for(axes, x.spec.rank)
         part = out.add("Slice", x, *map(out.ints, (starts, stops, axes, steps)))
     return squeeze(out, part, drop)
 
@@ -269,7 +256,7 @@ def _portable_stops(x: Wire, starts: Any, stops: Any, steps: Any, axes: Any) -> 
 
 @writes("Split")
 def _split(out: Draft, x: Wire, axis: Any, count: int, sizes: Any = "equal") -> list[Wire]:
-    attrs: dict[str, Any] = {"axis": axis_for(out, axis, x)}
+    attrs: dict[str, Any] = {"axis": out.axis_for(axis, x)}
     if sizes == "equal":
         attrs |= {"num_outputs": count} if out.opset >= 18 else {}
         if out.opset < 18 or x.spec.shape is None or x.spec.shape[axis] != 0:
