@@ -77,7 +77,7 @@ def _add_side(
                 counts = _counts(scenes, item.key, time, span) if box.is_block else ""
                 side.node(
                     f"n{time}_{number}",
-                    _label(item.face, look.sign, counts),
+                    _label(item.face, look, counts),
                     shape="box3d" if box.is_block else "box",
                     style="filled,rounded" + ",dashed" * (mark == "removed"),
                     fillcolor="#eef1f5" if is_plain else look.fill[0],
@@ -109,10 +109,15 @@ def _counts(scenes: Scenes, block: int, time: int, span: tuple[int, int]) -> str
     return "".join(f"<br/>{row}" for row in (counted(len(keys), "node"), *pairs))
 
 
-def _label(face: Face, sign: str, counts: str) -> str:
-    title = _text(f"{sign and sign + ' '}{'∇ ' * face.backward}{face.title}")
+def _label(face: Face, mark: Mark, counts: str) -> str:
+    title = _text(f"{'∇ ' * face.backward}{face.title}")
     small = "<br/>".join(_text(row) for row in (f" {face.note}", *face.rows) if row.strip()) or " "
-    return f'<<b>{title}</b> <font color="{_MUTED}" point-size="9">{small}{counts}</font>>'
+    text = f'<b>{title}</b> <font color="{_MUTED}" point-size="9">{small}{counts}</font>'
+    if not mark.sign:
+        return f"<{text}>"
+    # On a badge, or a removed constant would look negative.
+    badge = f'<td bgcolor="{mark.border[0]}"><font color="white">{mark.sign}</font></td>'
+    return f'<<table border="0" cellpadding="1"><tr>{badge}<td>{text}</td></tr></table>>'
 
 
 def _text(text: str) -> str:
