@@ -23,7 +23,7 @@ def checkbox(explorer, name):
 def model_of(explorer):
     explorer.wait()
     assert explorer.status.text.value == ""
-    return json.loads(explorer.canvas.view)["model"]
+    return json.loads(explorer.canvas.content)["model"]
 
 
 def test_the_controls_rerun_the_pipeline():
