@@ -12,7 +12,7 @@ from tests.support import ROOT
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
-@pytest.mark.parametrize("page", ["docs/interface.md", "docs/architecture.md"])
+@pytest.mark.parametrize("page", ["docs/interface.md", "docs/architecture.md", "docs/loops.md"])
 def test_examples_run(page):
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
     assert len(blocks) > 1
