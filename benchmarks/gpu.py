@@ -25,7 +25,6 @@ from harness import Entry
 from workloads import WORKLOADS, Workload, dense, fifty_ops, normal, normals, softmax
 
 import graphviz_opt as gvo
-from graphviz_opt.backends import cuda
 from graphviz_opt.examples import EXAMPLES
 from graphviz_opt.formats.files import check_target, write_whole
 from graphviz_opt.ir.spec import is_on_gpu
@@ -33,6 +32,7 @@ from graphviz_opt.ir.tree import flatten
 from graphviz_opt.measure.numerics.tolerance import disagreement
 from graphviz_opt.measure.results import aligned
 from graphviz_opt.measure.timing.race import duration
+from graphviz_opt.targets import cuda
 
 PEERS = ("cupy.fuse", "torch", "jax")
 LAST_PEER_SECONDS, LAST_WORKLOAD_SECONDS = 330, 430

@@ -17,7 +17,6 @@ if TYPE_CHECKING:
         start,
         value_and_grad,
     )
-    from .backends.cpu import set_threads
     from .examples.fast_paths import overhead
     from .formats import load
     from .frontend import trace
@@ -27,6 +26,7 @@ if TYPE_CHECKING:
     from .measure.kernels import kernels
     from .passes import optimize
     from .rewrite.rule import rule
+    from .targets.cpu import set_threads
 
 __version__ = "0.1.0"
 
@@ -42,7 +42,7 @@ _HOMES = {
         *("compile", "grad", "jit", "value_and_grad"),
         *("benchmark", "diff", "explore", "report", "save", "start"),
     ),
-    "backends.cpu": ("set_threads",),
+    "targets.cpu": ("set_threads",),
     "examples.fast_paths": ("overhead",),
     "formats": ("load",),
     "frontend": ("trace",),

@@ -5,45 +5,28 @@ from __future__ import annotations
 import functools
 import os
 import threading
-import types
-import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
-from .backends.backend import check_choice
-from .backends.program import Program
-from .backends.shortcut import MISSED, no_shortcut, run_lines
 from .formats import load
 from .formats.files import HTML, PICTURES, check_target, write_whole
 from .frontend import trace
-from .frontend.calls import is_traced
-from .frontend.dispatch import lowered
 from .frontend.gradients import differentiate
-from .frontend.recording import Choices, current_recording, recording_as
-from .frontend.script import TRACING
-from .frontend.tracing import Capture, bind, capture, parameters_of
+from .frontend.recording import Choices, current_recording
+from .frontend.tracing import capture
 from .ir import Error, Graph
-from .ir.spec import is_on_gpu
 from .passes import optimize
-from .rewrite import Result, Rule, granted
+from .rewrite import Result, Rule
+from .run.jit import Jitted, linked
+from .run.program import Program
+from .run.shortcut import MISSED
 
 if TYPE_CHECKING:
     from .measure.benchmark import Benchmark
     from .measure.diff import Diff
     from .measure.inputs import Inputs, Subject
     from .views.explorer import Explorer
-
-_MOST_SCRIPTS, _SUSPICIOUSLY_MANY, _MOST_TRIES = 64, 40, 3
-
-# A child must not inherit objects with stand-ins in them. Registered last, this hook runs first.
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=TRACING.acquire, after_in_parent=TRACING.release, after_in_child=TRACING.release
-    )
 
 
 def compile(graph: Graph, mode: str = "fused", device: str = "auto") -> Program:
@@ -53,97 +36,6 @@ def compile(graph: Graph, mode: str = "fused", device: str = "auto") -> Program:
     The device "auto" runs where the arguments live.
     """
     return Program(graph, mode, device)
-
-
-class Jitted:
-    """A function that is traced and compiled anew whenever no earlier trace fits a call."""
-
-    def __init__(
-        self,
-        fn: Callable[..., Any],
-        level: str = "default",
-        device: str = "auto",
-        mode: str = "fused",
-        passes: Iterable[str] | None = None,
-    ) -> None:
-        if not callable(fn):
-            raise Error(f"jit takes a function, not {type(fn).__name__}")
-        granted(level)
-        check_choice(mode, device)
-        functools.update_wrapper(self, fn, updated=())
-        self.__wrapped__, self._level, self._passes = fn, level, passes
-        self._mode, self._device, self._parameters = mode, device, parameters_of(fn)
-        self._choices = Choices()
-        # Each script checks that it fits a call. They are kept with the keywords that they take.
-        self._scripts: list[tuple[tuple[str, ...], Callable[..., Any]]] = []
-        self._latest: Callable[..., Any] = no_shortcut
-        self.compilations = 0
-
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        if current_recording.get():
-            if self._mode == "fused" or is_traced((args, kwargs)):
-                return self.__wrapped__(*args, **kwargs)
-            with recording_as(None):
-                return self(*lowered(args), **lowered(kwargs))
-        if not kwargs and (result := self._latest(*args)) is not MISSED:
-            return result
-        if kwargs:  # so that f(x, w=w) is the same call as f(x, w)
-            bound = bind(self.__wrapped__, self._parameters, args, kwargs)
-            args, kwargs = bound.args, bound.kwargs
-        if (result := self._run_any(args, kwargs)) is not MISSED:
-            return result
-        with TRACING:  # another thread's trace may have had stand-ins in the state just now
-            earlier = self._scripts
-        if (result := self._run_any(args, kwargs)) is not MISSED:
-            return result
-        for _ in range(_MOST_TRIES):
-            script = self._compile(args, kwargs)
-            self._scripts = [(tuple(kwargs), script), *self._scripts[: _MOST_SCRIPTS - 1]]
-            if (result := self._run_any(args, kwargs)) is not MISSED:
-                return result
-        self._scripts = earlier
-        raise Error(f"The state that {self!r} reads keeps changing while it is being compiled")
-
-    def _run_any(self, args: Any, kwargs: Any) -> Any:
-        keywords, values = tuple(kwargs), (*args, *kwargs.values())
-        for takes, script in self._scripts:
-            if takes == keywords and (result := script(*values)) is not MISSED:
-                self._latest = self._latest if keywords else script
-                return result
-        return MISSED
-
-    def _compile(self, args: Any, kwargs: Any) -> Callable[..., Any]:
-        self.compilations += 1
-        if self.compilations == _SUSPICIOUSLY_MANY and self._mode == "fused":
-            warnings.warn(
-                f"{self!r} has been compiled {_SUSPICIOUSLY_MANY} times. Each new shape does that,"
-                " and so does each new size, string or range in its arguments or state.",
-                stacklevel=3,
-            )
-        found = capture(self.__wrapped__, args, kwargs, replace(self._choices, fixed=set()))
-        graph = optimize(found.graph, self._level, self._passes).graph
-        return _linked(found, Program(graph, self._mode, self._device))
-
-    def __get__(self, instance: Any, owner: Any = None) -> Any:
-        return self if instance is None else types.MethodType(self, instance)
-
-    def __repr__(self) -> str:
-        name = getattr(self.__wrapped__, "__name__", self.__wrapped__)
-        return f"jit({name}, level={self._level!r}, device={self._device!r})"
-
-
-def _linked(found: Capture, program: Program) -> Callable[..., Any]:
-    """The script around the compiled graph, as one function of the call's arguments."""
-    script, inputs, arrays, examples = found.script, [], {}, []
-    for source in found.sources:
-        example = source.example
-        is_ready = type(example) is np.ndarray or is_on_gpu(example)
-        inputs.append(source.variable if is_ready else script.read(f"asarray({source.variable})"))
-        examples.append(example if is_ready else np.asarray(example))
-        if not isinstance(example, float | np.generic):  # whose type says it all
-            arrays[inputs[-1]] = examples[-1]
-    run = run_lines(inputs, arrays, program.prepare(examples), script.constant)
-    return script.function("*args", run, MISSED)
 
 
 def jit(fn: Callable[..., Any] | None = None, level: str = "default", device: str = "auto") -> Any:
@@ -170,7 +62,7 @@ def value_and_grad(
         if recording := current_recording.get():
             return differentiate(recording, fn, argnums, args, kwargs, has_aux)
         found = capture(both, args, kwargs, Choices(is_one_off=True))
-        result = _linked(found, compile(found.graph, "eager"))(*args, *kwargs.values())
+        result = linked(found, compile(found.graph, "eager"))(*args, *kwargs.values())
         if result is MISSED:
             raise Error("The state that the function reads changed while it was being traced")
         return result

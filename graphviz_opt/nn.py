@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from . import ops
-from .api import Jitted
 from .frontend.dispatch import lower, lowered
 from .frontend.elementwise import result_type
 from .frontend.randomness import new_stream
@@ -19,6 +18,7 @@ from .frontend.snapshot import is_input
 from .frontend.tracer import Tracer, lift, record, recording_of, unlisted
 from .ir import Error, Value
 from .ir.spec import FLOAT64, Array
+from .run.jit import Jitted
 
 __all__ = [
     "dropout",

@@ -15,9 +15,6 @@ from typing import Any
 import numpy as np
 
 from graphviz_opt import api, formats
-from graphviz_opt.backends.backend import check_choice
-from graphviz_opt.backends.executable import Executable
-from graphviz_opt.backends.program import Program
 from graphviz_opt.examples import EXAMPLES
 from graphviz_opt.formats.arrays import read_arrays, write_arrays
 from graphviz_opt.formats.files import HTML, PICTURES, check_target, write_whole
@@ -29,6 +26,9 @@ from graphviz_opt.measure.numerics.running import variables_as_inputs
 from graphviz_opt.measure.results import aligned, document
 from graphviz_opt.passes import DEFAULT_PIPELINE, PASSES, optimize
 from graphviz_opt.rewrite import Result, granted
+from graphviz_opt.run.executable import Executable
+from graphviz_opt.run.program import Program
+from graphviz_opt.targets import check_choice
 
 from .terminal import NOT_OK, say, show, show_glossary, show_json
 
@@ -224,7 +224,7 @@ def _check_output(options: Namespace, suffixes: Sequence[str], *models: str) -> 
 def _check_device(device: str, mode: str = "fused") -> None:
     check_choice(mode, device)
     if device == "cuda":
-        from graphviz_opt.backends import cuda
+        from graphviz_opt.targets import cuda
 
         cuda.require()
 

@@ -6,8 +6,6 @@ from collections.abc import Callable
 import numpy as np
 
 from graphviz_opt import nn, ops
-from graphviz_opt.backends import eager
-from graphviz_opt.backends.program import Program
 from graphviz_opt.frontend import trace
 from graphviz_opt.frontend.tracer import record
 from graphviz_opt.ir import Graph
@@ -15,6 +13,8 @@ from graphviz_opt.ir.interpret import interpret
 from graphviz_opt.ir.spec import Array
 from graphviz_opt.measure.timing.overhead import FastPath, Overhead, measure_overhead
 from graphviz_opt.measure.timing.race import Job, Progress
+from graphviz_opt.run.program import Program
+from graphviz_opt.targets import eager
 
 from .programs import normal
 

@@ -26,7 +26,7 @@ class Cost:
 
 
 def graph_cost(graph: Graph) -> Cost:
-    """The cost of a graph with static shapes, such as `backends.specialize` makes."""
+    """The cost of a graph with static shapes, such as `targets.specialize` makes."""
     return sum((node_cost(node, graph) for node in graph.nodes), Cost())
 
 

@@ -11,14 +11,13 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from graphviz_opt.backends.arguments import as_array, check_types
-from graphviz_opt.backends.feeds import by_input_name, converted
 from graphviz_opt.formats.arrays import read_arrays
 from graphviz_opt.ir import Error, Graph, Node, Spec, dims
 from graphviz_opt.ir.errors import byte_size, listing, unknown_name
 from graphviz_opt.ir.spec import Array, is_on_gpu
 from graphviz_opt.passes import optimize
 from graphviz_opt.rewrite import LEVELS, Result
+from graphviz_opt.run.arguments import as_array, by_input_name, check_types, converted
 
 DEFAULT_BATCH, DEFAULT_SIZE = 1, 16  # for a symbol on the first of several axes, and any other
 _MOST_GENERATED_BYTES = 2**32

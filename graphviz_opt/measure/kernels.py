@@ -11,8 +11,6 @@ from typing import Any, Self
 
 import numpy as np
 
-from graphviz_opt.backends import inspection
-from graphviz_opt.backends.backend import generator
 from graphviz_opt.ir import Error, Graph
 from graphviz_opt.ir.errors import counted, listing, unknown_name
 from graphviz_opt.ir.spec import FLOATS, Array
@@ -22,6 +20,8 @@ from graphviz_opt.loops.lazy import Buffer, Layout
 from graphviz_opt.loops.nest import Let, Nest
 from graphviz_opt.loops.plan import Plan
 from graphviz_opt.loops.schedule import Refusal, Schedule, Step
+from graphviz_opt.run import inspection
+from graphviz_opt.targets import Action, target
 
 from .numerics.tolerance import disagreement
 
@@ -91,7 +91,7 @@ class Loops(Schedule):
 
     @cached_property
     def source(self) -> str:
-        return str(generator(self.kernel.device).source_of(self.nest, self.kernel.name))
+        return target(self.kernel.device).source_of(self.nest, self.kernel.name)
 
     def run(self, *arrays: Any, **named: Any) -> Any:
         """What the loops write, from the tensors that they read, in the order of the text."""
@@ -116,10 +116,9 @@ class Loops(Schedule):
 
         return benchmark_loops(self, budget)
 
-    def launcher(self, memory: Memory) -> tuple[Callable[[], object], Callable[[], object]]:
+    def launcher(self, memory: Memory) -> tuple[Action, Action]:
         views = memory.views(self.kernel.launch.arguments)
-        launch, finish = generator(self.kernel.device).launcher(self.nest, views)
-        return launch, finish
+        return target(self.kernel.device).launcher(self.nest, views)
 
     def _launch(self, memory: Memory) -> None:
         for call in self.launcher(memory):
@@ -171,7 +170,7 @@ class Kernel:
             fields: Any = vars(step) | {"previous": step.previous and as_loops(step.previous)}
             return Loops(**fields, kernel=self)
 
-        return as_loops(generator(self.device).scheduled(Schedule(self._named)))
+        return as_loops(target(self.device).scheduled(Schedule(self._named)))
 
     @property
     def plain(self) -> Loops:
@@ -256,7 +255,7 @@ def _plans(
     """Each segment's plan, its arguments, and its kernels by their place among the steps."""
     count = 0
     for piece, arrays in inspection.segments(graph, inputs):
-        plan, found = generator(device).plan_for(piece, arrays), {}
+        plan, found = target(device).plan_for(piece, arrays), {}
         for position, step in enumerate(plan.steps):
             if isinstance(step, Launch):
                 node = inspection.original(graph, step.node)

@@ -18,7 +18,6 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from functools import cached_property
 
-from graphviz_opt.backends import inspection
 from graphviz_opt.ir import Error, Graph, Node, Origin, dims
 from graphviz_opt.ir.cost import graph_cost
 from graphviz_opt.ir.errors import byte_size, listing
@@ -27,6 +26,7 @@ from graphviz_opt.measure.diff import Diff
 from graphviz_opt.measure.inputs import Subject, symbol_sizes
 from graphviz_opt.measure.kernels import kernels
 from graphviz_opt.rewrite import LEVELS, PERMISSIONS, Refusal, Result, Step
+from graphviz_opt.run import inspection
 
 from .geometry import Layouts
 from .labels import Json, constant_text, is_backward, short_name

@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from graphviz_opt.backends.backend import generator
 from graphviz_opt.ir.scalar import apply
 from graphviz_opt.ir.spec import FLOAT32
 from graphviz_opt.loops.interpret import interpret
 from graphviz_opt.loops.lazy import Buffer
 from graphviz_opt.loops.nest import NestBuilder, Symbol, identity
 from graphviz_opt.loops.schedule import Schedule
+from graphviz_opt.targets import target
 
 N = Symbol("n")
 
@@ -68,6 +68,6 @@ def result_of(loops, way, n, *inputs):
     if way.startswith("numpy"):
         interpret(loops.nest, arrays, *[1] * (way != "numpy"))
     else:
-        for call in generator(way).launcher(nest, arrays):
+        for call in target(way).launcher(nest, arrays):
             call()
     return arrays[-1]

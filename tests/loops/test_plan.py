@@ -5,8 +5,9 @@ import itertools
 import numpy as np
 
 import graphviz_opt as gvo
-from graphviz_opt.backends import cpu, inspection
 from graphviz_opt.loops.lazy import Buffer, Layout, NotAView
+from graphviz_opt.run import inspection
+from graphviz_opt.targets import cpu
 from tests.backends.cuda.emulator.install import emulated_gpu
 from tests.support import assert_same_bits, normal
 

@@ -8,9 +8,9 @@ import pytest
 
 import graphviz_opt as gvo
 from graphviz_opt import nn
-from graphviz_opt.backends import cpu
-from graphviz_opt.backends.cpu import vector
 from graphviz_opt.loops import transforms
+from graphviz_opt.targets import cpu
+from graphviz_opt.targets.cpu import vector
 from tests.backends.cuda.emulator.install import emulated_gpu
 from tests.support import assert_close, normal
 

@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 
 from graphviz_opt import ops
-from graphviz_opt.backends.program import Program
 from graphviz_opt.ir import Graph, Node, Spec, Tensor, constants
 from graphviz_opt.ir.graph import buffers
 from graphviz_opt.ir.interpret import evaluate, expansion
 from graphviz_opt.ir.spec import FLOAT16, FLOAT64, FLOATS, Array
+from graphviz_opt.run.program import Program
 
 Arrays = Mapping[str, Array]
 WRITTEN = " (written)"  # after an input's name, it names what a run left in that input

@@ -3,12 +3,12 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from graphviz_opt.backends import inspection
 from graphviz_opt.ir import Graph, Origin
 from graphviz_opt.ir.cost import Cost, node_cost
 from graphviz_opt.ir.errors import byte_size, counted, listing
 from graphviz_opt.ir.spec import Array
 from graphviz_opt.measure.results import Record, Section, Table, shortened
+from graphviz_opt.run import inspection
 
 from .race import Job, duration, wait_for_idle_threads
 from .runs import cpu_description

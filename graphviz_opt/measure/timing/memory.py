@@ -8,12 +8,12 @@ from itertools import accumulate
 
 import numpy as np
 
-from graphviz_opt.backends import inspection
 from graphviz_opt.ir import Graph, Tensor
 from graphviz_opt.ir.errors import byte_size
 from graphviz_opt.ir.graph import buffers
 from graphviz_opt.ir.spec import Array
 from graphviz_opt.measure.results import Record, Section, Table
+from graphviz_opt.run import inspection
 
 from .race import Job
 from .runs import CPU, Reference, Run
@@ -86,7 +86,7 @@ def measure_memory(reference: Reference, fused: Graph, job: Job) -> Memory:
 
 def _usage(run: Run, inputs: Mapping[str, Array]) -> Usage:
     """Only calls are traced: compiling is ten times slower under `tracemalloc`."""
-    from graphviz_opt.backends.cpu.native.memory import (
+    from graphviz_opt.targets.cpu.native.memory import (
         release,  # of blocks that would be used again
     )
 

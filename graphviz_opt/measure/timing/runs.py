@@ -14,8 +14,6 @@ from typing import Any, Self
 
 import numpy as np
 
-from graphviz_opt.backends.backend import check_choice, generator
-from graphviz_opt.backends.executable import Executable
 from graphviz_opt.frontend import trace
 from graphviz_opt.ir import Error, Graph, Node
 from graphviz_opt.ir.errors import counted
@@ -23,13 +21,15 @@ from graphviz_opt.ir.spec import Array, is_on_gpu
 from graphviz_opt.measure.numerics.judge import KERNEL_STANDARD, Baseline, Trial
 from graphviz_opt.measure.numerics.probes import Probe
 from graphviz_opt.measure.numerics.running import WRITTEN, Runner
+from graphviz_opt.run.executable import Executable
+from graphviz_opt.targets import check_choice, generator
 
 from .race import Contestant, wall_clock
 
 
 def core_count() -> int:
     """How many threads generated kernels use, which heeds quotas and the user's setting."""
-    from graphviz_opt.backends.cpu.native import threads
+    from graphviz_opt.targets.cpu.native import threads
 
     return threads.count()
 

@@ -3,10 +3,10 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from graphviz_opt.backends.backend import generator
 from graphviz_opt.ir import Error, Graph
 from graphviz_opt.ir.errors import counted
 from graphviz_opt.ir.spec import Array
+from graphviz_opt.targets import generator
 
 from ..kernels import Loops, kernels
 from ..results import Record, Table

@@ -8,7 +8,6 @@ from itertools import groupby
 
 import numpy as np
 
-from graphviz_opt.backends import inspection
 from graphviz_opt.ir import Builder, Dim, Error, Graph, Node, Spec, Tensor, Value, constants, dims
 from graphviz_opt.ir.cost import Cost, graph_cost
 from graphviz_opt.ir.errors import listing
@@ -17,6 +16,7 @@ from graphviz_opt.ir.spec import Array
 from graphviz_opt.measure.inputs import Subject
 from graphviz_opt.measure.results import Record, Section, Table
 from graphviz_opt.rewrite import Result
+from graphviz_opt.run import inspection
 
 from .race import OUT_OF_TIME, Job, OutOfTime, Ratio, Time, duration, race
 from .roofline import Ceilings

@@ -7,8 +7,8 @@ import pytest
 
 import graphviz_opt as gvo
 from graphviz_opt import nn
-from graphviz_opt.backends.cpu import runner
-from graphviz_opt.backends.cpu.native import host
+from graphviz_opt.targets.cpu import runner
+from graphviz_opt.targets.cpu.native import host
 from tests.support import assert_close, assert_same_bits, check_against_numpy, normal
 
 

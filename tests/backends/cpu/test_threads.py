@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 
 import graphviz_opt as gvo
-from graphviz_opt.backends.cache import BoundedCache
-from graphviz_opt.backends.cpu.native import threads
+from graphviz_opt.targets import BoundedCache
+from graphviz_opt.targets.cpu.native import threads
 from tests.support import ROOT, assert_close, normal
 
 
@@ -54,7 +54,7 @@ def test_the_answer_does_not_depend_on_the_thread_count():
 def test_after_a_fork_an_interrupt_and_under_an_affinity_mask():
     script = """
         import os, signal, numpy as np, graphviz_opt as gvo
-        from graphviz_opt.backends.cpu.native import threads
+        from graphviz_opt.targets.cpu.native import threads
         fast, x = gvo.jit(lambda x: np.exp(x).sum(1)), np.zeros((900, 900))
         signal.signal(signal.SIGALRM, signal.default_int_handler)
         fast(x)
@@ -79,7 +79,7 @@ def test_after_a_fork_an_interrupt_and_under_an_affinity_mask():
 def test_a_child_forked_while_another_thread_compiles_can_compile():
     script = """
         import faulthandler, itertools, os, threading, time, numpy as np, graphviz_opt as gvo
-        from graphviz_opt.backends.program import Program
+        from graphviz_opt.run.program import Program
         graph = gvo.trace(lambda x: np.exp(x).sum(1), gvo.Spec(("rows", "columns"), "float64"))
         graph, done = gvo.optimize(graph).graph, threading.Event()
 

@@ -1,6 +1,6 @@
 import pytest
 
-from graphviz_opt.backends import cuda
+from graphviz_opt.targets import cuda
 from tests.backends.cuda.emulator.install import emulated_gpu
 from tests.backends.cuda.emulator.machine import machine
 

@@ -7,8 +7,8 @@ import contextlib
 
 import pytest
 
-from graphviz_opt.backends import cuda
-from graphviz_opt.backends.executable import Executable
+from graphviz_opt.run.executable import Executable
+from graphviz_opt.targets import cuda
 from tests.backends.cuda.emulator.install import emulated_gpu
 
 

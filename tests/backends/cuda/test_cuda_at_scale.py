@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import graphviz_opt as gvo
-from graphviz_opt.backends import cuda
 from graphviz_opt.examples import EXAMPLES
+from graphviz_opt.targets import cuda
 from tests.backends.cuda.reroute import reroute
 from tests.backends.test_random_programs import test_random_programs as random_programs
 from tests.support import MODES, ROOT, assert_close, check_against_numpy

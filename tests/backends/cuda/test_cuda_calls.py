@@ -9,9 +9,9 @@ import pytest
 
 import graphviz_opt as gvo
 from graphviz_opt import nn, ops
-from graphviz_opt.backends import cuda
 from graphviz_opt.ir import Builder
 from graphviz_opt.ir.spec import is_on_gpu
+from graphviz_opt.targets import cuda
 from tests.backends.cuda.differential import whole_numbers
 from tests.support import MODES, assert_same_bits
 

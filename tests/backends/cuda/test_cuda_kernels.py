@@ -5,10 +5,10 @@ import pytest
 
 import graphviz_opt as gvo
 from graphviz_opt import nn, ops
-from graphviz_opt.backends.cuda import schedule
 from graphviz_opt.examples import EXAMPLES
 from graphviz_opt.frontend.tracer import record
 from graphviz_opt.ir.spec import DTYPES
+from graphviz_opt.targets.cuda import schedule
 from tests.backends.cuda.differential import check_cases, whole_numbers
 from tests.ops.test_elementwise import ELEMENTWISE, accepted, describe, is_exact, special_values
 from tests.support import assert_close, assert_same_bits, check_against_numpy, normal

@@ -9,8 +9,8 @@ import pytest
 
 import graphviz_opt as gvo
 from graphviz_opt import nn
-from graphviz_opt.backends.cuda import compiler, printer
 from graphviz_opt.examples import EXAMPLES
+from graphviz_opt.targets.cuda import compiler, printer
 from tests.backends.cuda.differential import check_cases, whole_numbers
 from tests.backends.cuda.emulator.install import checked_ptx, emulated_gpu, require_nvrtc
 from tests.backends.cuda.emulator.machine import Fault

@@ -6,9 +6,8 @@ import numpy as np
 import pytest
 
 import graphviz_opt as gvo
+from graphviz_opt import targets
 from graphviz_opt.api import subject_of
-from graphviz_opt.backends import backend, cuda
-from graphviz_opt.backends.cpu import runner as compiler
 from graphviz_opt.examples.fast_paths import overhead
 from graphviz_opt.examples.programs import chain
 from graphviz_opt.ir.cost import Cost, graph_cost
@@ -21,6 +20,8 @@ from graphviz_opt.measure.timing.overhead import FastPath, measure_overhead
 from graphviz_opt.measure.timing.race import Contestant, Interrupted, Job, Time, race
 from graphviz_opt.measure.timing.runs import CPU, Run, chosen
 from graphviz_opt.measure.timing.speed import without_fusion
+from graphviz_opt.targets import cuda
+from graphviz_opt.targets.cpu import runner as compiler
 from tests.support import normal, ops_of
 
 X, Y = normal(512, 256), normal(512, 256, seed=1)
@@ -295,8 +296,8 @@ def test_a_fast_path_must_keep_the_result():
 
 def test_gpu_bars_come_from_the_gpus_clock(monkeypatch):
     """A stand-in GPU, which computes on the CPU and says that every call takes 7 ms."""
-    choose = backend.choose
-    monkeypatch.setattr(backend, "choose", lambda mode, _, arrays: choose(mode, "cpu", arrays))
+    choose = targets.choose
+    monkeypatch.setattr(targets, "choose", lambda mode, _, arrays: choose(mode, "cpu", arrays))
     monkeypatch.setattr(cuda, "unavailable", lambda: None)
     monkeypatch.setattr(cuda, "require", lambda: np)
     monkeypatch.setattr(cuda, "with_transfers", lambda run, *_: run)

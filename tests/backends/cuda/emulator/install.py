@@ -11,7 +11,7 @@ from types import SimpleNamespace
 import pytest
 import scipy.special
 
-from graphviz_opt.backends.cuda import compiler, device, memory, runner
+from graphviz_opt.targets.cuda import compiler, device, memory, runner
 from tests.support import require
 
 from . import cupy

@@ -14,8 +14,7 @@ from graphviz_opt.loops.emitter import Call, Launch
 from graphviz_opt.loops.nest import Nest
 from graphviz_opt.loops.plan import Plan, make_plan
 
-from .. import eager
-from ..backend import Runner
+from .. import Runner, eager
 from . import compiler, device
 from .library import Library
 from .memory import Places, Pointers, download, upload, with_transfers
@@ -48,7 +47,6 @@ def plan_for(
 def launcher(
     nest: Nest, arrays: Sequence[Array]
 ) -> tuple[Callable[[], object], Callable[[], object]]:
-    """To launch a nest just as it is on copies of `allocated` arrays, and to write them back."""
     kernel = compiler.compiled([nest], is_plain=False)[nest]
     blocks = {id(array.base): array.base for array in arrays}
     copies = {key: upload(block) for key, block in blocks.items()}

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from graphviz_opt.ir.spec import Array, is_on_gpu, is_run_time_value
+from graphviz_opt.targets import generator
 
-from .backend import generator
 from .executable import Runners
 
 MISSED = object()

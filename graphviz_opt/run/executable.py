@@ -3,17 +3,16 @@
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from graphviz_opt import ops
+from graphviz_opt import ops, targets
 from graphviz_opt.ir import Error, Graph, Node, Output, Spec, Tensor
 from graphviz_opt.ir.errors import listing
 from graphviz_opt.ir.graph import buffers
 from graphviz_opt.ir.liveness import needed
 from graphviz_opt.ir.spec import Array, is_on_gpu
+from graphviz_opt.targets import BoundedCache, Runner
 
-from . import arguments, backend, segments
-from .backend import Runner
-from .cache import BoundedCache
-from .specialize import specialize
+from . import arguments
+from .specialize import Segment, specialize, split
 
 _MOST_SIGNATURES = 32
 
@@ -42,14 +41,14 @@ class Executable:
         self.sources = [*(graph if unread_inputs else self.graph).inputs, *variables]
         self.tensors = [node.outputs[0] for node in self.sources]
         memory = buffers(self.graph.nodes)
-        targets = {memory[tensor]: node for node in self.graph.nodes for tensor in node.written}
-        self.writers = {at: targets[t] for at, t in enumerate(self.tensors) if t in targets}
+        written = {memory[tensor]: node for node in self.graph.nodes for tensor in node.written}
+        self.writers = {at: written[t] for at, t in enumerate(self.tensors) if t in written}
         self.written = list(self.writers)
-        for tensor in targets:
+        for tensor in written:
             if self.graph.by_id[tensor.node].op is ops.Const:
                 raise Error(f"The graph writes to the constant {tensor}")
         self.initializes = _overwritten_unread(self.graph, memory)
-        self.segments = segments.split(self.graph, self.tensors)
+        self.segments = split(self.graph, self.tensors)
         self._by_signature: BoundedCache[Runners] = BoundedCache(_MOST_SIGNATURES)
         self._by_segment: BoundedCache[Runner] = BoundedCache(_MOST_SIGNATURES * len(self.segments))
 
@@ -87,7 +86,7 @@ class Executable:
             run = self._run_segments
             if self.device == "cuda" or (self.device == "auto" and any(map(is_on_gpu, arrays))):
                 # Between segments everything stays on the GPU, so that a view remains one.
-                run = backend.generator("cuda").with_transfers(run, arrays, self.written)
+                run = targets.generator("cuda").with_transfers(run, arrays, self.written)
         sources, written, check = self.sources, self.writers, arguments.check_writable
 
         def checked(*arrays: Array) -> Sequence[Array]:
@@ -96,13 +95,13 @@ class Executable:
 
         return Runners(checked if written else run, run)
 
-    def _specialize(self, segment: segments.Segment, arrays: Sequence[Array]) -> Graph:
+    def _specialize(self, segment: Segment, arrays: Sequence[Array]) -> Graph:
         pairs = zip(segment.inputs, arrays, strict=True)
         deciding = {t: a.get() if is_on_gpu(a) else a for t, a in pairs if t in segment.deciding}
         return specialize(segment, list(map(Spec.of, arrays)), deciding, self.mode == "eager")
 
-    def _plan(self, segment: segments.Segment, arrays: Sequence[Array]) -> Runner:
-        prepare = backend.choose(self.mode, self.device, arrays)
+    def _plan(self, segment: Segment, arrays: Sequence[Array]) -> Runner:
+        prepare = targets.choose(self.mode, self.device, arrays)
         return prepare(self._specialize(segment, arrays), arrays, len(self.segments) == 1)
 
     def _run_segments(self, *arrays: Array) -> Sequence[Array]:

@@ -10,7 +10,7 @@ from graphviz_opt.ir import Error
 from graphviz_opt.loops.nest import Nest, ceil_div
 from graphviz_opt.loops.schedule import Schedule
 
-from ..cache import BoundedCache
+from .. import BoundedCache
 from . import device
 from .printer import grid_of, module_text
 from .schedule import scheduled

@@ -6,13 +6,13 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from graphviz_opt import targets
 from graphviz_opt.ir import Builder, Error, Graph, Node, Value
 from graphviz_opt.ir.interpret import evaluate
 from graphviz_opt.ir.spec import Array
 
-from . import backend
+from .arguments import by_input_name, converted
 from .executable import Executable
-from .feeds import by_input_name, converted
 
 _STAND_IN_SIZE = 16
 
@@ -68,8 +68,8 @@ def node_times(
     graph: Graph, inputs: Mapping[str, Array], mode: str = "fused", repeats: int = 10
 ) -> dict[int, float]:
     """Seconds on the CPU for each node that does work, by its id, timed during whole runs."""
-    backend.check_choice(mode, "cpu")
-    timer = backend.generator("cpu").step_times if mode == "fused" else _eager_times
+    targets.check_choice(mode, "cpu")
+    timer = targets.generator("cpu").step_times if mode == "fused" else _eager_times
     seconds: defaultdict[int, float] = defaultdict(float)
     for piece, arrays in segments(graph, inputs):
         for node, spent in timer(piece, arrays, max(1, repeats)):

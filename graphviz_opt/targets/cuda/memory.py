@@ -11,7 +11,7 @@ from graphviz_opt.loops.lazy import Buffer, Layout
 from graphviz_opt.loops.nest import row_major
 from graphviz_opt.loops.plan import Plan
 
-from ..backend import Runner
+from .. import Runner
 from . import device
 
 # By their source, so that every input signature of a model, eager or fused, shares one copy.

@@ -18,8 +18,7 @@ from graphviz_opt.loops.nest import Nest, ceil_div
 from graphviz_opt.loops.plan import Plan, make_plan
 from graphviz_opt.loops.schedule import Schedule
 
-from ..backend import Runner
-from ..cache import BoundedCache
+from .. import BoundedCache, Runner
 from ..eager import failure
 from .function import module_text
 from .native import memory, threads
@@ -94,7 +93,6 @@ def _entry(kernel: Compiled, places: Iterable[tuple[int, int]]) -> list[int]:
 def launcher(
     nest: Nest, arrays: Sequence[Array]
 ) -> tuple[Callable[[], object], Callable[[], object]]:
-    """To launch a nest just as it is on `allocated` arrays, and to wait for its results there."""
     kernel = compiled([nest], is_plain=False)[nest]
     pairs = zip(nest.parameters, arrays, strict=True)
     own = [_in_panels(array, p.panel) if p.panel else array for p, array in pairs]

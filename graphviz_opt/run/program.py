@@ -10,12 +10,10 @@ from graphviz_opt.ir import Error, Graph, Node, Output
 from graphviz_opt.ir.errors import listing
 from graphviz_opt.ir.spec import Array, is_on_gpu, is_run_time_value
 from graphviz_opt.ir.tree import flatten
+from graphviz_opt.targets import BoundedCache, Runner, check_choice
 
-from .arguments import as_array
-from .backend import Runner, check_choice
-from .cache import BoundedCache
+from .arguments import as_array, by_input_name, converted
 from .executable import Executable, Runners
-from .feeds import by_input_name, converted
 from .shortcut import MISSED, Prepared, no_shortcut, shortcut
 
 

@@ -10,8 +10,7 @@ from graphviz_opt import ops
 from graphviz_opt.ir import Builder, Graph, Op, Spec
 from graphviz_opt.ir.spec import Array, is_on_gpu
 
-from ..backend import Runner
-from ..cache import BoundedCache
+from .. import BoundedCache, Runner
 from . import memory
 
 # CuPy takes floor(x / y), sends an integer fmod through float64, and shifts as C does.

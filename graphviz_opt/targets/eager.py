@@ -17,7 +17,7 @@ from graphviz_opt.ir import Error, Graph, Node, Tensor, constants
 from graphviz_opt.ir.graph import buffers, last_readers
 from graphviz_opt.ir.spec import FLOAT16, Array
 
-from .backend import Runner
+from . import Runner
 
 _FILE_NAME = "<eager program>"
 _WORTH_REUSING = 2**15  # bytes. Below that, checking `out=` for overlap costs more than allocating.

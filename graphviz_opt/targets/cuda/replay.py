@@ -12,7 +12,7 @@ from graphviz_opt.loops.emitter import Launch
 from graphviz_opt.loops.lazy import Buffer
 from graphviz_opt.loops.plan import Plan
 
-from ..cache import BoundedCache
+from .. import BoundedCache
 from .memory import Places, Pointers
 
 _FEWEST_KERNELS = 3

@@ -1,1 +1,0 @@
-"""Executors: eager NumPy or CuPy, and generated kernels for the CPU and for CUDA."""

@@ -1,0 +1,1 @@
+"""From a graph or a function to something to call, prepared once for each signature."""
