@@ -27,7 +27,7 @@ class Dependence(NamedTuple):
 def carried_by(loop: For, nest: Nest) -> list[Dependence]:
     """The loop-carried dependences, those that are not reductions first."""
     found = []
-    for array in sorted(loop.written - loop.locals) if loop.extent != 1 else ():
+    for array in sorted(loop.written - loop.locals):
         uses = [x for x in loop.inside if isinstance(x, Let | Store) and _touches(x, array)]
         if not separates(loop.variable, [use.access for use in uses if use.access], nest):
             combiners = {use.combiner if isinstance(use, Store) else None for use in uses}
@@ -48,7 +48,8 @@ def separates(variable: str, accesses: list[Access], nest: Nest) -> bool:
 
 
 def order_is_fixed_by(loop: For, nest: Nest) -> Dependence | None:
-    return next((item for item in carried_by(loop, nest) if not item.is_reduction), None)
+    found = carried_by(loop, nest) if loop.extent != 1 else []
+    return next((item for item in found if not item.is_reduction), None)
 
 
 def _touches(item: Let | Store, array: str) -> bool:

@@ -14,7 +14,7 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -86,7 +86,8 @@ class Affine:
     def substituted(self, values: Mapping[str, Affine | int]) -> Affine:
         total = Affine((), self.constant)
         for variable, factor in self.terms:
-            total += values.get(variable, Affine.of(variable)) * factor
+            value = values.get(variable)
+            total += Affine(((variable, factor),)) if value is None else value * factor
         return total
 
     def __str__(self) -> str:
@@ -248,8 +249,8 @@ def rewritten(
     """Replaces statements, innermost first. `change` gives None to keep one."""
     new: list[Statement] = []
     for item in body:
-        if isinstance(item, For):
-            item = For(item.variable, item.extent, rewritten(item.body, change), item.kind)
+        if isinstance(item, For) and (inner := rewritten(item.body, change)) != item.body:
+            item = For(item.variable, item.extent, inner, item.kind)
         replacement = change(item)
         new += [item] if replacement is None else replacement
     return tuple(new)
@@ -270,6 +271,16 @@ class Split(NamedTuple):
     variable: str
     value: Affine
     limit: Size | None
+
+
+@lru_cache(256)
+def _expansions(splits: tuple[Split, ...]) -> Mapping[str, Affine]:
+    values = {split.variable: split.value for split in splits}
+
+    def expand(index: Affine) -> Affine:
+        return index.substituted({v: expand(values[v]) for v in index.variables if v in values})
+
+    return {variable: expand(value) for variable, value in values.items()}
 
 
 class Limit(NamedTuple):
@@ -331,21 +342,14 @@ class Nest:
         return any(isinstance(item, Store) and len(item.args) == 2 for item in self.statements)
 
     @cached_property
-    def _digits(self) -> dict[str, Affine]:
-        digits: dict[str, Affine] = {}
-        splits = {split.variable: split.value for split in self.splits}
-
-        def expand(variable: str) -> Affine:
-            if variable in splits and variable not in digits:
-                value = splits[variable]
-                digits[variable] = value.substituted({v: expand(v) for v in value.variables})
-            return digits.get(variable, Affine.of(variable))
-
-        return {variable: expand(variable) for variable in splits}
+    def _digits(self) -> Mapping[str, Affine]:
+        return _expansions(self.splits)
 
     def expanded(self, index: Affine) -> Affine:
         """An index in terms of the variables that have loops."""
-        return index.substituted(self._digits) if self.splits else index
+        if len(index.terms) == 1 and index.terms[0][1] == 1 and not index.constant:
+            return self._digits.get(index.terms[0][0], index)
+        return index.substituted(self._digits)
 
     def digits(self, access: Access) -> list[str]:
         """The loop variables that an access depends on."""

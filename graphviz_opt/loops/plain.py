@@ -121,7 +121,7 @@ class _Writer(NestBuilder):
         for value in values:
             self.value(value)
         for value, (_, target) in zip(values, stores, strict=True):
-            self.store(self._leaf(target, target.strides[-1]), value)
+            self.store(self._leaf(target, target.strides[-1], is_stored=True), value)
 
     def translated(self, root: Expr) -> Expr:
         """The expression at the current position of the current row."""
@@ -147,9 +147,10 @@ class _Writer(NestBuilder):
     def outer_axes(self, layout: Layout) -> list[Axis]:
         return [(name, size, layout.strides[axis]) for name, (axis, size) in self.axes.items()]
 
-    def _leaf(self, layout: Layout, step: int) -> Expr:
+    def _leaf(self, layout: Layout, step: int, is_stored: bool = False) -> Expr:
         axes = [*self.outer_axes(layout), (self._rows[self._length], self._length, step)]
-        axes = [axis for axis in axes if axis[1] > 1 and axis[2]]
+        # A result has an element for each iteration, even of a product's single row.
+        axes = [axis for axis in axes if axis[0] and (is_stored or (axis[1] > 1 and axis[2]))]
         if layout.buffer is POSITIONS:
             terms = tuple((variable, stride) for variable, _, stride in axes)
             return Expr("Index", POSITIONS.dtype, payload=Affine(terms, layout.offset))

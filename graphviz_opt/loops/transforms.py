@@ -163,7 +163,7 @@ def mark(nest: Nest, variables: Sequence[str], kind: str, inside: str | None = N
     def marked(loop: For) -> Body:
         if isinstance(loop.extent, Symbol) and kind in ("vector", "unrolled", *THREAD_AXES):
             raise Illegal(f"{loop.variable} has no fixed extent: split it first")
-        for dependence in carried_by(loop, nest) if kind != "unrolled" else ():
+        for dependence in carried_by(loop, nest) if kind != "unrolled" and loop.extent != 1 else ():
             # Lanes can be joined by shuffles, and so can the threads of a block.
             is_local = nest.arrays[dependence.array] not in nest.parameters
             can_join = kind == "vector" or (kind in THREAD_AXES and is_local)

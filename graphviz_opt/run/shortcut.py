@@ -106,12 +106,18 @@ def run_lines(
         alike = f"{known(guard)}({', '.join(arrays)}) or {alike}"
     lines = [f"if not ({alike or True}): return MISSED"]
     run, written = known(prepared.runners.checked), [inputs[index] for index in prepared.written]
+    distinct = f"len({{{', '.join(f'id({name})' for name in arrays)}}}) == {len(arrays)}"
     if written and len(arrays) > 1:
-        ids = ", ".join(f"id({name})" for name in arrays)
-        lines.append(f"if len({{{ids}}}) != {len(arrays)}: return MISSED")
-    if written and set(written) <= set(on_host):
-        # Distinct arrays that own their memory cannot overlap.
-        separate = [f"{name}.base is None" for name in on_host]
-        separate += [f"{name}.flags.writeable" for name in written]
-        run = f"({known(prepared.runners.unchecked)} if {' and '.join(separate)} else {run})"
-    return [*lines, f"results = {run}({', '.join(inputs)})"]
+        lines.append(f"if not {distinct}: return MISSED")
+    if not written or not set(written) <= set(on_host):
+        return [*lines, f"results = {run}({', '.join(inputs)})"]
+    # Distinct arrays that own their memory cannot overlap.
+    unchecked, separate = known(prepared.runners.unchecked), [f"{x}.base is None" for x in on_host]
+    separate += [f"{name}.flags.writeable" for name in written]
+    lines.append(f"run = {unchecked} if {' and '.join(separate)} else {run}")
+    if prepared.is_native:
+        positions = [list(arrays).index(name) for name in written]
+        guard = known(generator("cpu").guard_for(list(arrays.values()), positions))
+        quick = f"if {guard}({', '.join(arrays)}) and {distinct}: run = {unchecked}"
+        lines = [quick, "else:", *(f"    {line}" for line in lines)]
+    return [*lines, f"results = run({', '.join(inputs)})"]

@@ -92,3 +92,44 @@ def test_on_the_cpu(first):
 def test_on_the_emulated_gpu(first):
     with emulated_gpu(with_nvrtc=False):
         assert sum(check_random_schedule(seed, "cuda") for seed in range(first, first + 18)) > 70
+
+
+def softmax(x, axis):
+    weights = np.exp(x - x.max(axis, keepdims=True))
+    return weights / weights.sum(axis, keepdims=True)
+
+
+SHAPED = [
+    (lambda a, b, c: np.tanh(a @ b / 99 + c), "mk kn n"),
+    (lambda a, b: a @ b.T, "mk nk"),
+    (lambda a, b, c: np.maximum(a.mT @ b + c, 0), "2km kn mn"),
+    (lambda a: a @ np.ones((a.shape[1], 37), a.dtype).cumsum(1), "mk"),
+    (lambda x: softmax(x, 1), "mn"),
+    (lambda x: softmax(x, 0), "mn"),
+    (lambda x, y: x.sum(1) + y.max(1), "mn mk"),
+    (lambda x, y: x.T * 2 + y, "nm mn"),
+    (lambda x, y: (x - x.mean((0, 2), keepdims=True)) * y, "mkn n"),
+]
+
+
+def check_random_sizes(seed, device):
+    pick = random.Random(seed)
+    function, shapes = SHAPED[seed % len(SHAPED)]
+    choices = [1, 2, 3, 5, 7, 8, 13, 16, 31, 64, 65, 100, 257, 600, 4097, 9000, 20001]
+    sizes = {}
+    while not 0 < np.prod([*sizes.values()] or 0) < 2 ** (22 if device == "cpu" else 18):
+        sizes = {letter: pick.choice(choices) for letter in "mkn"}
+    dtype = pick.choice(["float32", "float64"])
+    arrays = [
+        whole_numbers(*(sizes.get(letter, 2) for letter in shape), dtype=dtype, seed=number)
+        for number, shape in enumerate(shapes.split())
+    ]
+    actual = gvo.jit(function, device=device)(*arrays)
+    np.testing.assert_allclose(actual, function(*arrays), 1e-3, 1e-4, err_msg=str(sizes))
+
+
+@pytest.mark.parametrize(("device", "count"), [("cpu", 90), ("cuda", 27)])
+def test_our_own_schedules_on_random_sizes(device, count):
+    with emulated_gpu():
+        for seed in range(count):
+            check_random_sizes(seed, device)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import struct
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -17,6 +18,7 @@ Index = str | int  # a register's name, or a number that is known already
 Carried = Sequence[list[str]]
 
 
+@functools.cache
 def register_type(dtype: DType) -> str:
     """float16 is held as a float that is rounded after each operation."""
     if dtype.kind == "f":
@@ -24,6 +26,7 @@ def register_type(dtype: DType) -> str:
     return "i1" if dtype.kind == "b" else f"i{8 * dtype.itemsize}"
 
 
+@functools.cache
 def memory_type(dtype: DType) -> str:
     return {"float16": "half", "bool": "i8"}.get(dtype.name) or register_type(dtype)
 

@@ -161,7 +161,7 @@ class _Printer:
         for item, path in with_paths(nest.body):
             if access := access_of(item):
                 uses[access.array].append((access, path))
-                self.addresses[access] = nest.address(access)
+                self.addresses[access] = self.addresses.get(access) or nest.address(access)
         for item, path in with_paths(nest.body):
             if isinstance(item, Local):
                 self.place(item, path, uses[item.array.name])
@@ -385,8 +385,9 @@ class _Printer:
                 value = where(
                     lane_mask(function, used), value, identity(combiner, value.dtype).value
                 )
-        order = _over(lanes + meeting, _lane_number(scope.lanes))
-        value, *factors = (item.shuffled(order) for item in (value, *factors))
+        if lanes + meeting != scope.lanes:
+            order = _over(lanes + meeting, _lane_number(scope.lanes))
+            value, *factors = (item.shuffled(order) for item in (value, *factors))
         if combiner and meeting:
             value = vector.reduced(value, _width(meeting), combiner)
         if local:

@@ -255,15 +255,15 @@ def _runner(binding: Binding) -> Runner:
         maker = f"empty({kind})" if is_small else f"recycled({kind}, {buffer.nbytes})"
         lines.append(f"{arrays[buffer]} = {maker}")
     take_arena, return_arena = _arena_lines(binding)
-    lines += [*take_arena, f"arrays = ({', '.join([*arrays.values(), 'arena'])},)"]
+    lines, given = [*lines, *take_arena], ", ".join([*arrays.values(), "arena"])
     for index, call in enumerate(binding.calls()):
         names[f"call{index}"] = call
-        lines.append(f"call{index}(*arrays)")
+        lines.append(f"call{index}({given})")
     results = []
     for index, layout in enumerate(plan.outputs):
         names[f"view{index}"] = binding.viewer(layout)
         is_whole = binding.is_whole(layout)
-        results.append(arrays[layout.buffer] if is_whole else f"view{index}(arrays)")
+        results.append(arrays[layout.buffer] if is_whole else f"view{index}(({given},))")
     source = [
         f"def run({', '.join(arrays[layout.buffer] for layout in plan.inputs)}):",
         "    try:",

@@ -21,7 +21,7 @@ _SLOW = {"Div": 6, "Sqrt": 8, "TruncDiv": 30, "FMod": 60} | dict.fromkeys(FUNCTI
 _STAYS_IN_CACHE = 2**18  # elements
 _BLOCK = 4096  # elements of a long row, for threads to share
 _BLOCK_BYTES = 2**18  # of a product's second factor, which stay in the second-level cache
-_UNITS_PER_THREAD, _ROWS_AHEAD, _LONGEST_SUM, _SHORT_EPILOGUE = 8, 16, 256, 22
+_UNITS_PER_THREAD, _ROWS_AHEAD, _LONGEST_SUM, _SHORT_EPILOGUE = 8, 16, 256, 18
 
 
 def scheduled(loops: S) -> S:

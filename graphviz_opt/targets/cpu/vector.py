@@ -5,6 +5,7 @@ Each primitive means what it means in NumPy.
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -254,7 +255,8 @@ def lane_mask(function: Function, active: Sequence[bool]) -> Vector:
     return Vector(function, f"<{text}>", BOOL, len(active))
 
 
-def _windows(offsets: Offsets) -> tuple[list[list[int]], int]:
+@functools.lru_cache(1024)
+def _windows(offsets: tuple[int | None, ...]) -> tuple[list[list[int]], int]:
     """Clusters of offsets, and a width that covers each.
 
     A cluster becomes one masked access and a shuffle. Memory that no lane names is never touched.
@@ -266,7 +268,7 @@ def _windows(offsets: Offsets) -> tuple[list[list[int]], int]:
         else:
             clusters.append([offset])
     span = max(cluster[-1] - cluster[0] + 1 for cluster in clusters)
-    if len(clusters) == 1 and span <= len(offsets) and offsets[1:2] == [clusters[0][0] + 1]:
+    if len(clusters) == 1 and span <= len(offsets) and offsets[1:2] == (clusters[0][0] + 1,):
         return clusters, len(offsets)
     return clusters, 1 << (span - 1).bit_length()
 
@@ -279,7 +281,7 @@ def _mask(function: Function, cluster: Sequence[int], width: int) -> tuple[str, 
 
 def load(function: Function, pointer: str, dtype: DType, offsets: Offsets) -> Vector:
     element = memory_type(dtype)
-    clusters, width = _windows(offsets)
+    clusters, width = _windows(tuple(offsets))
     kind, parts = f"<{width} x {element}>", []
     for cluster in clusters:
         address = function.advance(pointer, element, cluster[0])
@@ -330,7 +332,7 @@ def _in_registers(function: Function, raw: str, dtype: DType, lanes: int) -> Vec
 
 def store(value: Vector, pointer: str, offsets: Offsets) -> None:
     function, element = value.function, memory_type(value.dtype)
-    clusters, width = _windows(offsets)
+    clusters, width = _windows(tuple(offsets))
     kind = f"<{width} x {element}>"
     lane_of = {offset: lane for lane, offset in enumerate(offsets)}
     for cluster in clusters:

@@ -3,7 +3,7 @@
 import ctypes
 import functools
 import string
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +16,7 @@ from .host import Native, compile_functions
 
 # Where CPython and NumPy keep what native code reads: an array's data pointer follows its header.
 ARRAY_DATA = object.__basicsize__
+_OWNS_DATA, _WRITEABLE = 0x4, 0x400  # of an array's flags
 _METH_FASTCALL = 0x80
 _PYTHON_FUNCTIONS = (
     "PyBool_FromLong",
@@ -76,13 +77,15 @@ def _matches() -> Builtin:
     return Builtin("matches", *compile_file("guard.ll", ["matches"]))
 
 
-def guard_for(examples: Sequence[Array]) -> Callable[..., bool]:
+def guard_for(examples: Sequence[Array], written: Collection[int] = ()) -> Callable[..., bool]:
     """A test for as many NumPy arrays, typed like these. It may say no to an equal dtype.
 
-    Reading shapes from Python would take longer than a small kernel.
+    If some are `written`, those must be writable, and every array must own its memory. Reading all
+    this from Python would take longer than a small kernel.
     """
     table = []
-    for array in examples:
+    for position, array in enumerate(examples):
+        flags = _OWNS_DATA * bool(written) | _WRITEABLE * (position in written)
         dtype = np.dtype(array.dtype.char)  # lives for ever, so its address is never reused
-        table += [id(dtype), array.ndim, *array.shape, *array.strides]
+        table += [id(dtype), array.ndim, flags, *array.shape, *array.strides]
     return _matches().bound_to(table)

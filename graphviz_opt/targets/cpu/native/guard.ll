@@ -1,11 +1,11 @@
 ; Whether some NumPy arrays have the dtypes, shapes and strides that a table describes.
 ;
-; The table holds a description for each: [dtype, rank, sizes..., strides...]. Dtypes are compared
-; by address.
+; The table holds a description for each: [dtype, rank, flags, sizes..., strides...]. Dtypes are
+; compared by address, and the flags are those that must be set.
 
 ; The fields of NumPy's array object, whose order is part of its stable binary interface.
-%Array = type { ptr, i32, ptr, ptr, ptr, ptr }  ; data, rank, sizes, strides, base, dtype
-%Description = type { ptr, i64, [0 x i64] }
+%Array = type { ptr, i32, ptr, ptr, ptr, ptr, i32 }  ; data, rank, sizes, strides, base, dtype, flags
+%Description = type { ptr, i64, i64, [0 x i64] }
 
 declare ptr @PyBool_FromLong(i64)
 
@@ -34,7 +34,13 @@ fields:
   %wide_rank = sext i32 %own_rank to i64
   %same_rank = icmp eq i64 %wide_rank, %rank
   %same_dtype = icmp eq ptr %own_dtype, %dtype
-  %same_fields = and i1 %same_rank, %same_dtype
+  %own_flags = extractvalue %Array %own, 6
+  %wide_flags = zext i32 %own_flags to i64
+  %flags = extractvalue %Description %expected, 2
+  %set = and i64 %wide_flags, %flags
+  %has_flags = icmp eq i64 %set, %flags
+  %same_type = and i1 %same_rank, %same_dtype
+  %same_fields = and i1 %same_type, %has_flags
   br i1 %same_fields, label %axes, label %answer
 axes:
   %axis = phi i64 [ 0, %fields ], [ %next_axis, %compare ]
@@ -43,7 +49,7 @@ axes:
 compare:
   %size_slot = getelementptr i64, ptr %sizes, i64 %axis
   %stride_slot = getelementptr i64, ptr %strides, i64 %axis
-  %expected_size_slot = getelementptr %Description, ptr %description, i64 0, i32 2, i64 %axis
+  %expected_size_slot = getelementptr %Description, ptr %description, i64 0, i32 3, i64 %axis
   %expected_stride_slot = getelementptr i64, ptr %expected_size_slot, i64 %rank
   %size = load i64, ptr %size_slot
   %stride = load i64, ptr %stride_slot
@@ -56,7 +62,7 @@ compare:
   br i1 %same_axis, label %axes, label %answer
 passed:
   %words = mul i64 %rank, 2
-  %after = getelementptr %Description, ptr %description, i64 0, i32 2, i64 %words
+  %after = getelementptr %Description, ptr %description, i64 0, i32 3, i64 %words
   %following = add i64 %index, 1
   br label %next
 answer:
