@@ -235,7 +235,9 @@ def cache(nest: Nest, array: str, at: str, is_shared: bool = False) -> Outcome:
     tiles: list[Array] = []
 
     def change(loop: For) -> Body:
-        if not any(access.array == array for access in loop.accesses):
+        if not any(
+            isinstance(x, Let) and x.access and x.access.array == array for x in loop.inside
+        ):
             return [loop]
         read, window = _window(loop, array, nest)
         assert read.access is not None
