@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from graphviz_opt import ops
-from graphviz_opt.ir import Op, Value, dims
+from graphviz_opt.ir import Error, Op, Value, dims
 from graphviz_opt.ir.spec import DType
 
 from .dispatch import HANDLERS, Member, Proxy, dispatch, lowered
@@ -342,7 +342,8 @@ def _first_tracer(items: Any) -> Tracer | None:
 def recording_of(*items: Any) -> Recording:
     if (tracer := _first_tracer(items)) is None:
         tracer = _first_tracer(lowered(items))
-    assert tracer is not None
+    if tracer is None:
+        raise Error("An op can be recorded only inside a traced function, on one of its values")
     return tracer.recording
 
 

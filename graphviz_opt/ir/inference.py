@@ -8,6 +8,7 @@ import numpy as np
 from . import dims
 from .dims import Dim
 from .op import Op
+from .sizes import Size
 from .spec import BOOL, INT64, MOST_TRACKED_ELEMENTS, Elements, Spec
 
 _SIZE_TYPES = (np.dtype("int32"), INT64)
@@ -40,7 +41,7 @@ def _is_short(spec: Spec) -> bool:
     """Whether a tensor could be a shape, or the result of comparing two."""
     if spec.dtype is None or spec.dtype != BOOL:
         return spec.can_track_elements
-    return spec.rank in (0, 1) and spec.size is not None and spec.size <= MOST_TRACKED_ELEMENTS
+    return spec.rank in (0, 1) and type(spec.size) is int and spec.size <= MOST_TRACKED_ELEMENTS
 
 
 def _elements(
@@ -69,6 +70,8 @@ def _elements(
 
 
 def _fitted(element: Dim | None, result: Spec) -> Dim | None:
+    if isinstance(element, Size):
+        return None  # `specialize` works these out, where a shape depends on them
     if not isinstance(element, int) or result.dtype == BOOL:
         return element
     limits = np.iinfo(str(result.dtype))

@@ -1,7 +1,7 @@
 """The plainest way to run nodes: what folding uses, and what the executors must agree with."""
 
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 from typing import Any
 
@@ -10,6 +10,7 @@ import numpy as np
 from .builder import Builder, Value, as_attribute
 from .errors import Error
 from .graph import Graph, Node
+from .sizes import strictly
 from .spec import Array, Spec
 
 
@@ -19,7 +20,8 @@ def expansion(node: Node, specs: Sequence[Spec] | None = None) -> Graph:
     builder = Builder()
     specs = [tensor.spec for tensor in node.operands] if specs is None else specs
     operands = [builder.input(f"operand{index}", spec) for index, spec in enumerate(specs)]
-    results = node.op.expand(*operands, **node.attrs)
+    with strictly() if node.op.needs_sizes else nullcontext():
+        results = node.op.expand(*operands, **node.attrs)
     values = [results] if isinstance(results, Value) else results
     return builder.finish({f"result{index}": value for index, value in enumerate(values)})
 

@@ -108,7 +108,7 @@ class Op(str):
         if not values:
             raise Error(
                 f"{self.name} needs a tensor among its operands. For a constant, write the number"
-                " or the array itself"
+                " or the array itself. In a traced function, use frontend.tracer.record"
             )
         last: Value = values[-1]
         return last.builder.emit(self, map(last.lift, operands), attrs)

@@ -8,7 +8,7 @@ rounded after every primitive, `Maximum` keeps NaN, and integers wrap.
 - Integers: TruncDiv and FMod, as in C but never given 0 or -1 as divisor; ShiftLeft and
   ShiftRight, never given a count outside the width
 - Integers and bool: And Or Xor Not
-- Leaves: Literal, and the loads that `kernel/` adds
+- Leaves: Literal, a symbolic Size, and the loads that `kernel/` adds
 """
 
 from __future__ import annotations
@@ -19,7 +19,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from .spec import BOOL, DType
+from .sizes import Size
+from .spec import BOOL, INT64, DType
 
 
 class Arithmetic:
@@ -125,6 +126,8 @@ class Expr(Arithmetic):
 
 
 def literal(value: Any, dtype: DType) -> Expr:
+    if isinstance(value, Size):
+        return Expr("Size", INT64, payload=value).cast(dtype)
     with np.errstate(over="ignore"):
         return Expr("Literal", dtype, payload=dtype.type(value))
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias, cast
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -13,6 +13,7 @@ from numpy.typing import DTypeLike
 from . import dims
 from .dims import Dim, Shape
 from .errors import Error
+from .sizes import Size
 
 Array: TypeAlias = Any  # a NumPy or CuPy array
 DType: TypeAlias = np.dtype[Any]
@@ -75,7 +76,7 @@ def _checked_dim(dim: object) -> Dim:
     if isinstance(dim, str) and dim:
         return dim
     if isinstance(dim, int | np.integer) and dim >= 0:
-        return int(dim)
+        return dim if isinstance(dim, Size) else int(dim)
     if dim is None:
         return dims.fresh()
     raise Error(f"{dim!r} is not a dimension: use a size of 0 or more, or a name such as 'batch'")
@@ -121,8 +122,8 @@ class Spec:
     @property
     def sizes(self) -> tuple[int, ...]:
         """The shape, for callers that know it to be static."""
-        assert self.shape is not None
-        return tuple(map(int, self.shape))
+        assert dims.all_ints(self.shape)
+        return cast(tuple[int, ...], self.shape)
 
     @property
     def size(self) -> int | None:
@@ -137,7 +138,7 @@ class Spec:
     def can_track_elements(self) -> bool:
         if self.dtype not in INTEGERS or self.rank not in (0, 1):
             return False
-        return self.size is not None and self.size <= MOST_TRACKED_ELEMENTS
+        return type(self.size) is int and self.size <= MOST_TRACKED_ELEMENTS
 
     def contradicts(self, other: Spec) -> bool:
         """Whether the two cannot describe the same tensor for every size of the named symbols."""

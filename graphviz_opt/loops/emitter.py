@@ -9,6 +9,7 @@ import numpy as np
 
 from graphviz_opt.ir import Node
 from graphviz_opt.ir.scalar import Expr, apply
+from graphviz_opt.ir.sizes import Size, typical
 from graphviz_opt.ir.spec import DType
 
 from .lazy import Buffer, Layout, Lazy, NotAView, Pool, Sizes, load, reads_in, varying_axes
@@ -142,8 +143,8 @@ class Emitter:
         kept = [axis for axis in range(value.ndim) if axis not in axes]
         shape = [value.shape[axis] for axis in kept]
         free = [read.layout for read in reads_in(value.expr) if read.step is None]
-        widest = max(free, key=_distinct_elements, default=None)
-        strides = [0] * value.ndim if widest is None else list(map(abs, widest.strides))
+        widest = max(free, key=lambda at: typical(_distinct_elements(at)), default=None)
+        strides = [0] * value.ndim if widest is None else [abs(typical(n)) for n in widest.strides]
         axes = sorted(axes, key=lambda axis: -strides[axis])
         value = value.transpose([*kept, *axes])
         for first in range(len(kept), value.ndim + 1):
@@ -164,8 +165,9 @@ class Emitter:
 
     def _reduce_rows(self, rows: Lazy, combiner: str, down_columns: bool) -> Lazy:
         *outer, length = rows.shape
-        if down_columns and rows.size > _FITS_IN_CACHE and length > 4 * _ROWS_AT_A_TIME:
-            part = max(_ROWS_AT_A_TIME, _PART_OF_A_ROW // math.prod(outer))
+        is_long = not isinstance(length, Size) and length > 4 * _ROWS_AT_A_TIME
+        if down_columns and is_long and typical(rows.size) > _FITS_IN_CACHE:
+            part = max(_ROWS_AT_A_TIME, _PART_OF_A_ROW // typical(math.prod(outer)))
         else:
             part = _PART_OF_A_ROW if length > LONGEST_ROW else length
         if length < 2 * part:
@@ -238,14 +240,16 @@ def _sizes(value: Lazy) -> Sizes:
 def grouped(assignments: Sequence[Assignment]) -> list[list[Assignment]]:
     """Groups that each make one kernel. The largest comes last, next to what may consume it."""
     groups: list[list[Assignment]] = []
-    for assignment in sorted(assignments, key=lambda item: (not item[0].reductions, -item[0].size)):
+    for assignment in sorted(
+        assignments, key=lambda item: (not item[0].reductions, -typical(item[0].size))
+    ):
         for group in groups[-2:]:
             if len(group) < _MOST_STORES and _joins(assignment, group[0]):
                 group.append(assignment)
                 break
         else:
             groups.append([assignment])
-    return sorted(groups, key=lambda group: max(value.size for value, _ in group))
+    return sorted(groups, key=lambda group: max(typical(value.size) for value, _ in group))
 
 
 def _joins(assignment: Assignment, first: Assignment) -> bool:
@@ -254,19 +258,26 @@ def _joins(assignment: Assignment, first: Assignment) -> bool:
     return _sizes(assignment[0]) == _sizes(first[0])
 
 
-def launch(group: Group) -> Launch:
+def rows_of(group: Group) -> list[Assignment] | None:
+    """Its assignments as rows of one nest, or None if some destination is not made of such rows."""
     first = group.assignments[0]
-    if first[0].reductions:
-        rows = [_matching_rows(assignment, first) for assignment in group.assignments]
-        return Launch(group.node, *row_nest([item for item in rows if item is not None]))
-    return Launch(group.node, *row_nest(_in_memory_order(group.assignments)))
+    if not first[0].reductions:
+        return _in_memory_order(group.assignments)
+    rows = [_matching_rows(assignment, first) for assignment in group.assignments]
+    return None if None in rows else [item for item in rows if item]
+
+
+def launch(group: Group) -> Launch:
+    rows = rows_of(group)
+    assert rows is not None
+    return Launch(group.node, *row_nest(rows))
 
 
 def _in_memory_order(assignments: Sequence[Assignment]) -> list[Assignment]:
     """Without reductions any order will do: follow the first destination, in the longest rows."""
     sizes = _sizes(assignments[0][0])
     squeezed = [(value.reshape(sizes), target.reshape(sizes)) for value, target in assignments]
-    order = sorted(range(len(sizes)), key=lambda axis: -abs(squeezed[0][1].strides[axis]))
+    order = sorted(range(len(sizes)), key=lambda axis: -abs(typical(squeezed[0][1].strides[axis])))
     turned = [(value.transpose(order), target.transpose(order)) for value, target in squeezed]
     layouts = [read.layout for value, _ in turned for read in reads_in(value.expr)]
     runs = merged_axes(turned[0][0].shape, [*layouts, *(target for _, target in turned)])

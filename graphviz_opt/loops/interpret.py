@@ -11,10 +11,11 @@ from typing import Any
 import numpy as np
 
 from graphviz_opt.ir import Op
+from graphviz_opt.ir.sizes import Size
 from graphviz_opt.ir.spec import Array as NumPyArray
 
 from .dependence import order_is_fixed_by
-from .nest import Access, Affine, For, Let, Local, Nest, Statement, Store, Symbol, identity
+from .nest import Access, Affine, For, Let, Local, Nest, Statement, Store, identity
 
 _MOST_LANES, _MOST_AXES = 2**20, 24
 _PRIMITIVES = {
@@ -27,10 +28,10 @@ _PRIMITIVES = {
 def interpret(nest: Nest, arrays: Sequence[NumPyArray], most_lanes: int = _MOST_LANES) -> None:
     """Runs a nest on an array for each of its parameters. With one lane, strictly in order."""
     sizes = {
-        size.name: found
+        size.text: found
         for parameter, array in zip(nest.parameters, arrays, strict=True)
         for size, found in zip(parameter.shape, array.shape, strict=True)
-        if isinstance(size, Symbol)
+        if isinstance(size, Size)
     }
     memory = {p.name: (array, ()) for p, array in zip(nest.parameters, arrays, strict=True)}
     nest = nest.with_sizes(**sizes)

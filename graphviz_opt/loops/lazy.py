@@ -15,6 +15,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from graphviz_opt.ir.scalar import Expr, postorder
+from graphviz_opt.ir.sizes import sliced
 from graphviz_opt.ir.spec import INT64, Array, DType
 
 from .nest import row_major
@@ -90,11 +91,14 @@ class Layout:
         added = [0] * (len(shape) - len(self.shape))
         return Layout.of(self.buffer, self.offset, shape, (*added, *self.strides))
 
-    def sliced(self, ranges: Sequence[range]) -> Layout:
-        pairs = list(zip(ranges, self.strides, strict=True))
-        offset = self.offset + sum(part.start * stride for part, stride in pairs if part)
-        strides = [part.step * stride for part, stride in pairs]
-        return Layout.of(self.buffer, offset, [len(part) for part in ranges], strides)
+    def sliced(self, index: Sequence[slice]) -> Layout:
+        offset, shape, strides = self.offset, [], []
+        for size, stride, part in zip(self.shape, self.strides, index, strict=True):
+            start, count, step = sliced(size, part)
+            offset += start * stride if count else 0
+            shape.append(count)
+            strides.append(step * stride)
+        return Layout.of(self.buffer, offset, shape, strides)
 
     def reshape(self, shape: Sequence[int]) -> Layout:
         """A view exactly when NumPy's would be: each new axis must lie within one even run."""
@@ -180,6 +184,15 @@ def load(layout: Layout, step: int | None = None) -> Expr:
     return Expr("Load", layout.buffer.dtype, payload=Read(layout, step))
 
 
+def along_row(expr: Expr) -> Expr | None:
+    """Makes the last axis a load's row. A load inside a Reduce then equals its like outside."""
+    if expr.op != "Load":
+        return None
+    at, step = expr.payload
+    outer = Layout(at.buffer, at.offset, at.shape[:-1], at.strides[:-1])
+    return load(outer, at.strides[-1] if step is None else step)
+
+
 def reads_in(expr: Expr) -> list[Read]:
     return [item.payload for item in postorder([expr]) if item.op == "Load"]
 
@@ -260,20 +273,13 @@ class Lazy:
 
     def __getitem__(self, index: Sequence[Any]) -> Lazy:
         """A slice for each axis, and perhaps a last `...`."""
-        ranges = [range(size)[part] for size, part in zip(self.shape, index, strict=False)]
-        return self.viewed([len(part) for part in ranges], lambda at: at.sliced(ranges))
+        parts = index[: self.ndim]
+        shape = [sliced(size, part)[1] for size, part in zip(self.shape, parts, strict=True)]
+        return self.viewed(shape, lambda at: at.sliced(parts))
 
     def reduce_last_axis(self, combiner: str) -> Lazy:
         """Any Reduce inside must be constant along that axis."""
-
-        def swap(expr: Expr) -> Expr | None:
-            if expr.op != "Load":
-                return None
-            at, step = expr.payload
-            outer = Layout(at.buffer, at.offset, at.shape[:-1], at.strides[:-1])
-            return load(outer, at.strides[-1] if step is None else step)
-
-        body = self.pool.rebuild(self.expr, swap)
+        body = self.pool.rebuild(self.expr, along_row)
         reduced = Expr("Reduce", self.dtype, (body,), Reduction(combiner, self.shape[-1]))
         return Lazy(self.pool, self.pool.intern(reduced), self.shape[:-1])
 

@@ -1,18 +1,21 @@
 """From nodes to lazy arrays. Inside a composite node nothing is stored unless it has to be."""
 
+from __future__ import annotations
+
 import contextlib
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from graphviz_opt import ops
-from graphviz_opt.ir import Graph, Node, Tensor, constants, dims
+from graphviz_opt.ir import Graph, Node, Spec, Tensor, constants, dims
 from graphviz_opt.ir.interpret import evaluate, expansion
 from graphviz_opt.ir.scalar import Expr, NoScalarForm, literal
-from graphviz_opt.ir.spec import FLOAT16, FLOAT32, FLOATS, Array, accumulator_dtype
+from graphviz_opt.ir.sizes import typical, value_of
+from graphviz_opt.ir.spec import FLOAT16, FLOAT32, FLOATS, INT64, Array, accumulator_dtype
 
 from . import lazy
 from .emitter import Call, Emitter, Launch
@@ -80,6 +83,12 @@ class Lowering:
             return self._view(node, operands[0])
         if op is ops.FullLike:
             return [self._filled(literal(node.attrs["value"], node.attrs["dtype"]), spec.sizes)]
+        if op is ops.KnownSizes and spec.size == 1:
+            return [self._filled(literal(node.attrs["values"][0], node.attrs["dtype"]), spec.sizes)]
+        if op is ops.Range and node.attrs["dtype"] == INT64 and dims.all_ints(_bounds(node)):
+            start, _, step = (literal(bound, INT64) for bound in _bounds(node))
+            counts = lazy.positions(self.emitter.pool, spec.sizes)
+            return [counts.with_expr(counts.expr * step + start)]
         if op is ops.Positions:
             return [lazy.positions(self.emitter.pool, spec.sizes)]
         if op in (ops.MatMul, ops.FusedMatMul):
@@ -136,7 +145,7 @@ class Lowering:
             changes_along_rows = operand.ndim > 0 and operand.shape[-1] > 1
             is_computed = bool(operand.expr.args) and changes_along_rows
             repeats = _WORTH_STORING * (4 if is_computed and operand.reductions else 1)
-            if is_computed and 0 < operand.size * repeats <= math.prod(shape):
+            if is_computed and 0 < typical(operand.size) * repeats <= typical(math.prod(shape)):
                 operand = self.emitter.lazy(self.emitter.copied(operand))
             exprs.append(operand.broadcast_to(shape).expr)
         return self._filled(node.op.scalar(*exprs, **node.attrs), shape)
@@ -177,9 +186,9 @@ class Lowering:
         whole = self.emitter.temporary(parts[0].dtype, node.outputs[0].spec.sizes)
         axis, start, assignments = node.attrs["axis"] % parts[0].ndim, 0, []
         for part in parts:
-            ranges = list(map(range, whole.shape))
-            ranges[axis] = range(start, start + part.shape[axis])
-            assignments.append((part, whole.sliced(ranges)))
+            index = [slice(None)] * part.ndim
+            index[axis] = slice(start, start + part.shape[axis])
+            assignments.append((part, whole.sliced(index)))
             start += part.shape[axis]
         self.emitter.store(assignments)
         return self.emitter.lazy(whole)
@@ -198,16 +207,30 @@ class Lowering:
         inputs = list(map(emitter.in_memory, operands))
         specs = [] if node.op.aliases else [tensor.spec for tensor in node.outputs]
         outputs = [emitter.temporary(np.dtype(spec.dtype), spec.sizes) for spec in specs]
-
-        def call(xp: Any, arrays: Sequence[Array], results: Sequence[Array]) -> None:
-            if node.op.ufunc is not None:
-                getattr(xp, node.op.ufunc)(*arrays, out=results[0])
-                return
-            for result, computed in zip(results, evaluate(node, arrays, xp), strict=False):
-                result[...] = computed
-
-        emitter.steps.append(Call(emitter.node, call, inputs, outputs))
+        emitter.steps.append(Call(emitter.node, Evaluation(node), inputs, outputs))
         return list(map(emitter.lazy, outputs)) or [operands[0]]
+
+
+def _bounds(node: Node) -> list[Any]:
+    return [node.attrs[key] for key in ("start", "stop", "step")]
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """A node as a library call."""
+
+    node: Node
+
+    def __call__(self, xp: Any, arrays: Sequence[Array], results: Sequence[Array]) -> None:
+        if self.node.op.ufunc is not None:
+            getattr(xp, self.node.op.ufunc)(*arrays, out=results[0])
+            return
+        for result, computed in zip(results, evaluate(self.node, arrays, xp), strict=False):
+            result[...] = computed
+
+    def with_sizes(self, values: Mapping[str, int]) -> Evaluation:
+        attrs = {key: value_of(item, values) for key, item in self.node.attrs.items()}
+        return Evaluation(replace(self.node, attrs=attrs))
 
 
 def _fills_its_buffer(value: Lazy) -> bool:
@@ -234,7 +257,7 @@ def _lower_product(
         else _swapped(a, node.attrs.get("transpose_a"))
     )
     b = b.reshape((b.size, 1)) if b.ndim == 1 else _swapped(b, node.attrs.get("transpose_b"))
-    batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+    batch = Spec(dims.broadcast(a.shape[:-2], b.shape[:-2])).sizes
     (rows, depth), columns = a.shape[-2:], b.shape[-1]
     full = (*batch, rows, columns)
     if depth == 0 or 0 in full:
@@ -244,7 +267,7 @@ def _lower_product(
     if (
         dtype not in FLOATS
         or 1 in (columns, depth)
-        or rows * depth * columns <= _FEW_MULTIPLICATIONS
+        or typical(rows * depth * columns) <= _FEW_MULTIPLICATIONS
     ):
         total = _as_reduction(emitter, a, b, full)
         return finish(total.with_expr(total.expr.cast(dtype)).reshape(shape))
@@ -298,8 +321,7 @@ def widened(emitter: Emitter, product: Product) -> Product:
     def copied(x: Layout) -> Layout:
         """A matrix that the batch repeats is copied once."""
         repeats = [stride == 0 for stride in x.strides[:-2]] + [False, False]
-        ranges = [range(1 if same else n) for n, same in zip(x.shape, repeats, strict=True)]
-        once = emitter.lazy(x.sliced(ranges))
+        once = emitter.lazy(x.sliced([slice(1 if same else None) for same in repeats]))
         return emitter.copied(once.with_expr(once.expr.cast(FLOAT32))).broadcast_to(x.shape)
 
     return _without_batch(replace(product, a=copied(product.a), b=copied(product.b)))

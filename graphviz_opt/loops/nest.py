@@ -6,6 +6,8 @@ loop. Whatever changes from one iteration to the next, such as a running sum, is
 Splitting a loop leaves the indices as they were written, and records how the old variable is made
 of the new ones, its *digits*. Where the digits can overshoot, a statement that is inside the loops
 of all of them runs only while the old variable is in range.
+
+An extent or a stride may be a symbolic size, which is bound at launch.
 """
 
 from __future__ import annotations
@@ -21,13 +23,10 @@ import numpy as np
 
 from graphviz_opt import ops
 from graphviz_opt.ir.scalar import Expr, postorder
+from graphviz_opt.ir.sizes import value_of
 from graphviz_opt.ir.spec import DType
 
 THREAD_AXES = ("thread.x", "thread.y", "thread.z")
-
-
-def ceil_div(size: int, each: int) -> int:
-    return -(-size // each)
 
 
 def next_power_of_two(size: int) -> int:
@@ -36,20 +35,6 @@ def next_power_of_two(size: int) -> int:
 
 def row_major(shape: Sequence[int]) -> tuple[int, ...]:
     return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
-
-
-@dataclass(frozen=True)
-class Symbol:
-    """A size that is only known at launch: `name`, divided by `divisor` and rounded up."""
-
-    name: str
-    divisor: int = 1
-
-    def __str__(self) -> str:
-        return self.name if self.divisor == 1 else f"ceil_div({self.name}, {self.divisor})"
-
-
-Size: TypeAlias = Any  # an int, or a Symbol until `Nest.with_sizes` has bound it
 
 
 @dataclass(frozen=True, slots=True)
@@ -102,7 +87,7 @@ class Array:
 
     name: str
     dtype: DType
-    shape: tuple[Size, ...] = ()
+    shape: tuple[int, ...] = ()
     strides: tuple[int, ...] | None = None  # in elements; None is row-major
     alignment: int = 1  # of its first element, in bytes
     is_constant: bool = False  # so it can be laid out anew before the first launch
@@ -194,7 +179,7 @@ class For:
     """
 
     variable: str
-    extent: Size
+    extent: int
     body: tuple[Statement, ...]
     kind: str = "serial"
 
@@ -270,7 +255,7 @@ class Split(NamedTuple):
 
     variable: str
     value: Affine
-    limit: Size | None
+    limit: int | None
 
 
 @lru_cache(256)
@@ -287,7 +272,7 @@ class Limit(NamedTuple):
     """`position < extent`, where the position is in terms of loop variables."""
 
     position: Affine
-    extent: Size
+    extent: int
 
 
 @dataclass(frozen=True)
@@ -314,7 +299,7 @@ class Nest:
         return [item for item in self.statements if isinstance(item, For)]
 
     @cached_property
-    def extents(self) -> dict[str, Size]:
+    def extents(self) -> dict[str, int]:
         return {loop.variable: loop.extent for loop in self.loops}
 
     @cached_property
@@ -383,11 +368,11 @@ class Nest:
     def with_sizes(self, **sizes: int) -> Nest:
         """The nest with a number for each of its symbols."""
 
-        def bound(size: Size) -> Size:
-            return ceil_div(sizes[size.name], size.divisor) if isinstance(size, Symbol) else size
+        def bound(size: Any) -> Any:
+            return value_of(size, sizes)
 
         def sized(array: Array) -> Array:
-            return replace(array, shape=tuple(map(bound, array.shape)))
+            return replace(array, shape=bound(array.shape), strides=bound(array.strides))
 
         def change(item: Statement) -> list[Statement] | None:
             if isinstance(item, Local):
@@ -432,7 +417,7 @@ class NestBuilder:
         self._body: list[Statement] = []
         self._values: dict[Expr, Operand] = {}
 
-    def parameter(self, name: str, dtype: DType, shape: Sequence[Size], **fields: Any) -> Array:
+    def parameter(self, name: str, dtype: DType, shape: Sequence[int], **fields: Any) -> Array:
         self.parameters.append(Array(self.names.fresh(name), dtype, tuple(shape), **fields))
         return self.parameters[-1]
 
@@ -442,7 +427,7 @@ class NestBuilder:
         return array
 
     @contextmanager
-    def loop(self, variable: str, extent: Size) -> Iterator[Affine]:
+    def loop(self, variable: str, extent: int) -> Iterator[Affine]:
         outer, known = self._body, self._values
         self._body, self._values = [], dict(known)
         yield Affine.of(variable)

@@ -9,9 +9,10 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 
 from graphviz_opt.ir.scalar import Expr, postorder
+from graphviz_opt.ir.sizes import typical
 from graphviz_opt.ir.spec import accumulator_dtype
 
-from .lazy import POSITIONS, Layout, Lazy, Pool, Sizes, load
+from .lazy import POSITIONS, Layout, Lazy, Pool, Sizes, along_row
 from .nest import (
     Access,
     Affine,
@@ -36,7 +37,7 @@ Axis = tuple[str, int, int]  # a loop's variable and extent, and a view's stride
 def row_nest(stores: Sequence[tuple[Lazy, Layout]]) -> tuple[Nest, list[Layout]]:
     """A nest and its arguments, from values and their destinations of shape (*outer, row)."""
     pool = Pool()
-    values = [pool.rebuild(value.expr, _along_row) for value, _ in stores]
+    values = [pool.rebuild(value.expr, along_row) for value, _ in stores]
     ordered, targets = postorder(values), [target for _, target in stores]
     layouts = [expr.payload.layout for expr in ordered if expr.op == "Load"]
     writer = _Writer(merged_axes(targets[0].shape[:-1], [*layouts, *targets]))
@@ -47,7 +48,7 @@ def row_nest(stores: Sequence[tuple[Lazy, Layout]]) -> tuple[Nest, list[Layout]]
         if expr.op == "Reduce":
             stages.setdefault((depths[expr], expr.payload.length), []).append(expr)
     with writer.outer_loops():
-        for (_, length), reductions in sorted(stages.items(), key=lambda stage: stage[0]):
+        for (_, length), reductions in sorted(stages.items(), key=lambda stage: stage[0][0]):
             totals = [writer.accumulator(item, item.payload.combiner) for item in reductions]
             with writer.row(length):
                 for total, item in zip(totals, reductions, strict=True):
@@ -65,7 +66,7 @@ def product_nest(a: Layout, b: Layout, epilogue: Lazy, out: Layout) -> tuple[Nes
     *batch, rows, columns = out.shape
     axes = [(axis, size) for axis, size in enumerate(batch) if size > 1]
     writer = _Writer([*axes, (len(batch), rows)])
-    value = Pool().rebuild(epilogue.expr, _along_row)
+    value = Pool().rebuild(epilogue.expr, along_row)
     dtype, factors = accumulator_dtype(a.buffer.dtype), []
     for layout, variables in ((a, "ik"), (b, "kj")):
         matrix = list(zip(variables, layout.shape[-2:], layout.strides[-2:], strict=True))
@@ -131,6 +132,8 @@ class _Writer(NestBuilder):
                 continue
             if expr in self._accumulators:
                 done[expr] = self._accumulators[expr].at()
+            elif expr.op == "Size":
+                done[expr] = Expr("Index", expr.dtype, payload=Affine((), expr.payload))
             elif expr.op == "Load":
                 done[expr] = self._leaf(*expr.payload)
             else:
@@ -160,8 +163,8 @@ class _Writer(NestBuilder):
         self, layout: Layout, axes: Sequence[Axis], is_constant: bool = False, is_own: bool = False
     ) -> Expr:
         """Each distinct view is a parameter. Names are the user's only when a kernel is shown."""
-        shape, strides = (tuple(axis[field] for axis in axes) for field in (1, 2))
-        view = Layout(layout.buffer, layout.offset, shape, strides)  # type: ignore[arg-type]
+        shape, strides = tuple(axis[1] for axis in axes), tuple(axis[2] for axis in axes)
+        view = Layout(layout.buffer, layout.offset, shape, strides)
         array = None if is_own else self._arrays.get(view)
         if array is None:
             name, dtype = f"a{len(self.arguments)}", layout.buffer.dtype
@@ -193,16 +196,7 @@ def with_constants_as_parameters(nest: Nest, constants: Sequence[Constant]) -> N
 
 
 def _in_memory_order(axes: Sequence[Axis]) -> list[Axis]:
-    return sorted(axes, key=lambda axis: -abs(axis[2]) if axis[1] > 1 else -(2**63))
-
-
-def _along_row(expr: Expr) -> Expr | None:
-    """A load inside a Reduce and the same load outside it become one expression."""
-    if expr.op != "Load":
-        return None
-    at, step = expr.payload
-    outer = Layout(at.buffer, at.offset, at.shape[:-1], at.strides[:-1])
-    return load(outer, at.strides[-1] if step is None else step)
+    return sorted(axes, key=lambda axis: -abs(typical(axis[2])) if axis[1] > 1 else -(2**63))
 
 
 def merged_axes(shape: Sizes, layouts: Sequence[Layout]) -> list[tuple[int, int]]:

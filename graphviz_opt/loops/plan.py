@@ -11,11 +11,12 @@ import numpy as np
 from graphviz_opt import ops
 from graphviz_opt.ir import Graph, Tensor
 from graphviz_opt.ir.scalar import Expr
+from graphviz_opt.ir.sizes import Size, ceil_div
 
-from .emitter import Call, Group, Launch, launch
+from .emitter import Call, Group, Launch, launch, rows_of
 from .lazy import Buffer, Layout, Lazy, Read, reads_in
 from .lower import Lowering, Multiply
-from .nest import Constant, Nest, ceil_div
+from .nest import Constant, Nest
 from .plain import constants_in, with_constants_as_parameters
 
 Step = Group | Launch | Call
@@ -117,8 +118,12 @@ def _lifetimes(steps: Sequence[Launch | Call]) -> dict[Buffer, Lifetime]:
 def _share_memory(
     steps: Sequence[Launch | Call], lifetimes: dict[Buffer, Lifetime]
 ) -> tuple[dict[Buffer, int], int]:
-    """Give each temporary the lowest place that is free for as long as it lives."""
-    used = [[b for b in dict.fromkeys(step.buffers) if b.kind == "temporary"] for step in steps]
+    """Give each temporary the lowest place that is free for as long as it lives.
+
+    Symbolic sizes cannot be compared, so such a buffer only follows another of its size.
+    """
+    own = [[b for b in dict.fromkeys(step.buffers) if b.kind == "temporary"] for step in steps]
+    used = [[b for b in buffers if not isinstance(b.nbytes, Size)] for buffers in own]
     starts: dict[Buffer, int] = {}
     gaps: list[tuple[int, int]] = [(0, 2**63)]
     size = 0
@@ -130,11 +135,20 @@ def _share_memory(
         for buffer in buffers:
             if lifetimes[buffer].last == index:
                 _release(gaps, starts[buffer], starts[buffer] + _padded(buffer))
+    free: dict[int, list[int]] = {}
+    for index, buffers in enumerate(own):
+        for buffer in (buffer for buffer in buffers if buffer not in starts):
+            if not free.get(buffer.nbytes):
+                free[buffer.nbytes], size = [size], size + _padded(buffer)
+            starts[buffer] = free[buffer.nbytes].pop()
+        for buffer in buffers:
+            if lifetimes[buffer].last == index and buffer.nbytes in free:
+                free[buffer.nbytes].append(starts[buffer])
     return starts, size
 
 
 def _padded(buffer: Buffer) -> int:
-    return max(1, ceil_div(buffer.nbytes, ALIGNMENT)) * ALIGNMENT
+    return ceil_div(buffer.nbytes or 1, ALIGNMENT) * ALIGNMENT
 
 
 def _claim(gaps: list[tuple[int, int]], size: int) -> int:
@@ -184,8 +198,9 @@ def _merge_neighbours(steps: Sequence[Step], wanted: Callable[[Group, Group], bo
             and isinstance(step, Group)
             and wanted(last, step)
             and _is_safe(last, step)
+            and _is_one_kernel(joined := _joined(last, step, later_uses))
         ):
-            merged[-1] = _joined(last, step, later_uses)
+            merged[-1] = joined
         else:
             merged.append(step)
     return merged
@@ -207,6 +222,10 @@ def _is_safe(first: Group, second: Group) -> bool:
         for touch in touches
         if touch.layout.buffer is target.buffer
     )
+
+
+def _is_one_kernel(group: Group) -> bool:
+    return not any(value.reductions for value, _ in group.assignments) or bool(rows_of(group))
 
 
 def _joined(first: Group, second: Group, later_uses: Counter[Buffer]) -> Group:

@@ -7,7 +7,10 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
 
+import numpy as np
+
 from graphviz_opt.ir.errors import unknown_name
+from graphviz_opt.ir.sizes import Size, typical
 
 from . import transforms
 from .dependence import Illegal, carried_by
@@ -61,9 +64,12 @@ class Schedule:
     def __repr__(self) -> str:
         return nest_text(self.nest)
 
+    def _repr_markdown_(self) -> str:
+        return f"```python\n{self!r}\n```"
+
     def split(self, variable: str, *sizes: int, because: str = "") -> Self:
         """`split("j", 16)` makes j0, and j1 of 16 iterations inside it. More sizes, more loops."""
-        _require_counts(*sizes or [None])
+        sizes = _counts(*sizes or [None])
         return self._then("split", because, transforms.split, variable, sizes)
 
     def reorder(self, *variables: str, because: str = "") -> Self:
@@ -88,7 +94,7 @@ class Schedule:
             raise unknown_name("axis", to, ("block", *THREAD_AXES))
         return self._then("bind", because, transforms.mark, variables, to)
 
-    def split_reduction(self, variable: str, because: str = "") -> Self:
+    def split_reduction(self, variable: str, *, because: str = "") -> Self:
         """Give each iteration of a loop its own partial result."""
         return self._then("split_reduction", because, transforms.split_reduction, variable)
 
@@ -98,10 +104,10 @@ class Schedule:
 
     def pack(self, array: str, width: int, because: str = "") -> Self:
         """Lay out a constant matrix beforehand, in panels of `width` columns."""
-        _require_counts(width)
+        (width,) = _counts(width)
         return self._then("pack", because, transforms.pack, array, width)
 
-    def hoist(self, because: str = "") -> Self:
+    def hoist(self, *, because: str = "") -> Self:
         """Move each value out of the loops that it does not depend on."""
         return self._then("hoist", because, transforms.hoist)
 
@@ -111,7 +117,7 @@ class Schedule:
 
     def prefetch(self, variable: str, distance: int, level: int = 1, because: str = "") -> Self:
         """Fetch into the cache of this level what is needed `distance` iterations later."""
-        _require_counts(distance, level)
+        distance, level = _counts(distance, level)
         return self._then("prefetch", because, transforms.prefetch, variable, distance, level)
 
     def attempt(self, rule: str, *arguments: Any, **options: Any) -> Self:
@@ -144,10 +150,11 @@ class Rows:
         self.outer = [loop.variable for loop in outer]
         self.stages = [loop for loop in nest.loops if loop.variable not in self.outer]
         self.lengths: dict[str, int] = {loop.variable: loop.extent for loop in self.stages}
+        self.is_fixed = not any(isinstance(n, Size) for n in self.lengths.values())
         self.reduced = {loop.variable for loop in self.stages if carried_by(loop, nest)}
-        self.height: int = outer[-1].extent if outer else 1
-        self.length = max(self.lengths.values(), default=1)
-        self.elements: int = math.prod(loop.extent for loop in outer) * self.length
+        self.height = typical(outer[-1].extent) if outer else 1
+        self.length = max(map(typical, self.lengths.values()), default=1)
+        self.elements = typical(math.prod(loop.extent for loop in outer)) * self.length
         # The parameters that move along a row, each with its step there and between two rows.
         self.moving = {
             array: (at[loop.variable], at["i"])
@@ -156,12 +163,16 @@ class Rows:
             if (array := nest.arrays[access.array]) in nest.parameters
             and (at := nest.address(access))[loop.variable]
         }
-        steps = [(a.name, abs(step), abs(down)) for a, (step, down) in self.moving.items()]
+        steps = [
+            (a.name, abs(typical(step)), abs(typical(down)))
+            for a, (step, down) in self.moving.items()
+        ]
         self.along = [name for name, step, down in steps if step == 1 and (down or not outer)]
         self.across = [name for name, step, down in steps if step > 1 and down == 1]
 
 
-def _require_counts(*counts: Any) -> None:
+def _counts(*counts: Any) -> tuple[int, ...]:
     for count in counts:
-        if type(count) is not int or not 1 <= count < 2**31:
+        if not isinstance(count, int | np.integer) or not 1 <= count < 2**31:
             raise Illegal(f"A size must be a whole number from 1 to 2**31, not {count!r}")
+    return tuple(map(int, counts))

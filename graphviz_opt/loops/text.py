@@ -3,6 +3,7 @@
 import itertools
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from .nest import (
@@ -18,6 +19,8 @@ from .nest import (
     Statement,
     Store,
     flattened,
+    rewritten,
+    with_accesses,
 )
 
 # An operator's sign and precedence.
@@ -30,6 +33,36 @@ _INFIX = {
 _PREFIX, _UNARY, _ATOM = {"Neg": "-", "Not": "~"}, 8, 9
 _FUNCTIONS = {"Maximum": "max", "Minimum": "min", "ExpUpToZero": "exp"}
 _LONGEST_EXPRESSION = 48
+# The words of the text, which no array may have for a name.
+RESERVED = {
+    *("max", "min", "abs", "sqrt", "floor", "ceil", "round", "trunc", "copysign", "fmod", "pow"),
+    *(
+        "exp",
+        "expm1",
+        "log",
+        "log1p",
+        "tanh",
+        "erf",
+        "sin",
+        "cos",
+        "where",
+        "truncdiv",
+        "inf",
+        "nan",
+    ),
+    *(
+        "range",
+        "grid",
+        "parallel",
+        "vector",
+        "unrolled",
+        "block",
+        "thread",
+        "full",
+        "empty",
+        "shared",
+    ),
+}
 
 
 class _Term(NamedTuple):
@@ -41,11 +74,38 @@ class _Term(NamedTuple):
         return self.text if self.precedence >= precedence else f"({self.text})"
 
 
-def nest_text(nest: Nest) -> str:
+def nest_text(nest: Nest, remarks: Sequence[str] = ()) -> str:
+    """Loops of one iteration are left out. `remarks` are for the parameters."""
+    nest = _without_single_iterations(nest)
     writer = _Writer(nest)
     writer.body(nest.body, 0, frozenset())
-    types = [f"# {array.name}: {_type(array)}" for array in nest.parameters]
+    pairs = itertools.zip_longest(nest.parameters, remarks, fillvalue=None)
+    types = [f"# {a.name}: {_type(a)}" + f", {remark}" * bool(remark) for a, remark in pairs if a]
     return "\n".join([*types, *writer.lines])
+
+
+def _without_single_iterations(nest: Nest) -> Nest:
+    zeros = {variable: 0 for variable, extent in nest.extents.items() if extent == 1}
+    splits = [split._replace(value=split.value.substituted(zeros)) for split in nest.splits]
+    zeros |= {split.variable: 0 for split in splits if not split.value.terms}
+
+    def squeezed(array: Array) -> Array:
+        return replace(array, shape=tuple(size for size in array.shape if size != 1))
+
+    def of_squeezed(access: Access) -> Access:
+        pairs = zip(access.indices, nest.arrays[access.array].shape, strict=True)
+        return access._replace(indices=tuple(at.substituted(zeros) for at, n in pairs if n != 1))
+
+    def change(item: Statement) -> Sequence[Statement] | None:
+        if isinstance(item, Let) and item.position:
+            return [replace(item, position=item.position.substituted(zeros))]
+        if isinstance(item, Local):
+            return [replace(item, array=squeezed(item.array))]
+        return item.body if isinstance(item, For) and item.extent == 1 else None
+
+    body = rewritten(with_accesses(nest.body, of_squeezed), change)
+    kept = [s._replace(value=s.value.substituted(zeros)) for s in splits if s.variable not in zeros]
+    return Nest(tuple(map(squeezed, nest.parameters)), body, tuple(kept))
 
 
 def function_name(op: str) -> str:
@@ -55,6 +115,10 @@ def function_name(op: str) -> str:
 def _type(array: Array) -> str:
     layout = f", in panels of {array.panel} columns" if array.panel else ""
     return f"{array.dtype}[{', '.join(map(str, array.shape))}]{layout}"
+
+
+def _bare(size: int) -> str:
+    return str(size)[1:-1] if str(size).startswith("((") else str(size)
 
 
 def _number(constant: Constant) -> str:
@@ -115,7 +179,7 @@ class _Writer:
             if inner.kind != loop.kind:
                 break
             chain.append(loop := inner)
-        variables, extents = [x.variable for x in chain], [str(x.extent) for x in chain]
+        variables, extents = [x.variable for x in chain], [_bare(x.extent) for x in chain]
         kind = loop.kind if loop.kind != "serial" else "grid" if len(chain) > 1 else "range"
         indent, inside = "    " * depth, bound.union(variables)
         self.lines.append(f"{indent}for {', '.join(variables)} in {kind}({', '.join(extents)}):")
@@ -131,6 +195,8 @@ class _Writer:
             return f"prefetch({_element(item.access)})"
         if isinstance(item, Local):
             array, shape = item.array, f"[{', '.join(map(str, item.array.shape))}]"
+            if item.initial is None and not array.shape:
+                return f"{array.name} = None"
             if item.initial is None:
                 return f"{array.name} = {'shared' if array.is_shared else 'empty'}({shape})"
             initial = _number(item.initial)

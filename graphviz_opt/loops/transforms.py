@@ -10,6 +10,7 @@ from dataclasses import replace
 from typing import Any
 
 from graphviz_opt.ir.errors import byte_size, counted, listing, subject, unknown_name
+from graphviz_opt.ir.sizes import Size, ceil_div
 
 from .dependence import Illegal, carried_by, order_is_fixed_by
 from .nest import (
@@ -26,9 +27,7 @@ from .nest import (
     Split,
     Statement,
     Store,
-    Symbol,
     accesses_in,
-    ceil_div,
     flattened,
     identity,
     rewritten,
@@ -41,6 +40,7 @@ from .text import function_name
 Outcome = tuple[Nest, str]
 Body = Sequence[Statement]
 
+_WIDEST_PANEL = 1024
 _BANK_PADDING = 4  # elements between the rows of a shared tile, against bank conflicts
 
 
@@ -48,11 +48,7 @@ def split(nest: Nest, variable: str, sizes: Sequence[int]) -> Outcome:
     """Strip mining: j becomes an outer loop j0, and inner loops j1, j2... of the given sizes."""
     _require_loops(nest, [variable])
     extent, strip = nest.extents[variable], math.prod(sizes)
-    if isinstance(extent, Symbol):
-        count: Any = replace(extent, divisor=extent.divisor * strip)
-    else:
-        count = ceil_div(extent, strip)
-    names, extents = Names(nest), [count, *sizes]
+    names, extents = Names(nest), [ceil_div(extent, strip), *sizes]
     digits = [names.fresh(f"{variable}{place}") for place in range(len(extents))]
 
     def change(loop: For) -> Body:
@@ -62,7 +58,7 @@ def split(nest: Nest, variable: str, sizes: Sequence[int]) -> Outcome:
         return body
 
     value = Affine(tuple(zip(digits, row_major([1, *sizes]), strict=True)))
-    limit = extent if isinstance(extent, Symbol) or extent % strip else None
+    limit = extent if extent % strip else None
     record = Split(variable, value, limit)
     nest = replace(_each_loop(nest, [variable], change), splits=(*nest.splits, record))
     return nest, f"{variable} is split into {' x '.join(map(str, extents))}, as {value}"
@@ -160,8 +156,10 @@ def mark(nest: Nest, variables: Sequence[str], kind: str, inside: str | None = N
     """Says how loops run. With `inside`, only those within that variable's loops."""
     _require_loops(nest, variables)
 
+    replaced: set[str] = set()
+
     def marked(loop: For) -> Body:
-        if isinstance(loop.extent, Symbol) and kind in ("vector", "unrolled", *THREAD_AXES):
+        if isinstance(loop.extent, Size) and kind in ("vector", "unrolled", *THREAD_AXES):
             raise Illegal(f"{loop.variable} has no fixed extent: split it first")
         for dependence in carried_by(loop, nest) if kind != "unrolled" and loop.extent != 1 else ():
             # Lanes can be joined by shuffles, and so can the threads of a block.
@@ -169,6 +167,7 @@ def mark(nest: Nest, variables: Sequence[str], kind: str, inside: str | None = N
             can_join = kind == "vector" or (kind in THREAD_AXES and is_local)
             if not (dependence.is_reduction and can_join):
                 raise Illegal(f"{loop.variable} cannot be a {kind} loop: {dependence}")
+        replaced.update({loop.kind} - {"serial", kind})
         return [replace(loop, kind=kind)]
 
     def within(outer: For) -> Body:
@@ -184,13 +183,14 @@ def mark(nest: Nest, variables: Sequence[str], kind: str, inside: str | None = N
     if new == nest:
         raise Illegal(f"No loop of {listing(variables)} is left to become a {kind} loop")
     extents = " x ".join(str(nest.extents[variable]) for variable in variables)
+    instead = f", in place of being {listing(sorted(replaced))}" * bool(replaced)
     does = {
         "vector": f"vectorized by {extents}",
         "unrolled": f"unrolled by {extents}",
         "parallel": f"shared among threads, in {extents} units of work",
         "block": f"bound to {extents} blocks",
-    }.get(kind, f"bound to {extents} threads along {kind[-1]}")
-    return new, f"{subject(variables)} {does}" + (f" inside {inside}" if inside else "")
+    }.get(kind, f"bound to {extents} thread{'s' * (extents != '1')} along {kind[-1]}")
+    return new, f"{subject(variables)} {does}" + f" inside {inside}" * bool(inside) + instead
 
 
 def split_reduction(nest: Nest, variable: str) -> Outcome:
@@ -297,6 +297,8 @@ def pack(nest: Nest, array: str, width: int) -> Outcome:
     source = _parameter(nest, array)
     if not source.is_constant or len(source.shape) != 2:
         raise Illegal(f"{array} is not a constant matrix: cache it instead")
+    if width > _WIDEST_PANEL:
+        raise Illegal(f"A panel has at most {_WIDEST_PANEL} columns")
     for access in accesses_in(nest.statements):
         if access.array == array:
             column = nest.expanded(access.indices[-1])
@@ -312,7 +314,7 @@ def pack(nest: Nest, array: str, width: int) -> Outcome:
 
 def hoist(nest: Nest) -> Outcome:
     """Loop-invariant code motion: a value leaves every loop that it does not depend on."""
-    moved: set[str] = set()
+    moved: dict[str, None] = {}
     left: dict[str, None] = {}
 
     def change(loop: For) -> Body:
@@ -320,7 +322,7 @@ def hoist(nest: Nest) -> Outcome:
         for item in loop.body:
             if isinstance(item, Let) and _is_invariant(item, loop, varying, nest):
                 before.append(item)
-                moved.add(item.name)
+                moved[item.access.array if item.access else function_name(item.op)] = None
                 left[loop.variable] = None
             else:
                 inside.append(item)
@@ -330,8 +332,7 @@ def hoist(nest: Nest) -> Outcome:
     new = _each_loop(nest, nest.extents, change)
     if not moved:
         raise Illegal("Nothing is computed inside a loop that it does not depend on")
-    verb = "is" if len(moved) == 1 else "are"
-    return new, f"{counted(len(moved), 'invariant value')} {verb} moved out of {listing(left)}"
+    return new, f"What does not change ({listing(moved)}) is moved out of {listing(left)}"
 
 
 def _is_invariant(let: Let, loop: For, varying: set[str], nest: Nest) -> bool:
@@ -382,8 +383,10 @@ def keep(nest: Nest, ops: Collection[str] = ()) -> Outcome:
 
     inner = _each_loop(nest, nest.extents, lambda loop: [replace(loop, body=shared_in(loop.body))])
     new = replace(nest, body=shared_in(inner.body))
+    if not kept and nest.splits:
+        raise Illegal("Only loops that are not yet split can keep a value: keep first, then split")
     if not kept:
-        raise Illegal(f"No loop repeats {'a slow' if ops else 'a'} computation of an earlier one")
+        raise Illegal(f"No loop repeats {'such a' if ops else 'a'} computation of an earlier one")
     return (
         new,
         f"What a later loop needs again goes to {listing(a.name for a in kept)}{_size(kept)}",
@@ -426,6 +429,8 @@ def _without_dead_code(body: Body, given: Collection[str]) -> list[Statement]:
 
 def prefetch(nest: Nest, variable: str, distance: int, level: int) -> Outcome:
     """Each iteration asks for the elements of the one that comes `distance` later."""
+    if not isinstance(variable, str) or level not in (1, 2, 3):
+        raise Illegal("prefetch takes a loop variable, a distance, and a cache level from 1 to 3")
     asked: dict[str, None] = {}
     parameters = {array.name for array in nest.parameters if not array.panel}
     digits = set(nest.expanded(Affine.of(variable)).variables)
@@ -463,7 +468,9 @@ def _require_loops(nest: Nest, variables: Collection[str]) -> None:
     if not variables or len(set(map(str, variables))) < len(variables):
         raise Illegal(f"Name one or more loops, each once, from: {', '.join(nest.extents)}")
     for variable in variables:
-        if not isinstance(variable, str) or variable not in nest.extents:
+        if not isinstance(variable, str):
+            raise Illegal(f"Name a loop by its variable, not by {variable!r}. A size goes to split")
+        if variable not in nest.extents:
             for item in nest.splits:
                 if item.variable == variable:
                     raise Illegal(f"{variable} has been split, as {nest.expanded(item.value)}")
@@ -471,6 +478,8 @@ def _require_loops(nest: Nest, variables: Collection[str]) -> None:
 
 
 def _parameter(nest: Nest, name: str) -> Array:
+    if not isinstance(name, str):
+        raise Illegal(f"Name an array as the text does, not by a {type(name).__name__}")
     for array in nest.parameters:
         if array.name == name:
             return array
@@ -500,6 +509,6 @@ def _operands(item: Statement) -> Iterable[Any]:
 
 
 def _size(arrays: Sequence[Array]) -> str:
-    if any(isinstance(size, Symbol) for array in arrays for size in array.shape):
+    if any(isinstance(size, Size) for array in arrays for size in array.shape):
         return ""
     return f" ({byte_size(sum(math.prod(a.shape) * a.dtype.itemsize for a in arrays))})"

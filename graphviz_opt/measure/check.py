@@ -301,7 +301,7 @@ class _Checker:
         failed = (t for t, found in everything if self.first_fault(found, t.probe, cause))
         if trial := next(failed, None):
             self.report(trial, runner, f"in {cause}")
-            if not (verdict := first_bad_kernel(runner.graph, trial.inputs)):
+            if (verdict := first_bad_kernel(runner.graph, trial.inputs)).ok is False:
                 self.bad_loop_step = verdict.first_bad_step
                 self.problems.append(verdict.summary.removeprefix("Not ok: "))
         outputs = self.differences(ordinary, actual)

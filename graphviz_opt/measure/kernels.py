@@ -20,19 +20,23 @@ from graphviz_opt.loops.lazy import Buffer, Layout
 from graphviz_opt.loops.nest import Let, Nest
 from graphviz_opt.loops.plan import Plan
 from graphviz_opt.loops.schedule import Refusal, Schedule, Step
+from graphviz_opt.loops.text import RESERVED, nest_text
 from graphviz_opt.run import inspection
 from graphviz_opt.targets import Action, target
 
 from .numerics.tolerance import disagreement
 
 _LONGEST_NAME = 24
+_NEED_POSITIVES = ("Log", "Log1p", "Sqrt", "Pow")
 
 
 class Memory:
     """Tensors on the host, laid out as a plan has them. One that is not given is made up."""
 
-    def __init__(self, plan: Plan, given: Mapping[Buffer, Array]) -> None:
-        self.plan, self.given = plan, given
+    def __init__(
+        self, plan: Plan, given: Mapping[Buffer, Array], is_positive: bool = False
+    ) -> None:
+        self.plan, self.given, self.is_positive = plan, given, is_positive
         self.tensors: dict[Buffer, Array] = {}
 
     def tensor(self, buffer: Buffer) -> Array:
@@ -45,8 +49,9 @@ class Memory:
     def _made_up(self, buffer: Buffer) -> Array:
         """Sums of these are exact in any order, so a lost or repeated element shows."""
         numbers = np.random.default_rng(len(self.tensors)).integers(-8, 8, buffer.shape, np.int8)
+        numbers = numbers % 8 if self.is_positive or buffer.dtype.kind == "u" else numbers
         if buffer.dtype in FLOATS:
-            return (2 * numbers + 1).astype(buffer.dtype) / 8
+            return (2 * numbers + 1).astype(buffer.dtype) / 16
         return numbers > 0 if buffer.dtype.kind == "b" else numbers.astype(buffer.dtype)
 
     def views(self, layouts: Sequence[Layout]) -> list[Array]:
@@ -66,13 +71,15 @@ class LoopCheck:
 
     first_bad_step: Step | None = None
     summary: str = "Ok: the compiled loops compute what the plain ones do."
+    was_compared: bool = True
 
     @property
-    def ok(self) -> bool:
-        return self.first_bad_step is None
+    def ok(self) -> bool | None:
+        """None if the results were all NaN, so that nothing could be compared."""
+        return self.first_bad_step is None if self.was_compared else None
 
     def __bool__(self) -> bool:
-        return self.ok
+        return bool(self.ok)
 
     def __repr__(self) -> str:
         return self.summary
@@ -89,12 +96,28 @@ class Loops(Schedule):
         _ = loops.source  # so that what the device cannot do is refused now
         return loops
 
+    def __repr__(self) -> str:
+        launch, reads = self.kernel.launch, self.kernel.reads.values()
+
+        def remark(view: Layout) -> str:
+            buffer = view.buffer
+            roles = {
+                "constant": buffer.array is not None,
+                "read": buffer in reads,
+                "written": buffer in launch.written,
+            }
+            is_whole = [n for n in view.shape if n != 1] == [n for n in buffer.shape if n != 1]
+            whole = "" if is_whole else f", a view of {list(buffer.shape)}"
+            return " and ".join(role for role, holds in roles.items() if holds) + whole
+
+        return nest_text(self.nest, list(map(remark, launch.arguments)))
+
     @cached_property
     def source(self) -> str:
         return target(self.kernel.device).source_of(self.nest, self.kernel.name)
 
     def run(self, *arrays: Any, **named: Any) -> Any:
-        """What the loops write, from the tensors that they read, in the order of the text."""
+        """What the loops write, from the tensors that they read, by position or name."""
         memory = self.kernel.memory(arrays, named, is_needed=True)
         self._launch(memory)
         results = [memory.tensor(buffer) for buffer in dict.fromkeys(self.kernel.launch.written)]
@@ -140,6 +163,8 @@ class Loops(Schedule):
             return None
 
         if not fault(self._launch):
+            if any(np.isnan(expected.tensor(buffer)).all() for buffer in launch.written):
+                return LoopCheck(None, "Not checked: a result is all NaN. Give tensors.", False)
             return LoopCheck()
         steps = [Step(self.plain.rule, self.plain.reason, self.plain), *self.steps]
         number, found = next((n, x) for n, s in enumerate(steps) if (x := fault(s.loops._launch)))
@@ -199,13 +224,20 @@ class Kernel:
         pairs = list(zip(self.launch.buffers, self._named.parameters, strict=True))
         return {b: next(p.name for other, p in pairs if other is b) for b in self.launch.buffers}
 
+    @cached_property
+    def reads(self) -> dict[str, Buffer]:
+        """The tensors that it reads, but for constants. The graph's inputs come first, in order."""
+        nest, inputs = self.launch.nest, [at.buffer for at in self.plan.inputs]
+        loaded = {x.access.array for x in nest.statements if isinstance(x, Let) and x.access}
+        pairs = zip(nest.parameters, self.launch.buffers, strict=True)
+        read = [buffer for array, buffer in pairs if array.name in loaded and buffer.array is None]
+        return {self.tensor_names[b]: b for b in (*inputs, *read) if b in read}
+
     def memory(
         self, arrays: Sequence[Any], named: Mapping[str, Any], is_needed: bool = False
     ) -> Memory:
-        nest = self.launch.nest
-        loaded = {x.access.array for x in nest.statements if isinstance(x, Let) and x.access}
-        pairs = zip(nest.parameters, self.launch.buffers, strict=True)
-        reads = {self.tensor_names[b]: b for p, b in pairs if p.name in loaded and b.array is None}
+        reads = self.reads
+        named = {name if name in reads else _identifier(name): x for name, x in named.items()}
         given = dict(zip(reads, arrays, strict=False))
         for name in named.keys() - reads.keys():
             raise unknown_name("tensor", name, reads)
@@ -220,7 +252,14 @@ class Kernel:
                     f"This kernel is made for {self.tensor_names[buffer]} as {buffer.dtype}"
                     f"{list(buffer.shape)}, not {array.dtype}{list(array.shape)}"
                 )
-        return Memory(self.plan, tensors)
+        lets = [item for item in self.launch.nest.statements if isinstance(item, Let)]
+        is_positive = any(x.op in _NEED_POSITIVES or x.dtype.kind == "u" for x in lets)
+        zeros = {b: 0 for b in self.launch.written if b not in reads.values()}
+        return Memory(self.plan, zeros | tensors, is_positive)
+
+    def __getattr__(self, name: str) -> Any:
+        hint = f": use .plain.{name} or .loops.{name}" * hasattr(Loops, name)
+        raise AttributeError(f"A kernel has no {name!r}{hint}")
 
     def __repr__(self) -> str:
         return f"Kernel {self.name} for {self.node}, {self.source.count(chr(10))} lines"
@@ -234,6 +273,8 @@ def _identifier(name: str) -> str:
     word = re.sub(r"\W+", "_", name).strip("_")[-_LONGEST_NAME:]
     if re.fullmatch(r"[ijkln][\d_]*", word):
         return word.upper()
+    if word in RESERVED:
+        return f"{word}_"
     return word if word.isidentifier() and not keyword.iskeyword(word) else f"_{word}"
 
 
@@ -273,7 +314,7 @@ def first_bad_kernel(graph: Graph, inputs: Mapping[str, Array]) -> LoopCheck:
         for position, step in enumerate(plan.steps):
             if not isinstance(step, Launch):
                 step.function(np, memory.views(step.inputs), memory.views(step.outputs))
-            elif verdict := found[position].loops.check_on(memory):
+            elif (verdict := found[position].loops.check_on(memory)).ok is not False:
                 interpret(step.nest, memory.views(step.arguments))
             else:
                 return verdict

@@ -1,6 +1,7 @@
 """What the definitions of ops have in common."""
 
 from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial, wraps
 from typing import Any
@@ -117,6 +118,14 @@ class _Operand(Arithmetic):
     def dtype(self) -> Any:
         return self.item.dtype
 
+    def __bool__(self) -> bool:
+        raise Error(
+            "a formula cannot branch, or call Python's max or min: use ops.Where or ops.Maximum"
+        )
+
+    def __eq__(self, other: object) -> bool:
+        raise Error("in a formula, write ops.Equal or ops.NotEqual in place of == or !=")
+
     def cast(self, dtype: DTypeLike) -> "_Operand":
         return self if self.dtype == dtype else self._apply("Cast", self, dtype=np.dtype(dtype))
 
@@ -145,10 +154,21 @@ def _expand(formula: Callable[..., Any], *operands: Value, **attrs: Any) -> Any:
 def _check(formula: Callable[..., Any], specs: Sequence[Spec], wanted: Spec, attrs: Any) -> None:
     """Building a formula's nodes checks their types, which its other readings rely on."""
     builder = Builder()
-    result = formula(*(builder.input("operand", spec) for spec in specs), **attrs)
+    try:
+        result = formula(*(builder.input("operand", spec) for spec in specs), **attrs)
+    except TypeError as error:
+        raise Error(
+            f"a formula is made of + - * / & | ^ < >, and ops such as ops.Pow ({error})"
+        ) from None
     for node in builder.nodes.values():
         is_number = node.op == "Const" and node.outputs[0].spec.shape == ()
         if not (node.op.elementwise or node.op == "Input" or is_number):
             raise Error(f"a formula is made of numbers and elementwise ops, and it has a {node.op}")
     if not isinstance(result, Value) or result.spec.contradicts(wanted):
-        raise Error(f"its formula gives {getattr(result, 'spec', result)}, and not {wanted}")
+        found = (
+            "a NumPy array" if isinstance(result, np.ndarray) else getattr(result, "spec", result)
+        )
+        raise Error(f"its formula gives {found}, and not {wanted}")
+    if all(spec.dtype is not None for spec in specs):  # these operands refuse what values let pass
+        with suppress(NoScalarForm):
+            _evaluate(formula, None, *(Expr("Load", np.dtype(s.dtype)) for s in specs), **attrs)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from graphviz_opt.ir import Dim, Error, Op, Spec, Value, dims
+from graphviz_opt.ir.sizes import sliced
 from graphviz_opt.ir.spec import INT64, INTEGERS, Array
 
 from .define import NUMBERS, common_dtype, same_type
@@ -44,7 +45,7 @@ def _sliced_size(size: Dim, start: Any, stop: Any, step: Any, dialect: str) -> D
     if step == 0:
         raise Error("a slice's step is 0")
     if isinstance(size, int) and dims.all_ints((start, stop, step)):
-        return len(range(size)[_python_bounds(size, start, stop, step, dialect)])
+        return sliced(size, _python_bounds(size, start, stop, step, dialect))[1]
     reaches_the_end = stop == size or (isinstance(stop, int) and stop >= _NO_SIZE_REACHES)
     if (start, step) == (0, 1) and reaches_the_end:
         return size

@@ -47,6 +47,13 @@ Positions = Op(
     gradient=no_gradient,
     shape_only=True,
 )
+# Numbers that follow from symbolic sizes, in a graph that is being specialized.
+KnownSizes = Op(
+    "KnownSizes",
+    lambda values, shape, dtype: Spec(shape, dtype),
+    lambda xp, values, shape, dtype: xp.asarray(values, dtype).reshape(shape),
+    gradient=no_gradient,
+)
 
 
 def zeros_like(x: Value) -> Value:

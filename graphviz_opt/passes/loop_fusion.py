@@ -17,7 +17,7 @@ from graphviz_opt.rewrite import Match, Outcome, rule
 
 from .fusion_group import Group, computes
 
-_STAND_IN_SIZE = 16
+_SMALL, _LARGE = 16, LONGEST_ROW  # stand-ins for a size that is open
 
 
 @rule(pass_name="loop_fusion", example=lambda x: np.exp(x - x.max(-1, keepdims=True)) * 2)
@@ -119,19 +119,20 @@ def _reason(
         strided = [x.name for x, may in pairs if may and len(x.outputs[0].spec.shape or ()) > 1]
         provisos.append(f"{subject(strided)} contiguous")
     if spared and not is_static and any(member.op.reduces for member in working):
-        provisos.append(f"rows are at most {LONGEST_ROW:,} long")
+        is_split = _lowered(body, [False] * len(may_be_strided), _LARGE)[1]
+        provisos.append("sizes are small" if is_split else f"rows are at most {LONGEST_ROW:,} long")
     return f"{start}, so {saving}" + f", if {' and '.join(provisos)}" * bool(provisos)
 
 
-def _lowered(body: Graph, is_strided: Sequence[bool]) -> tuple[int, int]:
+def _lowered(body: Graph, is_strided: Sequence[bool], size: int = _SMALL) -> tuple[int, int]:
     """How many loops a body becomes, and how many bytes they store besides its results."""
     builder, strides, operands = Builder(), [], []
     for node, is_awkward in zip(body.inputs, is_strided, strict=True):
         spec = node.outputs[0].spec
-        shape = tuple(map(_stand_in, spec.shape or ()))
+        shape = tuple(_stand_in(dim, size) for dim in spec.shape or ())
         operands.append(builder.input(node.name, Spec(shape, spec.dtype)))
         # The worst case is column-major with gaps, where no two axes can be walked as one.
-        awkward = row_major([size + 1 for size in reversed(shape)])[::-1]
+        awkward = row_major([n + 1 for n in reversed(shape)])[::-1]
         strides.append(awkward if is_awkward else row_major(shape))
     static = builder.finish({str(n): x for n, x in enumerate(builder.inline(body, operands))})
     outer = Builder()
@@ -141,8 +142,8 @@ def _lowered(body: Graph, is_strided: Sequence[bool]) -> tuple[int, int]:
     return len(plan.steps), sum(buffer.nbytes for buffer in plan.arena)
 
 
-def _stand_in(dim: dims.Dim) -> int:
+def _stand_in(dim: dims.Dim, size: int) -> int:
     if isinstance(dim, dims.Derived):
-        parts = list(map(_stand_in, dim.parts))
+        parts = [_stand_in(part, size) for part in dim.parts]
         return {"*": math.prod(parts), "+": sum(parts), "|": max(parts)}[dim.operator]
-    return dim if isinstance(dim, int) else _STAND_IN_SIZE
+    return dim if isinstance(dim, int) else size

@@ -1,5 +1,6 @@
 """The part of a graph that some outputs need, prepared once for each input signature."""
 
+import itertools
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
@@ -12,8 +13,10 @@ from graphviz_opt.ir.spec import Array, is_on_gpu
 from graphviz_opt.targets import BoundedCache, Runner
 
 from . import arguments
+from .general import General, Signature, has_changed, types_of
 from .specialize import Segment, specialize, split
 
+_MOST_GENERAL_PLANS, _CALLS_WORTH_COMPILING = 8, 100
 _MOST_SIGNATURES = 32
 
 
@@ -51,6 +54,8 @@ class Executable:
         self.segments = split(self.graph, self.tensors)
         self._by_signature: BoundedCache[Runners] = BoundedCache(_MOST_SIGNATURES)
         self._by_segment: BoundedCache[Runner] = BoundedCache(_MOST_SIGNATURES * len(self.segments))
+        self._generals: list[General | None] = []  # None for each attempt that failed
+        self._missed: list[Signature] = []  # the signatures that none of them has fitted
 
     def runner(self, arrays: Sequence[Array]) -> Runner:
         """The function to call on these arrays, and on any others with their signature."""
@@ -81,7 +86,7 @@ class Executable:
             arguments.check_no_self_overlap(self.sources[index], arrays[index])
         first = self.segments[0]
         if len(self.segments) == 1 and first.deciding.isdisjoint(first.inputs):
-            run = self._plan(first, arrays)
+            run = self._general(arrays) or self._plan(first, arrays)
         else:
             run = self._run_segments
             if self.device == "cuda" or (self.device == "auto" and any(map(is_on_gpu, arrays))):
@@ -94,6 +99,29 @@ class Executable:
             return run(*arrays)
 
         return Runners(checked if written else run, run)
+
+    def _general(self, arrays: Sequence[Array]) -> Runner | None:
+        """From the second signature on, sizes that have changed are bound at each call."""
+        types = types_of(arrays) if self.mode == "fused" and self.device != "cuda" else None
+        if types is None:
+            return None
+        run = next(filter(None, (item.runner(types) for item in self._generals if item)), None)
+        if run is None and len(self._generals) < _MOST_GENERAL_PLANS:
+            self._missed = [*self._missed[-_MOST_GENERAL_PLANS:], types]
+            if has_changed(self._missed):
+                self._generals.insert(0, general := General.of(self.segments[0], self._missed))
+                run = general.runner(types) if general else None
+        if run is None:
+            return None
+        calls, chosen, segment = itertools.count(1), [run], self.segments[0]
+
+        def run_and_count(*arrays: Array) -> Sequence[Array]:
+            """A size that keeps coming back is worth kernels of its own."""
+            if next(calls) == _CALLS_WORTH_COMPILING:
+                chosen[0] = self._plan(segment, arrays)
+            return chosen[0](*arrays)
+
+        return run_and_count
 
     def _specialize(self, segment: Segment, arrays: Sequence[Array]) -> Graph:
         pairs = zip(segment.inputs, arrays, strict=True)

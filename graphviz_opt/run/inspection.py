@@ -20,7 +20,8 @@ _STAND_IN_SIZE = 16
 def segments(graph: Graph, inputs: Mapping[str, Array] | None) -> list[tuple[Graph, list[Array]]]:
     """Each segment with static shapes, and arrays like its inputs. Most graphs are one segment."""
     if not isinstance(graph, Graph):
-        raise Error(f"Expected a graph from trace, load or optimize, not a {type(graph).__name__}")
+        hint = ": pass its .graph" * hasattr(graph, "graph")
+        raise Error(f"Expected a graph from trace or load, not a {type(graph).__name__}{hint}")
     whole = Executable(graph, graph.outputs, graph.effects, "fused", "cpu", unread_inputs=True)
     given = by_input_name(graph, inputs or {})
     return whole.specialized(

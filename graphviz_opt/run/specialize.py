@@ -2,16 +2,19 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from graphviz_opt import ops
 from graphviz_opt.ir import Builder, Error, Graph, Node, Output, Spec, Tensor, Value
+from graphviz_opt.ir.builder import as_attribute
 from graphviz_opt.ir.errors import listing
 from graphviz_opt.ir.graph import buffers, walk
 from graphviz_opt.ir.interpret import evaluate, expansion
 from graphviz_opt.ir.liveness import needed
-from graphviz_opt.ir.spec import Array
+from graphviz_opt.ir.sizes import NotSymbolic, Size, strictly
+from graphviz_opt.ir.spec import BOOL, INT64, Array
 
 
 @dataclass(frozen=True)
@@ -92,19 +95,22 @@ def specialize(
         tensor: builder.input(tensor.name, spec)
         for tensor, spec in zip(segment.inputs, specs, strict=True)
     }
-    known = {tensor: builder.constant(np.array(array)) for tensor, array in deciding.items()}
+    known = {tensor: np.array(array) for tensor, array in deciding.items()}
 
     def copy(node: Node, given: list[Value]) -> Sequence[Value]:
         count = len(node.operands)
-        inputs = [*given[:count], *(known[tensor] for tensor in node.inputs[count:])]
+        bound = {key: as_attribute(known[tensor]) for key, tensor in node.dynamic_inputs.items()}
+        node = replace(node, inputs=node.operands, attrs={**node.attrs, **bound}, dynamic=())
         try:
-            results = _copy(builder, node, inputs, expand)
+            results = _copy(builder, node, given[:count], expand)
         except Error as error:
             places = dict.fromkeys(origin.place for origin in node.origin if origin.place)
             raise Error(f"{error} (at {listing(places)})" if places else str(error)) from None
         if node.op is ops.Shape or not segment.deciding.isdisjoint(node.outputs):
-            results = _computed_now(builder, node, [known.get(t, values[t]) for t in node.inputs])
-            known.update(zip(node.outputs, results, strict=True))
+            arrays = _computed_now(node, [known.get(tensor) for tensor in node.inputs], given)
+            known.update(zip(node.outputs, arrays, strict=True))
+            pairs = zip(arrays, results, strict=True)
+            return [_as_value(builder, array, result.dtype) for array, result in pairs]
         return results
 
     walk(segment.nodes, values, copy)
@@ -132,12 +138,37 @@ def _inline(builder: Builder, node: Node, operands: Sequence[Value]) -> Sequence
     )
 
 
-def _computed_now(builder: Builder, node: Node, inputs: Sequence[Value]) -> list[Value]:
-    arrays = [value.constant for value in inputs]
+@np.errstate(all="ignore")
+def _computed_now(node: Node, arrays: list[Array], inputs: Sequence[Value]) -> list[Array]:
+    """Symbolic sizes go through NumPy as arrays of objects."""
+    if node.op is ops.Shape:
+        return [_plain_if_possible(np.array(inputs[0].spec.sizes, object), INT64)]
     if node.op.shape_only:
         arrays[0] = np.broadcast_to(np.zeros((), inputs[0].dtype), inputs[0].spec.sizes)
-    with np.errstate(all="ignore"):
-        return [builder.constant(result) for result in evaluate(node, arrays, np)]
+    if all(array.dtype != object for array in arrays):
+        return evaluate(node, arrays, np)
+    dtypes = [tensor.spec.dtype for tensor in node.outputs]
+    if not all(dtype in (INT64, np.int32, BOOL) for dtype in dtypes):
+        raise NotSymbolic(f"{node.name} computes a float from a size")
+    with strictly():
+        if node.op is ops.Cast and dtypes[0] != BOOL:
+            results = arrays
+        elif node.op is ops.TruncDiv and all(np.all(array >= 0) for array in arrays):
+            results = [np.array(arrays[0] // arrays[1], object)]
+        else:
+            results = evaluate(node, arrays, np)
+    return list(map(_plain_if_possible, results, dtypes))
+
+
+def _plain_if_possible(array: Array, dtype: Any) -> Array:
+    return array if any(isinstance(item, Size) for item in array.flat) else array.astype(dtype)
+
+
+def _as_value(builder: Builder, array: Array, dtype: Any) -> Value:
+    if array.dtype != object:
+        return builder.constant(array)
+    attrs = {"values": tuple(array.flat), "shape": array.shape, "dtype": dtype}
+    return builder.emit(ops.KnownSizes, (), attrs)[0]
 
 
 def _separated(builder: Builder, outputs: Sequence[Output]) -> list[Output]:

@@ -237,10 +237,20 @@ def _draw_passes(figure: Figure, result: PassGains) -> None:
     first, *rest = result.stages
     rows = [_Row(first.name.replace("original", "as written"), first.time, UNFUSED)]
     rows += [
-        _Row(f"+ {shortened(s.name, 28)}", s.time, colours[s.verdict], str(s.change)) for s in rest
+        _Row(f"+ {shortened(s.name, 44)}", s.time, colours[s.verdict], str(s.change)) for s in rest
     ]
     figure.set_size_inches(WIDTH, 0.8 + 0.42 * len(rows))
     _bars(figure.add_subplot(), rows, f"time per call: {_SPREAD}")
+
+
+def _draw_schedule(figure: Figure, result: ScheduleGains) -> None:
+    """On a logarithmic scale, since one step may gain more than all the others take."""
+    _draw_passes(figure, result)
+    (axes,), times = figure.axes, [stage.time for stage in result.stages]
+    axes.set_xscale("log")
+    axes.set_xlim(min(time.low for time in times) / 2, 8 * max(time.high for time in times))
+    axes.minorticks_off()
+    format_ticks(axes.xaxis, duration)
 
 
 def _draw_kernels(figure: Figure, result: KernelTimes) -> None:
@@ -416,7 +426,7 @@ def chart(section: Section) -> str:
 _DRAW: dict[type[Section], Callable[[Figure, Any], None]] = {
     Speed: _draw_speed,
     PassGains: _draw_passes,
-    ScheduleGains: _draw_passes,
+    ScheduleGains: _draw_schedule,
     KernelTimes: _draw_kernels,
     Overhead: _draw_overhead,
     Sweep: _draw_sweep,

@@ -3,14 +3,15 @@
 import numpy as np
 
 from graphviz_opt.ir.scalar import apply
+from graphviz_opt.ir.sizes import symbol
 from graphviz_opt.ir.spec import FLOAT32
 from graphviz_opt.loops.interpret import interpret
 from graphviz_opt.loops.lazy import Buffer
-from graphviz_opt.loops.nest import NestBuilder, Symbol, identity
+from graphviz_opt.loops.nest import NestBuilder, identity
 from graphviz_opt.loops.schedule import Schedule
 from graphviz_opt.targets import target
 
-N = Symbol("n")
+N = symbol("n")
 
 
 def online_softmax(rows=5):

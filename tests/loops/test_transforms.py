@@ -45,7 +45,7 @@ def test_split_guards_only_what_may_overshoot():
     assert_text(
         product().split("i", 4).split("j", 2, 5).split("k", 4),
         """
-        for i0, i1, j0, j1, j2 in grid(ceil_div(n, 4), 4, 2, 2, 5):
+        for i0, i1, j0, j1, j2 in grid((n + 3) // 4, 4, 2, 2, 5):
             j = 10 * j0 + 5 * j1 + j2
             if (i := 4 * i0 + i1) >= n: continue
             total = 0.0
@@ -165,7 +165,10 @@ def test_pack_and_padding_show():
         (lambda s: s.split("i", 2.5), "whole number"),
         (lambda s: s.split("i"), "whole number"),
         (lambda s: s.reorder("i", "i"), "each once"),
-        (lambda s: s.reorder(["j", "i"]), "Unknown loop"),
+        (lambda s: s.reorder(["j", "i"]), "Name a loop by its variable"),
+        (lambda s: s.prefetch("i", 1, level=9), "cache level from 1 to 3"),
+        (lambda s: s.cache(np.ones(3), at="i"), "not by a ndarray"),
+        (lambda s: s.split("j", np.int64(4)).keep(), "keep first, then split"),
         (lambda s: s.vectorize("j"), "1,000 lanes, and the most is 256"),
         (lambda s: s.unroll("k", "j"), "the most is 256"),
         (lambda s: s.bind("i", to="block"), "A CPU has no block loops"),

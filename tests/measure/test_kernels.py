@@ -146,3 +146,19 @@ def test_check_names_the_step_whose_code_is_printed_wrongly(monkeypatch):
         cpu.runner._CACHE.clear()
     assert report.first_bad_loop_step.rule == "vectorize"
     assert "through the printed code" in str(report)
+
+
+def test_made_up_tensors_suit_the_kernel():
+    x = normal(8, 64)
+    assert kernel_of(lambda x: np.log(x).sum(1), x).loops.check().ok
+    assert kernel_of(
+        lambda x, y: (x * y).astype("u4"), x.astype("u4"), x.astype(float)
+    ).loops.check()
+    assert kernel_of(lambda x: np.log(x - 9) * 2, x).loops.check().ok is None
+
+
+def test_run_takes_arguments_in_the_functions_order_and_by_their_names():
+    k, v = normal(50), normal(50, seed=1)
+    loops = kernel_of(lambda k, v: v * 2 - k, k, v).loops
+    for result in (loops.run(k, v), loops.run(k=k, v=v)):
+        assert_close(result, v * 2 - k)

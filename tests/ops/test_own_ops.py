@@ -108,3 +108,19 @@ print(gvo.trace(lambda x: x * x, gvo.Spec((2,))).nodes[-1].op)
 """
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert "built-in op" in done.stdout and done.stdout.endswith("Mul\n"), done.stderr
+
+
+@pytest.mark.parametrize(
+    ("formula", "message"),
+    [
+        (lambda x: x if x > 0 else 0.1 * x, "cannot branch"),
+        (lambda x: max(0, x) + x, "cannot branch"),
+        (lambda x: 1 / (x + (x == 0)), "ops.Equal"),
+        (lambda x: x**2, "such as ops.Pow"),
+        (lambda x: x * np.tanh(x), "such as ops.Pow"),
+    ],
+)
+def test_python_that_a_formula_would_misread_is_refused(formula, message):
+    op = elementwise("Misread", formula=formula)
+    with pytest.raises(gvo.Error, match=message):
+        gvo.jit(lambda x: record(op, x))(np.float32([-10, 0, 10]))

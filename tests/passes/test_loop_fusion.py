@@ -118,6 +118,7 @@ def _relaid(x):
             (40960,),
             "2 loops, which pass on 40 B of partial results, in place of 1 intermediate (164 kB).",
         ),
+        (lambda x: (x * 2).sum(0), ("n", 512), "is never stored, if sizes are small."),
         (lambda x: (x * x).sum(1), ("n", "m"), "is never stored, if rows are at most 16,384 long."),
     ],
 )

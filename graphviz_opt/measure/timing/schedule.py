@@ -38,14 +38,10 @@ class ScheduleGains(PassGains):
 
     def table(self) -> Table:
         rows = [
-            [
-                s.name,
-                duration(s.time.median),
-                *([str(s.change), s.change.interval] if s.steps else [""] * 2),
-            ]
-            for s in self.stages
+            [stage.name, duration(stage.time.median), str(stage.change) * stage.steps, reason]
+            for stage, reason in zip(self.stages, self.reasons, strict=True)
         ]
-        return ["after", "median", "change", "speed-up, 95% interval"], rows
+        return ["after", "median", "change", "what it did"], rows
 
     def records(self) -> list[Record]:
         pairs = zip(super().records(), self.reasons, strict=True)
@@ -87,8 +83,8 @@ def _gains(loops: Loops, job: Job) -> ScheduleGains:
     ]
     kernel = loops.kernel
     note = (
-        f"The loops of {kernel.node} are compiled after each step, and timed on made-up tensors in"
-        f" {counted(len(times[0].samples), 'interleaved round')} on"
+        f"The loops of {kernel.name}, for {kernel.node}, are compiled after each step, and timed"
+        f" on made-up tensors in {counted(len(times[0].samples), 'interleaved round')} on"
         f" {chosen(kernel.device)[0].description}. Some steps only prepare for a later one."
     )
     reasons = tuple(stage.reason for stage in stages)
@@ -108,7 +104,7 @@ def _race(stages: Sequence[Loops], job: Job) -> list[Time]:
 
     contestants = []
     for stage in stages:
-        job.prepare(f"Compiling the loops after {stage.title}")
+        job.prepare(f"Compiling a kernel at its step: {stage.title}")
         launch, _ = stage.launcher(memory)
         contestants.append(Contestant(launch, "", reset if updated else None, device.clock))
     return race(contestants, job)

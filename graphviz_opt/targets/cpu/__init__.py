@@ -2,7 +2,7 @@
 
 from .native.builtin import guard_for
 from .native.threads import set_threads
-from .runner import cold_cache, launcher, plan_for, prepare, source_of, step_times
+from .runner import cold_cache, launcher, plan_for, prepare, prepare_general, source_of, step_times
 from .schedule import scheduled, work
 
 __all__ = [
@@ -11,6 +11,7 @@ __all__ = [
     "launcher",
     "plan_for",
     "prepare",
+    "prepare_general",
     "scheduled",
     "set_threads",
     "source_of",

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import ast
 import functools
 import struct
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
+from graphviz_opt.ir.sizes import Size
 from graphviz_opt.ir.spec import DType
 
 from .native.builtin import ARRAY_DATA
@@ -16,6 +18,7 @@ Index = str | int  # a register's name, or a number that is known already
 # Variables, as [type, value] pairs. Code in a loop or a branch finds the current value there and
 # leaves the next one, and gets phi nodes for it.
 Carried = Sequence[list[str]]
+_ARITHMETIC: dict[type, str] = {ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul"}
 
 
 @functools.cache
@@ -43,15 +46,19 @@ class Function:
 
     It computes the units of work from `begin` up to `end`. Each argument is a pair of integers: a
     position in `arrays`, which holds NumPy arrays, and a byte offset from that array's data. With a
-    position of -1 the offset is an address. `scratch` belongs to the calling thread.
+    position of -1 the offset is an address. The values of `symbols` come after the pairs.
+    `scratch` belongs to the calling thread.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, pointers: int) -> None:
         self.lines: list[str] = []
         self.declarations: dict[str, None] = {}
         self.block = "entry"
         self.scratch_bytes = 0
         self.units = 1
+        self.symbols: list[str] = []  # whose values follow the pointers among the arguments
+        self._sizes: dict[str, str] = {}
+        self._pointers, self._prologue = pointers, list[str]()
         self._count = 0
         self._computed: dict[str, str] = {}  # in this block, since the last store
 
@@ -99,18 +106,41 @@ class Function:
         return self.let(f"inttoptr i64 {self.let(f'add i64 {base}, {offset}')} to ptr")
 
     def advance(self, pointer: str, element: str, count: Index) -> str:
+        if count == 0:
+            return pointer
+        return self.let(f"getelementptr {element}, ptr {pointer}, i64 {self.index(count)}")
+
+    def index(self, size: Index) -> Index:
+        """A symbolic size is worked out once, at the start of the function."""
         return (
-            pointer
-            if count == 0
-            else self.let(f"getelementptr {element}, ptr {pointer}, i64 {count}")
+            self._size(ast.parse(size.text, mode="eval").body) if isinstance(size, Size) else size
         )
+
+    def _size(self, formula: Any) -> Index:
+        def let(instruction: str) -> str:
+            if instruction not in self._sizes:
+                self._sizes[instruction] = f"%{self.name('size')}"
+                self._prologue.append(f"  {self._sizes[instruction]} = {instruction}")
+            return self._sizes[instruction]
+
+        if isinstance(formula, ast.Name):
+            self.symbols += [formula.id] * (formula.id not in self.symbols)
+            word = 2 * self._pointers + self.symbols.index(formula.id)
+            return let(f"load i64, ptr {let(f'getelementptr i64, ptr %arguments, i64 {word}')}")
+        if not isinstance(formula, ast.BinOp):
+            return int(ast.literal_eval(formula))
+        a, b = self._size(formula.left), self._size(formula.right)
+        if not isinstance(formula.op, ast.FloorDiv):
+            return let(f"{_ARITHMETIC[type(formula.op)]} i64 {a}, {b}")
+        below = let(f"ashr i64 {let(f'srem i64 {a}, {b}')}, 63")  # sdiv rounds towards zero
+        return let(f"add i64 {let(f'sdiv i64 {a}, {b}')}, {below}")
 
     def dot(self, indices: Sequence[Index], strides: Sequence[int], start: int = 0) -> Index:
         pairs = list(zip(indices, strides, strict=True))
-        total: Index = start + sum(n * stride for n, stride in pairs if isinstance(n, int))
+        total = self.index(start + sum(n * stride for n, stride in pairs if isinstance(n, int)))
         for index, stride in pairs:
             if isinstance(index, str):
-                term = index if stride == 1 else self.let(f"mul i64 {index}, {stride}")
+                term = index if stride == 1 else self.let(f"mul i64 {index}, {self.index(stride)}")
                 total = term if total == 0 else self.let(f"add i64 {total}, {term}")
         return total
 
@@ -120,8 +150,8 @@ class Function:
             if sizes[axis] == 1 or all(size == 1 for size in sizes[:axis]):
                 indices.append(0 if sizes[axis] == 1 else flat)
             else:
-                indices.append(self.let(f"urem i64 {flat}, {sizes[axis]}"))
-                flat = self.let(f"udiv i64 {flat}, {sizes[axis]}")
+                indices.append(self.let(f"urem i64 {flat}, {self.index(sizes[axis])}"))
+                flat = self.let(f"udiv i64 {flat}, {self.index(sizes[axis])}")
         return indices[::-1]
 
     def extreme(self, which: str, a: Index, b: Index) -> Index:
@@ -169,7 +199,7 @@ class Function:
         signature = "ptr %arguments, ptr %arrays, i64 %begin, i64 %end, ptr %scratch"
         attributes = 'nounwind "min-legal-vector-width"="512" "prefer-vector-width"="512"'
         head = f"define void @{name}({signature}) {attributes} {{"
-        return "\n".join([head, "entry:", *self.lines, "  ret void", "}"])
+        return "\n".join([head, "entry:", *self._prologue, *self.lines, "  ret void", "}"])
 
 
 def module_text(functions: Mapping[str, Function]) -> str:

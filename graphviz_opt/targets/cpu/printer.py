@@ -2,19 +2,24 @@
 
 Every value is a vector, with a lane for each iteration of the vector loops around it. A local whose
 indices are known while printing lives in registers, and any other in the thread's scratch memory.
-Where a split leaves a ragged edge, the loop is cut in two, so that every mask is a constant.
+Where a split leaves a ragged edge, the loop is cut in two, so that only the edge is masked. Its
+mask is a constant, unless the size is symbolic.
 """
 
 import functools
 import itertools
 import math
-from collections.abc import Iterable, Mapping, Sequence
+import operator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
+import numpy as np
+
 from graphviz_opt.ir.errors import byte_size
-from graphviz_opt.ir.spec import INT64
+from graphviz_opt.ir.sizes import Size, ceil_div, typical
+from graphviz_opt.ir.spec import INT64, DType
 from graphviz_opt.loops.dependence import Illegal
 from graphviz_opt.loops.nest import (
     Access,
@@ -29,20 +34,20 @@ from graphviz_opt.loops.nest import (
     Statement,
     Store,
     access_of,
-    ceil_div,
     identity,
     row_major,
     with_paths,
 )
 
 from . import vector
-from .function import Function, Index, memory_type
+from .function import Carried, Function, Index, memory_type
 from .mathlib import compute
 from .native.threads import SCRATCH_BYTES
 from .vector import Vector, lane_mask, primitive, where
 
 CACHE_LINE = 64
 MOST_LANES, MOST_COPIES, _MOST_LOCAL_BYTES = 256, 256, 2**30
+_INT32 = np.dtype("int32")
 
 Lanes = tuple[tuple[str, int], ...]  # the variable and the extent of each vector loop
 
@@ -74,11 +79,15 @@ class _Scope:
         values = ((self.variables.get(variable), factor) for variable, factor in index.terms)
         return index.constant + sum(n * factor for n, factor in values if isinstance(n, int))
 
+    def applying(self, but_for: frozenset[str] = frozenset()) -> list[_Edge]:
+        """The limits whose digits all have loops here, and are not all in `but_for`."""
+        return [e for e in self.edges if e.digits <= self.bound and not e.digits <= but_for]
+
     def in_use(self, lanes: Lanes, but_for: frozenset[str] = frozenset()) -> list[bool]:
-        """For each lane, whether it is within the limits that have a digit not in `but_for`."""
+        """For each lane, whether it is within the limits that are numbers."""
         used = [True] * math.prod(extent for _, extent in lanes)
-        for edge in self.edges:
-            if edge.digits <= self.bound and not edge.digits <= but_for:
+        for edge in self.applying(but_for):
+            if not isinstance(edge.extent, Size):
                 room = edge.extent - self.known(edge.position)
                 used = [
                     a and b < room for a, b in zip(used, _over(lanes, edge.position), strict=True)
@@ -111,7 +120,7 @@ def _lane_number(lanes: Lanes) -> Affine:
 
 
 def _lanes_of(loops: Iterable[For]) -> Lanes:
-    return tuple((x.variable, x.extent) for x in loops if x.kind == "vector" and x.extent > 1)
+    return tuple((x.variable, x.extent) for x in loops if x.kind == "vector" and x.extent != 1)
 
 
 def require_printable(nest: Nest) -> None:
@@ -126,7 +135,7 @@ def require_printable(nest: Nest) -> None:
             continue
         if item.kind not in ("serial", "parallel", "vector", "unrolled"):
             raise Illegal(f"A CPU has no {item.kind} loops: parallelize or vectorize instead")
-        if item.kind == "parallel" and item.extent > 1 and not any(item is x for x in chain):
+        if item.kind == "parallel" and item.extent != 1 and not any(item is x for x in chain):
             raise Illegal(
                 f"Threads share only the outermost loops, and {item.variable} is not one of them:"
                 " reorder it, or parallelize those around it first"
@@ -149,7 +158,7 @@ def print_nest(nest: Nest) -> Function:
 
 class _Printer:
     def __init__(self, nest: Nest) -> None:
-        self.nest, self.function = nest, Function()
+        self.nest, self.function = nest, Function(len(nest.parameters))
         self.values: dict[str, Vector] = {}
         self.registers: dict[str, _Registers] = {}
         self.starts = {a.name: self.function.argument(n) for n, a in enumerate(nest.parameters)}
@@ -165,15 +174,15 @@ class _Printer:
         for item, path in with_paths(nest.body):
             if isinstance(item, Local):
                 self.place(item, path, uses[item.array.name])
-        most = SCRATCH_BYTES if self.function.units > 1 else _MOST_LOCAL_BYTES
+        most = SCRATCH_BYTES if self.function.units != 1 else _MOST_LOCAL_BYTES
         if self.function.scratch_bytes > most:
-            needed = byte_size(self.function.scratch_bytes)
+            needed = byte_size(typical(self.function.scratch_bytes))
             raise Illegal(f"The locals would need {needed}, and a thread has {byte_size(most)}")
 
     def place(self, local: Local, path: Path, uses: Sequence[tuple[Access, Path]]) -> None:
         """Inside vector loops, each lane has a copy of its own."""
         array, copies = local.array, _lanes_of(path)
-        digits = [v for v in self.nest.digits(uses[0][0]) if self.nest.extents[v] > 1]
+        digits = [v for v in self.nest.digits(uses[0][0]) if self.nest.extents[v] != 1]
         kinds = {(x.variable, x.kind) for _, at in uses for x in at if x.variable in digits}
         unrolled = [v for v in digits if (v, "unrolled") in kinds]
         lanes = tuple((v, self.nest.extents[v]) for v in digits if (v, "vector") in kinds)
@@ -204,7 +213,7 @@ class _Printer:
                 self.prefetch(item, scope)
 
     def loop(self, loop: For, scope: _Scope) -> None:
-        if loop.kind == "vector" and loop.extent > 1:
+        if loop.kind == "vector" and loop.extent != 1:
             self.body(loop.body, replace(scope, lanes=(*scope.lanes, (loop.variable, loop.extent))))
         elif loop.is_static:
             for value in range(loop.extent):
@@ -213,9 +222,9 @@ class _Printer:
             with self.function.loop("%begin", "%end") as unit:
                 digits = self.function.unravel(unit, list(self.units.values()))
                 self.unit = dict(zip(self.units, digits, strict=True))
-                self.cut(loop, scope, 0, loop.extent, scope.edges)
+                self.cut(loop, scope, 0, self.function.index(loop.extent), scope.edges)
         else:
-            self.cut(loop, scope, 0, loop.extent, scope.edges)
+            self.cut(loop, scope, 0, self.function.index(loop.extent), scope.edges)
 
     def cut(
         self,
@@ -241,39 +250,44 @@ class _Printer:
             self.run(loop, scope, start, stop, once)
             return
         factor, room = edge.position[variable], edge.extent - scope.known(edge.position)
-        outer = [t for t in edge.position.terms if isinstance(scope.variables.get(t[0]), str)]
-        inner = Affine(
-            tuple(t for t in edge.position.terms if t[0] not in (*scope.variables, variable))
-        )
-        inner = Affine(tuple(t for t in inner.terms if self.nest.extents[t[0]] > 1))
-        grain = math.gcd(*(n for _, n in inner.terms)) or 1
-        whole = self.nest.span(inner) // grain + 1
-        step = math.gcd(factor, *(n for _, n in outer))
-        least = max(
-            room - self.nest.span(Affine((*outer, (variable, factor)))), (room - 1) % step + 1
-        )
-        rooms = [*range(least, min(room, whole * grain) + 1, step), room]
+        terms = [term for term in edge.position.terms if self.nest.extents[term[0]] != 1]
+        outer = Affine(tuple(t for t in terms if isinstance(scope.variables.get(t[0]), str)))
+        inner = Affine(tuple(t for t in terms if t[0] not in (*scope.variables, variable)))
+        kept = tuple(other for other in scope.edges if other is not edge)
         others = [other for other in edges if other is not edge]
-        for grains in sorted(
-            {min(ceil_div(n, grain), whole) for n in rooms if n > 0}, reverse=True
-        ):
-            values, factors = [scope.variables[v] for v, _ in outer], [-n for _, n in outer]
-            end = function.dot(values, factors, room - (grains - 1) * grain + factor - 1)
+        for least, left, is_single in self.cases(edge, room, outer, variable, inner):
+            values = [scope.variables[v] for v in outer.variables]
+            end = function.dot(values, [-n for _, n in outer.terms], room - least + factor)
             end = (
                 end // factor if isinstance(end, int) else function.let(f"sdiv i64 {end}, {factor}")
             )
-            left = [] if grains == whole else [_Edge(edge.digits, inner, grains * grain)]
-            kept = tuple(other for other in scope.edges if other is not edge)
-            is_single = once or (grains < whole and factor >= grain)
-            until = function.extreme("min", stop, end)
-            self.cut(loop, replace(scope, edges=(*kept, *left)), start, until, others, is_single)
+            until, inside = function.extreme("min", stop, end), replace(scope, edges=(*kept, *left))
+            self.cut(loop, inside, start, until, others, once or is_single)
             start = function.extreme("max", start, end)
+
+    def cases(
+        self, edge: _Edge, room: int, outer: Affine, variable: str, inner: Affine
+    ) -> Iterator[tuple[int, list[_Edge], bool]]:
+        """The least room of each run, what remains of the limit, and whether it is single."""
+        factor, span = edge.position[variable], self.nest.span(inner)
+        if isinstance(room, Size):
+            yield span + 1, [], False
+            yield from [(1, [edge], factor >= span)] if span else []
+            return
+        grain = math.gcd(*(n for _, n in inner.terms)) or 1
+        whole, step = span // grain + 1, math.gcd(factor, *(n for _, n in outer.terms))
+        passed = self.nest.span(outer + Affine.of(variable) * factor)
+        rooms = range(max(room - passed, (room - 1) % step + 1), min(room, whole * grain) + 1, step)
+        for grains in sorted(
+            {min(ceil_div(n, grain), whole) for n in (*rooms, room)}, reverse=True
+        ):
+            left = [] if grains == whole else [_Edge(edge.digits, inner, grains * grain)]
+            yield (grains - 1) * grain + 1, left, bool(left) and factor >= grain
 
     def run(self, loop: For, scope: _Scope, start: Index, stop: Index, once: bool) -> None:
         """The iterations from `start` up to `stop`, which are at most one if `once`."""
         function = self.function
-        changed = (self.registers.get(name) for name in sorted(loop.written - loop.locals))
-        carried = [slot for local in changed if local for slot in local.slots.values()]
+        carried = self.carried(loop)
         count = stop - start if isinstance(start, int) and isinstance(stop, int) else None
         if count is not None and count <= 0:
             return
@@ -283,7 +297,7 @@ class _Printer:
                 unit = self.unit[loop.variable]
                 if start != 0:
                     stack.enter_context(function.when_less(function.dot([start], [1], -1), unit))
-                if stop != loop.extent:
+                if stop != function.index(loop.extent):
                     stack.enter_context(function.when_less(unit, stop))
                 value = start if count == 1 else unit
             elif count != 1:
@@ -292,6 +306,10 @@ class _Printer:
                 if not once:
                     value = stack.enter_context(function.loop(start, stop, carried))
             self.iteration(loop, scope, value)
+
+    def carried(self, loop: For) -> Carried:
+        changed = (self.registers.get(name) for name in sorted(loop.written - loop.locals))
+        return [slot for local in changed if local for slot in local.slots.values()]
 
     def iteration(self, loop: For, scope: _Scope, value: Index) -> None:
         pointers = dict(scope.pointers)
@@ -304,16 +322,53 @@ class _Printer:
                 )
         variables = {**scope.variables, loop.variable: value}
         scope = _Scope(scope.edges, scope.bound, variables, scope.lanes, pointers)
-        if all(scope.known(edge.position) < edge.extent for edge in scope.edges):
+        if any(type(e.extent) is int and scope.known(e.position) >= e.extent for e in scope.edges):
+            return
+        with ExitStack() as stack:
+            for edge in scope.applying():
+                if isinstance(edge.extent, Size) and not any(_over(scope.lanes, edge.position)):
+                    # A branch is quicker than a mask for a limit that is the same in every lane.
+                    scope = replace(scope, edges=tuple(e for e in scope.edges if e is not edge))
+                    at, end = self.first(edge.position, scope), self.function.index(edge.extent)
+                    stack.enter_context(self.function.when_less(at, end, self.carried(loop)))
             self.body(loop.body, scope)
+
+    def mask(
+        self, scope: _Scope, lanes: Lanes, but_for: frozenset[str] = frozenset()
+    ) -> Vector | None:
+        """For each lane, whether it is within the limits that are symbolic."""
+        masks = []
+        for edge in scope.applying(but_for):
+            if isinstance(edge.extent, Size):
+                room = self.first(edge.position * -1 + edge.extent, scope)
+                room = self.function.extreme("min", room, 2**30)
+                rooms = self.numbers([room], INT64).cast(_INT32).shuffled([0] * _width(lanes))
+                masks.append(self.numbers(_over(lanes, edge.position), _INT32) < rooms)
+        return functools.reduce(operator.and_, masks) if masks else None
+
+    def whole_mask(
+        self, scope: _Scope, lanes: Lanes, but_for: frozenset[str] = frozenset()
+    ) -> Vector | None:
+        used, mask = scope.in_use(lanes, but_for), self.mask(scope, lanes, but_for)
+        if all(used):
+            return mask
+        return (
+            lane_mask(self.function, used)
+            if mask is None
+            else lane_mask(self.function, used) & mask
+        )
 
     def pointer(self, access: Access, scope: _Scope) -> str:
         return scope.pointers.get(access) or self.starts[access.array]
 
-    def offsets(self, access: Access, scope: _Scope, lanes: Lanes) -> list[int | None]:
-        first, offsets = scope.known(self.addresses[access]), _over(lanes, self.addresses[access])
-        pairs = zip(offsets, scope.in_use(lanes), strict=True)
-        return [first + offset if is_used else None for offset, is_used in pairs]
+    def elements(self, access: Access, scope: _Scope, lanes: Lanes) -> tuple[str, list[int | None]]:
+        """A pointer, and each lane's offset from it."""
+        pointer, first = self.pointer(access, scope), scope.known(self.addresses[access])
+        if isinstance(first, Size):
+            element = memory_type(self.nest.arrays[access.array].dtype)
+            pointer, first = self.function.advance(pointer, element, first), 0
+        pairs = zip(_over(lanes, self.addresses[access]), scope.in_use(lanes), strict=True)
+        return pointer, [first + offset if is_used else None for offset, is_used in pairs]
 
     def operand(self, operand: Operand, width: int) -> Vector:
         if not isinstance(operand, str):
@@ -333,23 +388,40 @@ class _Printer:
             )
             return value.shuffled(_over(scope.lanes, _lane_number(local.lanes)))
         if let.access.is_padded:
-            mask = lane_mask(self.function, scope.in_use(scope.lanes))
-            for index, size in zip(
-                let.access.indices, self.nest.arrays[let.access.array].shape, strict=True
-            ):
-                at = self.position(self.nest.expanded(index), scope)
-                mask = mask & (at >= 0) & (at < size)
+            mask = self.whole_mask(scope, scope.lanes) or lane_mask(
+                self.function, [True] * scope.width
+            )
+            shape = self.nest.arrays[let.access.array].shape
+            for index, size in zip(map(self.nest.expanded, let.access.indices), shape, strict=True):
+                mask &= (self.position(index, scope) >= 0) & (
+                    self.position(index + -size, scope) < 0
+                )
             at = self.position(self.addresses[let.access], scope)
             return vector.gather(self.starts[let.access.array], let.dtype, at, mask)
-        offsets = self.offsets(let.access, scope, scope.lanes)
-        return vector.load(self.function, self.pointer(let.access, scope), let.dtype, offsets)
+        pointer, offsets = self.elements(let.access, scope, scope.lanes)
+        return vector.load(
+            self.function, pointer, let.dtype, offsets, self.mask(scope, scope.lanes)
+        )
+
+    def first(self, index: Affine, scope: _Scope) -> Index:
+        """An index in the first lane."""
+        values = [scope.variables.get(variable, 0) for variable in index.variables]
+        return self.function.dot(values, [factor for _, factor in index.terms], index.constant)
+
+    def numbers(self, numbers: Sequence[Index], dtype: DType) -> Vector:
+        kind = f"i{8 * dtype.itemsize}"
+        text = ", ".join(f"{kind} {n if type(n) is int else 0}" for n in numbers)
+        result = Vector(self.function, f"<{text}>", dtype, len(numbers))
+        for lane, number in enumerate(numbers):
+            if type(number) is not int:
+                result = result.made(
+                    f"insertelement {result}, {kind} {self.function.index(number)}, i32 {lane}"
+                )
+        return result
 
     def position(self, index: Affine, scope: _Scope) -> Vector:
-        function, values = self.function, [scope.variables.get(v, 0) for v in index.variables]
-        first = function.dot(values, [factor for _, factor in index.terms], index.constant)
-        one = Vector(function, function.let(f"bitcast i64 {first} to <1 x i64>"), INT64, 1)
-        steps = ", ".join(f"i64 {offset}" for offset in _over(scope.lanes, index))
-        return one.shuffled([0] * scope.width) + Vector(function, f"<{steps}>", INT64, scope.width)
+        first = self.numbers([self.first(index, scope)], INT64).shuffled([0] * scope.width)
+        return first + self.numbers(_over(scope.lanes, index), INT64)
 
     def slot(self, local: _Registers, scope: _Scope) -> list[str]:
         return local.slots[tuple(int(scope.variables[variable]) for variable in local.unrolled)]
@@ -365,7 +437,9 @@ class _Printer:
                 registers.slots[key] = [value.type, value.text]
         elif local.initial:
             lanes = CACHE_LINE // array.dtype.itemsize
-            with function.loop(0, ceil_div(math.prod(array.shape) * scope.width, lanes)) as line:
+            with function.loop(
+                0, function.index(ceil_div(math.prod(array.shape) * scope.width, lanes))
+            ) as line:
                 at = function.advance(self.starts[array.name], f"[{CACHE_LINE} x i8]", line)
                 vector.store(Vector.full(function, initial, array.dtype, lanes), at, range(lanes))
 
@@ -378,13 +452,11 @@ class _Printer:
         )
         meeting = tuple(lane for lane in scope.lanes if lane not in lanes)
         # A register's lane that is out of range is never read, unless other iterations share it.
-        used = scope.in_use(scope.lanes, local.own if local else frozenset())
-        if combiner and (meeting or (local and not all(used))):
+        own = local.own if local else frozenset()
+        mask = self.whole_mask(scope, scope.lanes, own) if local or meeting else None
+        if combiner and (meeting or mask):
             value, factors = value * factors[0] if factors else value, []
-            if not all(used):
-                value = where(
-                    lane_mask(function, used), value, identity(combiner, value.dtype).value
-                )
+            value = where(mask, value, identity(combiner, value.dtype).value) if mask else value
         if lanes + meeting != scope.lanes:
             order = _over(lanes + meeting, _lane_number(scope.lanes))
             value, *factors = (item.shuffled(order) for item in (value, *factors))
@@ -393,24 +465,25 @@ class _Printer:
         if local:
             slot = self.slot(local, scope)
             old = Vector(function, slot[1], value.dtype, value.lanes)
-            if not combiner and not all(used):
-                value = where(lane_mask(function, scope.in_use(lanes, local.own)), value, old)
+            if not combiner and (mask := self.whole_mask(scope, lanes, own)):
+                value = where(mask, value, old)
         else:
-            pointer, offsets = self.pointer(access, scope), self.offsets(access, scope, lanes)
-            old = vector.load(function, pointer, value.dtype, offsets) if combiner else value
+            (pointer, offsets), mask = self.elements(access, scope, lanes), self.mask(scope, lanes)
+            old = vector.load(function, pointer, value.dtype, offsets, mask) if combiner else value
         if combiner:
             value = value.mul_add(factors[0], old) if factors else primitive(combiner, value, old)
         if local:
             slot[1] = value.text
         else:
-            vector.store(value, pointer, offsets)
+            vector.store(value, pointer, offsets, mask)
 
     def prefetch(self, item: Prefetch, scope: _Scope) -> None:
         size = self.nest.arrays[item.access.array].dtype.itemsize
-        offsets = [n * size for n in self.offsets(item.access, scope, scope.lanes) if n is not None]
+        pointer, elements = self.elements(item.access, scope, scope.lanes)
+        offsets = [n * size for n in elements if type(n) is int]
         for line in sorted({(offset - offsets[0]) // CACHE_LINE for offset in offsets}):
             ahead = offsets[0] + line * CACHE_LINE
-            vector.prefetch(self.function, self.pointer(item.access, scope), ahead, item.level)
+            vector.prefetch(self.function, pointer, ahead, item.level)
 
 
 def _width(lanes: Lanes) -> int:

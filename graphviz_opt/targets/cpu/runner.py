@@ -3,7 +3,7 @@
 import functools
 import time
 import weakref
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,10 +11,21 @@ import numpy as np
 
 from graphviz_opt.ir import Error, Graph, Node
 from graphviz_opt.ir.errors import byte_size
+from graphviz_opt.ir.sizes import (
+    NotSymbolic,
+    Size,
+    ceil_div,
+    extreme,
+    guarded_by,
+    symbol,
+    typical,
+    value_of,
+)
 from graphviz_opt.ir.spec import Array
 from graphviz_opt.loops.emitter import Call, Launch
 from graphviz_opt.loops.lazy import Buffer, Layout
-from graphviz_opt.loops.nest import Nest, ceil_div
+from graphviz_opt.loops.lower import Evaluation
+from graphviz_opt.loops.nest import Nest
 from graphviz_opt.loops.plan import Plan, make_plan
 from graphviz_opt.loops.schedule import Schedule
 
@@ -31,6 +42,8 @@ from .schedule import multiply, scheduled, work
 _CHUNK, _WORTH_RELEASING_THE_GIL, _LONGEST_CALL = 2**16, 2**19, 2**33
 _CHUNKS_PER_THREAD = 32
 _LARGEST_KEPT_ARENA = 16 * memory.LARGE
+Sizes = Mapping[str, int]  # the value of each symbol
+Calls = Callable[[Sizes], Callable[..., object]]
 _BYTE = np.dtype("uint8")
 
 
@@ -41,6 +54,7 @@ class Compiled:
     scratch_bytes: int
     units: int
     work: int
+    symbols: Sequence[str]
 
 
 _CACHE: BoundedCache[Compiled] = BoundedCache(2048)
@@ -49,6 +63,7 @@ cold_cache = _CACHE.set_aside
 _PACKED: dict[tuple[Any, ...], Array] = {}
 
 
+@guarded_by(None)
 def compiled(nests: Iterable[Nest], is_plain: bool = True) -> dict[Nest, Compiled]:
     """Each distinct nest is compiled once. Plain ones get our schedule first."""
     setting = threads.count() if is_plain else None
@@ -59,7 +74,9 @@ def compiled(nests: Iterable[Nest], is_plain: bool = True) -> dict[Nest, Compile
         functions = {f"kernel{n}": print_nest(nest) for n, nest in enumerate(new.values())}
         natives = compile_functions(module_text(functions), list(functions))
         for (key, nest), code, native in zip(new.items(), functions.values(), natives, strict=True):
-            item = Compiled(nest, native, code.scratch_bytes, code.units, work(nest.body))
+            item = Compiled(
+                nest, native, code.scratch_bytes, code.units, work(nest.body), code.symbols
+            )
             ready[key] = _CACHE.keep((key, setting), item)
     return ready
 
@@ -84,8 +101,9 @@ def _packed(layout: Layout, width: int) -> Array:
 
 def _entry(kernel: Compiled, places: Iterable[tuple[int, int]]) -> list[int]:
     """A launch, as the table of runtime.ll has it."""
-    chunks = max(1, min(kernel.work // _CHUNK, _CHUNKS_PER_THREAD * threads.count()))
-    words = [word for place in places for word in place]
+    most = _CHUNKS_PER_THREAD * threads.count()
+    chunks = extreme(max, 1, extreme(min, kernel.work // _CHUNK, most))
+    words = [*(word for place in places for word in place), *map(symbol, kernel.symbols)]
     size = ceil_div(kernel.units, chunks)
     return [kernel.native.address, kernel.units, size, 4 + len(words), *words]
 
@@ -97,7 +115,7 @@ def launcher(
     pairs = zip(nest.parameters, arrays, strict=True)
     own = [_in_panels(array, p.panel) if p.panel else array for p, array in pairs]
     entry = _entry(kernel, [(position, 0) for position in range(len(own))])
-    call = threads.native_call([entry], kernel.work >= _WORTH_RELEASING_THE_GIL)
+    call = threads.native_call(threads.table([entry], kernel.work // _WORTH_RELEASING_THE_GIL))
     launch = functools.partial(call, *own, memory.aligned([kernel.scratch_bytes], _BYTE))
     vars(launch)["kernel"] = kernel  # which keeps the machine code alive
     return launch, lambda: None
@@ -115,7 +133,9 @@ class Binding:
         self.kernels = compiled(s.nest for s in plan.steps if isinstance(s, Launch))
         buffers = [*(layout.buffer for layout in plan.inputs), *plan.output_buffers]
         self.positions = {buffer: position for position, buffer in enumerate(buffers)}
-        self.scratch = max((item.scratch_bytes for item in self.kernels.values()), default=0)
+        self.scratch = extreme(max, 0, *(item.scratch_bytes for item in self.kernels.values()))
+        if isinstance(self.scratch, Size) and self.scratch > threads.SCRATCH_BYTES:
+            raise NotSymbolic("a kernel's locals outgrow a thread's scratch memory")
         self.arena_size = self.scratch + plan.arena_size
 
     def locate(self, buffer: Buffer) -> tuple[int, int]:
@@ -126,7 +146,8 @@ class Binding:
             return len(self.positions), self.scratch + self.plan.arena[buffer]
         return self.positions[buffer], 0
 
-    def native(self, launches: Sequence[Launch]) -> Callable[..., object]:
+    def native(self, launches: Sequence[Launch]) -> Calls:
+        """A new size changes only some words of the table, and few formulas give them all."""
         entries = []
         for launch in launches:
             kernel, places = self.kernels[launch.nest], []
@@ -138,17 +159,35 @@ class Binding:
                     places.append((position, start + at.offset * at.buffer.dtype.itemsize))
             entries.append(_entry(kernel, places))
         total = sum(self.kernels[launch.nest].work for launch in launches)
-        return threads.native_call(entries, total >= _WORTH_RELEASING_THE_GIL)
+        words = threads.table(entries, total // _WORTH_RELEASING_THE_GIL)
+        table = np.array([0 if isinstance(word, Size) else word for word in words], np.int64)
+        places_of = [at for at, word in enumerate(words) if isinstance(word, Size)]
+        numbers = {
+            text: n for n, text in enumerate(dict.fromkeys(str(words[at]) for at in places_of))
+        }
+        changing, which = (
+            np.array(places_of, int),
+            np.array([numbers[str(words[at])] for at in places_of], int),
+        )
+        formulas = compile(f"[{', '.join(numbers)}]", "<sizes>", "eval")
 
-    def viewer(self, layout: Layout) -> Callable[[Sequence[Array]], Array]:
+        def bound(sizes: Sizes) -> Callable[..., object]:
+            own = table.copy()
+            own[changing] = np.array(eval(formulas, {}, sizes), np.int64)[which]
+            return threads.native_call(own)
+
+        return bound
+
+    def viewer(self, layout: Layout, sizes: Sizes) -> Callable[[Sequence[Array]], Array]:
         buffer = layout.buffer
+        exact = Layout(buffer, *value_of((layout.offset, layout.shape, layout.strides), sizes))
         if buffer.array is not None:
-            fixed = memory.view(buffer.array, 0, layout)
+            fixed = memory.view(buffer.array, 0, exact)
             return lambda arrays: fixed
-        position, start = self.locate(buffer)
+        position, start = value_of(self.locate(buffer), sizes)
         if self.is_whole(layout):
             return lambda arrays: arrays[position]
-        return lambda arrays: memory.view(arrays[position], start, layout)
+        return lambda arrays: memory.view(arrays[position], start, exact)
 
     def is_whole(self, layout: Layout) -> bool:
         """Whether the layout is one of a call's arrays, just as it is."""
@@ -156,21 +195,25 @@ class Binding:
             return layout == self.plan.inputs[self.positions[layout.buffer]]
         return layout.buffer.kind == "output" and layout == layout.buffer.whole()
 
-    def library(self, step: Call) -> Callable[..., object]:
-        inputs, outputs = list(map(self.viewer, step.inputs)), list(map(self.viewer, step.outputs))
+    def library(self, step: Call, sizes: Sizes) -> Callable[..., object]:
+        inputs, outputs = (
+            [self.viewer(at, sizes) for at in x] for x in (step.inputs, step.outputs)
+        )
+        function = step.function
+        function = (
+            function.with_sizes(sizes) if sizes and isinstance(function, Evaluation) else function
+        )
 
         @np.errstate(all="ignore")
         def call(*arrays: Array) -> None:
             try:
-                step.function(
-                    np, [view(arrays) for view in inputs], [view(arrays) for view in outputs]
-                )
+                function(np, [view(arrays) for view in inputs], [view(arrays) for view in outputs])
             except (Error, ValueError, IndexError) as error:
                 raise failure(step.node, error) from None
 
         return call
 
-    def calls(self) -> list[Callable[..., object]]:
+    def calls(self) -> list[Calls]:
         """Launches that follow one another share one native call."""
         runs: list[Call | list[Launch]] = []
         total = 0
@@ -183,8 +226,11 @@ class Binding:
                 total = 0
             assert isinstance(runs[-1], list)
             runs[-1].append(step)
-            total += self.kernels[step.nest].work
-        return [self.library(run) if isinstance(run, Call) else self.native(run) for run in runs]
+            total += typical(self.kernels[step.nest].work)
+        return [
+            functools.partial(self.library, run) if isinstance(run, Call) else self.native(run)
+            for run in runs
+        ]
 
 
 def _has_whole_strides(array: Array) -> bool:
@@ -198,7 +244,7 @@ def plan_for(graph: Graph, examples: Sequence[Array], distinct: bool = True) -> 
 
 def prepare(graph: Graph, examples: Sequence[Array], distinct: bool) -> Runner:
     if all(map(_has_whole_strides, examples)):
-        return _runner(Binding(plan_for(graph, examples, distinct)))
+        return _runners(Binding(plan_for(graph, examples, distinct)))({})
     run = prepare(graph, [a if _has_whole_strides(a) else a.copy() for a in examples], distinct)
 
     def run_on_copies(*arrays: Array) -> Sequence[Array]:
@@ -213,12 +259,19 @@ def prepare(graph: Graph, examples: Sequence[Array], distinct: bool) -> Runner:
     return run_on_copies
 
 
+def prepare_general(graph: Graph, strides: Sequence[Sequence[int]]) -> Callable[[Sizes], Runner]:
+    """For a graph with symbolic sizes: from the symbols' values to a runner, which is quick."""
+    return _runners(Binding(make_plan(graph, strides, multiply)))
+
+
 def step_times(graph: Graph, arrays: Sequence[Array], repeats: int) -> list[tuple[Node, float]]:
     """The median seconds of each step, timed where it stands in the plan."""
     copies = [array.copy(order="K") for array in arrays]
     binding = Binding(plan_for(graph, copies))
     steps = binding.plan.steps
-    calls = [binding.native([s]) if isinstance(s, Launch) else binding.library(s) for s in steps]
+    calls = [
+        binding.native([s])({}) if isinstance(s, Launch) else binding.library(s, {}) for s in steps
+    ]
     results = [np.empty(buffer.shape, buffer.dtype) for buffer in binding.plan.output_buffers]
     memories = (*copies, *results, memory.aligned([binding.arena_size], _BYTE))
     seconds = np.empty((repeats + 1, len(steps)))
@@ -232,10 +285,10 @@ def step_times(graph: Graph, arrays: Sequence[Array], repeats: int) -> list[tupl
     return [(step.node, float(t)) for step, t in zip(steps, np.median(seconds[1:], 0), strict=True)]
 
 
-def _runner(binding: Binding) -> Runner:
+def _runners(binding: Binding) -> Callable[[Sizes], Runner]:
     """Straight-line source, since a loop over the steps costs more than a small kernel."""
     plan = binding.plan
-    needs = byte_size(binding.scratch + plan.bytes_needed)
+    needs = binding.scratch + plan.bytes_needed
     names: dict[str, Any] = {
         "binding": binding,  # which keeps the machine code alive
         "empty": np.empty,
@@ -244,37 +297,45 @@ def _runner(binding: Binding) -> Runner:
         "byte": _BYTE,
         "arenas": [],
         "arena": np.empty(0, _BYTE),
-        "too_large": lambda: Error(f"There is not enough memory: this call needs {needs}"),
+        "too_large": lambda n: Error(f"There is not enough memory: this call needs {byte_size(n)}"),
     }
     arrays = {buffer: f"array{position}" for buffer, position in binding.positions.items()}
     lines = []
     for buffer in plan.output_buffers:
         names[f"{arrays[buffer]}_dtype"] = buffer.dtype
         kind = f"{buffer.shape}, {arrays[buffer]}_dtype"
-        is_small = buffer.nbytes < memory.LARGE
-        maker = f"empty({kind})" if is_small else f"recycled({kind}, {buffer.nbytes})"
+        small, large = f"empty({kind})", f"recycled({kind}, {buffer.nbytes})"
+        maker = f"{small} if {buffer.nbytes} < {memory.LARGE} else {large}"
         lines.append(f"{arrays[buffer]} = {maker}")
     take_arena, return_arena = _arena_lines(binding)
     lines, given = [*lines, *take_arena], ", ".join([*arrays.values(), "arena"])
+    makers: dict[str, Callable[[Sizes], Any]] = {}
     for index, call in enumerate(binding.calls()):
-        names[f"call{index}"] = call
+        makers[f"call{index}"] = call
         lines.append(f"call{index}({given})")
     results = []
     for index, layout in enumerate(plan.outputs):
-        names[f"view{index}"] = binding.viewer(layout)
-        is_whole = binding.is_whole(layout)
+        if not (is_whole := binding.is_whole(layout)):
+            makers[f"view{index}"] = functools.partial(binding.viewer, layout)
         results.append(arrays[layout.buffer] if is_whole else f"view{index}(({given},))")
     source = [
         f"def run({', '.join(arrays[layout.buffer] for layout in plan.inputs)}):",
         "    try:",
-        *(f"        {line}" for line in [*lines, *return_arena]),
+        *(f"        {line}" for line in [*lines, *return_arena] or ["pass"]),
         "    except MemoryError:",
-        "        raise too_large() from None",
+        f"        raise too_large({needs}) from None",
         f"    return [{', '.join(results)}]",
     ]
-    exec(compile("\n".join(source), "<fused program>", "exec"), names)
-    run: Runner = names["run"]
-    return run
+    code = compile("\n".join(source), "<fused program>", "exec")
+
+    def runner(sizes: Sizes) -> Runner:
+        exec(
+            code, own := {**names, **sizes, **{name: make(sizes) for name, make in makers.items()}}
+        )
+        run: Runner = own["run"]
+        return run
+
+    return runner
 
 
 def _arena_lines(binding: Binding) -> tuple[list[str], list[str]]:
@@ -282,7 +343,7 @@ def _arena_lines(binding: Binding) -> tuple[list[str], list[str]]:
     size = binding.arena_size
     if not size:
         return [], []
-    if binding.plan.arena_size >= _LARGEST_KEPT_ARENA:
+    if isinstance(size, Size) or binding.plan.arena_size >= _LARGEST_KEPT_ARENA:
         return [f"arena = recycled([{size}], byte, {size})"], []
     take = ["try: arena = arenas.pop()", f"except IndexError: arena = aligned([{size}], byte)"]
     return take, ["arenas.append(arena)"]

@@ -4,10 +4,11 @@ import math
 from collections.abc import Sequence
 from typing import TypeVar
 
-from graphviz_opt.ir.errors import byte_size, listing, subject
+from graphviz_opt.ir.errors import byte_size, counted, listing, subject
+from graphviz_opt.ir.sizes import Size, ceil_div, typical
 from graphviz_opt.loops import lower
 from graphviz_opt.loops.emitter import Emitter
-from graphviz_opt.loops.nest import For, Let, Statement, Store, ceil_div, next_power_of_two
+from graphviz_opt.loops.nest import For, Let, Statement, Store, next_power_of_two
 from graphviz_opt.loops.schedule import Rows, Schedule
 
 from .mathlib import FUNCTIONS
@@ -52,12 +53,12 @@ def _rows(loops: S) -> S:
         loops = loops.split("j", min(64, ceil_div(rows.length, 8)), 8)
         loops = loops.reorder("j0", "j1", "i1", because="a transpose goes best by small tiles")
         loops, units = loops.vectorize("i1", "j2", because=why), [*rows.outer[:-1], "i0", "j0"]
-    elif rows.height >= 16 and rows.length < 8:
+    elif rows.height >= 16 and rows.length < 8 and rows.is_fixed:
         loops = loops.split("i", max(2, next_power_of_two(max(16, lanes) // rows.length + 1) // 2))
         why = f"one row of {rows.length} would leave most lanes idle"
         loops, units = loops.vectorize("i1", *rows.lengths, because=why), [*rows.outer[:-1], "i0"]
     else:
-        loops, units = _along_rows(loops, rows, lanes)
+        loops, units = _along_rows(loops, rows, lanes, widest)
     if rows.reduces and not units:
         loops = loops.attempt("parallelize", loops.nest.loops[0].variable)
     return _finished(loops, units)
@@ -67,7 +68,7 @@ def _with_slow_values_kept(loops: S) -> S:
     kept = loops.attempt("keep", *_SLOW, because="a load is quicker than computing it again")
     own = [array for array in kept.nest.arrays.values() if array.name not in loops.nest.arrays]
     # A vector may hold as many as 64 rows.
-    size = sum(math.prod(array.shape) * array.dtype.itemsize for array in own)
+    size = sum(typical(math.prod(array.shape)) * array.dtype.itemsize for array in own)
     rows = Rows(loops.nest)
     size *= min(64, next_power_of_two(rows.height)) if rows.across and not rows.along else 1
     if size > threads.SCRATCH_BYTES // 4:
@@ -77,31 +78,37 @@ def _with_slow_values_kept(loops: S) -> S:
     return kept
 
 
-def _along_rows(loops: S, rows: Rows, lanes: int) -> tuple[S, list[str]]:
+def _along_rows(loops: S, rows: Rows, lanes: int, widest: int) -> tuple[S, list[str]]:
     why = f"{subject(rows.along)} contiguous along it" if rows.along else "it is the longest run"
     units = list(rows.outer)
     if len(rows.stages) > 1 and rows.outer and rows.elements > _STAYS_IN_CACHE and rows.along:
         because = "only a row's first loop reads memory, which would idle during the others"
         loops = loops.attempt("prefetch", "i", 1, level=2, because=because)
     for j, length in rows.lengths.items():
-        width = min(lanes, next_power_of_two(length))
-        if not rows.reduces and length > _BLOCK:
+        width = min(lanes, next_power_of_two(typical(length)))
+        is_open = isinstance(length, Size)
+        if not rows.reduces and (length > _BLOCK or (is_open and not rows.outer)):
             loops = loops.split(j, _BLOCK // width, width, because="threads can share a long row")
             loops, units = loops.vectorize(f"{j}2", because=why), [*units, f"{j}0"]
             continue
         if length != width:
-            loops = loops.split(j, width, because="that many elements fill the vector registers")
-        if j in rows.reduced and length > width:
-            loops = loops.reorder(f"{j}1", f"{j}0", because="each lane then has a run to itself")
-            loops = loops.split_reduction(
-                f"{j}1", because="joining lanes is slow, so it comes last"
+            loops = loops.split(
+                j, width, because=f"{width} elements are {_registers(width * widest)}"
             )
+        if j in rows.reduced and (is_open or length > width):
+            loops = loops.reorder(f"{j}1", f"{j}0", because="each lane then has a run to itself")
+            loops = loops.split_reduction(f"{j}1", because="the lanes are then joined only once")
         loops = loops.vectorize(j if length == width else f"{j}1", because=why)
     return loops, units
 
 
+def _registers(size: int) -> str:
+    count = ceil_div(size, host().vector_bytes)
+    return counted(count, "vector register") + ", each a chain of work of its own" * (count > 1)
+
+
 def _finished(loops: S, units: Sequence[str]) -> S:
-    if units := [variable for variable in units if loops.nest.extents[variable] > 1]:
+    if units := [variable for variable in units if loops.nest.extents[variable] != 1]:
         loops = loops.parallelize(*units, because="no two of them write the same element")
     return loops.attempt("hoist")
 
@@ -110,14 +117,19 @@ def _product(loops: S) -> S:
     """The loops of Goto's algorithm: blocks for the cache, and in each, tiles for the registers."""
     nest, b = loops.nest, loops.nest.parameters[1]
     *batch, _, _ = (loop.variable for loop in nest.outer_loops)
-    rows, columns, depth = (nest.extents[variable] for variable in "ijk")
+    rows, columns, depth = (typical(nest.extents[variable]) for variable in "ijk")
+    is_deep = isinstance(nest.extents["k"], Size) or depth > 2 * _LONGEST_SUM
     lanes = host().vector_bytes // b.dtype.itemsize
     tall, wide = _tile(rows, columns, lanes)
-    is_packed, panel_bytes = b.is_constant and len(b.shape) == 2, depth * wide * b.dtype.itemsize
-    count = math.prod(nest.extents[variable] for variable in batch)
+    is_packed, panel_bytes = (
+        b.is_constant and len(b.shape) == 2 and not any(isinstance(n, Size) for n in b.shape),
+        depth * wide * b.dtype.itemsize,
+    )
+    count = typical(math.prod(nest.extents[variable] for variable in batch))
     tiles, panels = _block(
         count, ceil_div(rows, tall), ceil_div(columns, wide), panel_bytes, is_packed
     )
+    panels = 1 if isinstance(nest.extents["k"], Size) else panels  # so that any depth fits
     epilogue = [item for item in nest.outer_loops[-1].body if not isinstance(item, For)]
     is_long = sum(map(_cost, epilogue)) > _SHORT_EPILOGUE
 
@@ -126,12 +138,14 @@ def _product(loops: S) -> S:
     why = f"a block of {b.name}, {byte_size(panels * panel_bytes)}, stays in the cache"
     loops = loops.split("j", panels, wide // lanes, lanes, because=why)
     inner = ["k"]
-    if depth > 2 * _LONGEST_SUM or is_long:
-        part = _LONGEST_SUM if depth > 2 * _LONGEST_SUM else depth
+    if is_deep or is_long:
+        part = _LONGEST_SUM if is_deep else depth
         why = (
-            "a long sum gathers rounding errors" if part < depth else "the epilogue needs registers"
+            "a long sum gathers rounding errors"
+            if is_deep
+            else "the sums must leave the registers before a long epilogue"
         )
-        loops, inner = loops.split("k", part).split_reduction("k0", because=why), ["k0", "k1"]
+        loops, inner = loops.split("k", part, because=why).split_reduction("k0"), ["k0", "k1"]
     why = f"each element of {listing(a.name for a in nest.parameters[:2])} is then used many times"
     loops = loops.reorder("j0", "i0", "i1", "j1", *inner, "i2", "j2", "j3", because=why)
     lanes_of = ["j2", "j3"] if is_long else ["j3"]  # a long epilogue is printed once, for a row
@@ -149,7 +163,7 @@ def _product(loops: S) -> S:
 def _with_fast_copy(loops: S, k: str, lanes: int) -> S:
     nest, b = loops.nest, loops.nest.parameters[1].name
     address = nest.address(next(at for at in nest.loops[0].accesses if at.array == b))
-    if abs(address[f"{k}_"]) != 1 or abs(address["j3_"]) <= 1:
+    if abs(typical(address[f"{k}_"])) != 1 or abs(typical(address["j3_"])) <= 1:
         why = "rows this far apart defeat the processor's own prefetcher"
         return loops.attempt("prefetch", "k_", _ROWS_AHEAD, because=why)
     why, side = f"{b} is transposed, which goes best by square tiles", min(8, lanes)
@@ -183,7 +197,7 @@ def multiply(emitter: Emitter, product: lower.Product) -> None:
     """A kernel of our own, unless one panel of b would not fit in a thread's scratch memory."""
     product = lower.widened(emitter, product)
     (rows, columns), size = product.out.shape[-2:], product.a.buffer.dtype.itemsize
-    _, wide = _tile(rows, columns, host().vector_bytes // size)
+    _, wide = _tile(typical(rows), typical(columns), host().vector_bytes // size)
     depth = ceil_div(product.a.shape[-1], _LONGEST_SUM) * _LONGEST_SUM
     fits = (depth + _LONGEST_SUM) * wide * size <= threads.SCRATCH_BYTES
     (lower.multiply_in_a_kernel if fits else lower.multiply_by_library)(emitter, product)

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from graphviz_opt.ir.scalar import Arithmetic
+from graphviz_opt.ir.sizes import typical
 from graphviz_opt.ir.spec import BOOL, FLOAT16, FLOAT32, FLOAT64, DType
 
 from .function import Function, memory_type, number, register_type
@@ -262,8 +263,9 @@ def _windows(offsets: tuple[int | None, ...]) -> tuple[list[list[int]], int]:
     A cluster becomes one masked access and a shuffle. Memory that no lane names is never touched.
     """
     clusters: list[list[int]] = []
-    for offset in sorted({offset for offset in offsets if offset is not None}):
-        if clusters and offset - clusters[-1][-1] <= _LARGEST_GAP:
+    for offset in sorted({offset for offset in offsets if offset is not None}, key=typical):
+        gap = offset - clusters[-1][-1] if clusters else None
+        if type(gap) is int and gap <= _LARGEST_GAP:
             clusters[-1].append(offset)
         else:
             clusters.append([offset])
@@ -273,19 +275,33 @@ def _windows(offsets: tuple[int | None, ...]) -> tuple[list[list[int]], int]:
     return clusters, 1 << (span - 1).bit_length()
 
 
-def _mask(function: Function, cluster: Sequence[int], width: int) -> tuple[str, str]:
+def _mask(
+    function: Function,
+    cluster: Sequence[int],
+    width: int,
+    offsets: Offsets,
+    of_lanes: Vector | None,
+) -> tuple[str, str]:
+    """Of lanes that share an element, the first is in use if any is."""
+    lane_of = {offset: lane for lane, offset in reversed(list(enumerate(offsets)))}
     present = set(cluster)
-    mask = lane_mask(function, [cluster[0] + lane in present for lane in range(width)])
+    lanes = [lane_of[at] if (at := cluster[0] + n) in present else None for n in range(width)]
+    mask = lane_mask(function, [lane is not None for lane in lanes])
+    if of_lanes is not None:
+        mask = mask & of_lanes.shuffled(lanes) if None in lanes else of_lanes.shuffled(lanes)
     return mask.type, mask.text
 
 
-def load(function: Function, pointer: str, dtype: DType, offsets: Offsets) -> Vector:
+def load(
+    function: Function, pointer: str, dtype: DType, offsets: Offsets, mask: Vector | None = None
+) -> Vector:
+    """`mask` leaves out further lanes, at run time."""
     element = memory_type(dtype)
     clusters, width = _windows(tuple(offsets))
     kind, parts = f"<{width} x {element}>", []
     for cluster in clusters:
         address = function.advance(pointer, element, cluster[0])
-        if len(cluster) == width:
+        if len(cluster) == width and mask is None:
             raw = function.let(f"load {kind}, ptr {address}, align 1")
         else:
             raw = function.call(
@@ -293,7 +309,7 @@ def load(function: Function, pointer: str, dtype: DType, offsets: Offsets) -> Ve
                 f"llvm.masked.load.{suffix(element, width)}.p0",
                 ("ptr", address),
                 ("i32", "1"),
-                _mask(function, cluster, width),
+                _mask(function, cluster, width, offsets, mask),
                 (kind, "zeroinitializer"),
             )
         parts.append(_in_registers(function, raw, dtype, width))
@@ -330,7 +346,7 @@ def _in_registers(function: Function, raw: str, dtype: DType, lanes: int) -> Vec
     return Vector(function, raw, dtype, lanes)
 
 
-def store(value: Vector, pointer: str, offsets: Offsets) -> None:
+def store(value: Vector, pointer: str, offsets: Offsets, mask: Vector | None = None) -> None:
     function, element = value.function, memory_type(value.dtype)
     clusters, width = _windows(tuple(offsets))
     kind = f"<{width} x {element}>"
@@ -341,11 +357,16 @@ def store(value: Vector, pointer: str, offsets: Offsets) -> None:
         if value.dtype in (BOOL, FLOAT16):
             raw = function.let(f"{'zext' if value.dtype == BOOL else 'fptrunc'} {part} to {kind}")
         address = function.advance(pointer, element, cluster[0])
-        if len(cluster) == width:
+        if len(cluster) == width and mask is None:
             function.do(f"store {kind} {raw}, ptr {address}, align 1")
         else:
             name = f"llvm.masked.store.{suffix(element, width)}.p0"
-            arguments = (kind, raw), ("ptr", address), ("i32", "1"), _mask(function, cluster, width)
+            arguments = (
+                (kind, raw),
+                ("ptr", address),
+                ("i32", "1"),
+                _mask(function, cluster, width, offsets, mask),
+            )
             function.call("void", name, *arguments)
 
 

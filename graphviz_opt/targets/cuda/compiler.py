@@ -7,7 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from graphviz_opt.ir import Error
-from graphviz_opt.loops.nest import Nest, ceil_div
+from graphviz_opt.ir.sizes import ceil_div
+from graphviz_opt.loops.nest import Nest
 from graphviz_opt.loops.schedule import Schedule
 
 from .. import BoundedCache

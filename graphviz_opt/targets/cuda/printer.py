@@ -14,6 +14,7 @@ from importlib.resources import files
 from typing import NamedTuple
 
 from graphviz_opt.ir.errors import byte_size
+from graphviz_opt.ir.sizes import ceil_div
 from graphviz_opt.ir.spec import DType
 from graphviz_opt.loops.dependence import Illegal
 from graphviz_opt.loops.nest import (
@@ -32,7 +33,6 @@ from graphviz_opt.loops.nest import (
     Statement,
     Store,
     access_of,
-    ceil_div,
     identity,
     row_major,
     with_paths,
@@ -77,6 +77,10 @@ def grid_of(nest: Nest) -> Grid:
     )
     extents: dict[str, set[int]] = {axis: set() for axis in THREAD_AXES}
     for loop, path in with_paths(nest.body):
+        if isinstance(loop, Prefetch):
+            raise Illegal(
+                "A GPU does not prefetch: it hides latency by having many loads in flight"
+            )
         if not isinstance(loop, For):
             continue
         if loop.kind in _GRID_KINDS and loop.extent > 1 and not any(loop is x for x in chain):
@@ -424,7 +428,7 @@ class _Printer:
         moves = {x: at for x in body if (at := access_of(x)) and at.array not in self.scopes}
         loads = [item for item in moves if isinstance(item, Let)]
         stores = [item for item in moves if isinstance(item, Store) and not item.combiner]
-        if not shape or [*loads, *stores] != [x for x in moves if not isinstance(x, Prefetch)]:
+        if not shape or [*loads, *stores] != [*moves]:
             loads, stores = [], []
         held: dict[Statement, str] = {}
         for item in (x for x in moves if x in loads or x in stores):

@@ -3,10 +3,11 @@
 import math
 from typing import TypeVar
 
-from graphviz_opt.ir.errors import subject
+from graphviz_opt.ir.errors import counted, subject
+from graphviz_opt.ir.sizes import ceil_div
 from graphviz_opt.loops import lower
 from graphviz_opt.loops.emitter import Emitter
-from graphviz_opt.loops.nest import Affine, Let, Nest, ceil_div, next_power_of_two
+from graphviz_opt.loops.nest import Affine, Let, Nest, next_power_of_two
 from graphviz_opt.loops.schedule import Rows, Schedule
 
 from . import printer
@@ -79,8 +80,8 @@ def _reduction(loops: S, rows: Rows) -> S:
         loops = loops.decline("keep", f"A row of {rows.length:,} does not fit in registers")
     if rows.outer:
         each = min(max(1, BLOCK // team), next_power_of_two(rows.height))
-        loops = loops.split("i", each, because=f"a block has room for {each} of the rows")
-        loops = loops.bind(*rows.outer[:-1], "i0", to="block", because="rows are independent")
+        loops = loops.split("i", each, because=f"a block has room for {each} of the results")
+        loops = loops.bind(*rows.outer[:-1], "i0", to="block", because="results are independent")
         if goes_down and each > spacing:
             loops = loops.split("i1", spacing).bind("i10", to="thread.z")
         across = "i11" if goes_down and each > spacing else "i1"
@@ -88,14 +89,16 @@ def _reduction(loops: S, rows: Rows) -> S:
         loops = loops.bind(across, to=to, because=why)
     for j, length in rows.lengths.items():
         passes = min(ceil_div(length, team * width), (most if fits else usual) // width)
-        loops = loops.split(j, passes, team, width, because=f"a team of {team} takes each row")
+        loops = loops.split(
+            j, passes, team, width, because=f"a team of {counted(team, 'thread')} takes each result"
+        )
         loops = loops.reorder(f"{j}2", f"{j}0", f"{j}1")
-        if j in rows.reduced:
+        if j in rows.reduced and team > 1:
             loops = loops.attempt(
                 "split_reduction", f"{j}2", because="threads are joined only once"
             )
         to, why = ("thread.y", "") if goes_down else ("thread.x", _COALESCED)
-        loops = loops.bind(f"{j}2", to=to, because=why)
+        loops = loops.bind(f"{j}2", to=to, because=why) if team > 1 else loops
         loops = loops.vectorize(f"{j}1", f"{j}3", because=_in_flight(width))
     return loops
 
@@ -150,7 +153,7 @@ def _product(loops: S) -> S:
     loops = loops.bind(*batch, "i0", "j0", to="block", because="tiles are independent")
     loops = loops.bind("i1", to="thread.y").bind("j1", to="thread.x", because=_COALESCED)
     loops = loops.unroll("k2", "i2", because="the sums can then stay in registers")
-    loops = loops.vectorize("j2", because=_in_flight(wide))
+    loops = loops.vectorize("j2", because=_in_flight(wide)) if wide > 1 else loops
     for array in nest.parameters[:2]:
         loops = loops.cache(
             array.name, "k0", shared=True, because=f"{_SIDE} threads read each element"

@@ -154,3 +154,20 @@ def test_kernels_are_named_and_node_names_stay_out_of_them():
     assert f"@{kernel.name}(" in kernel.source
     assert " x float>" in kernel.source
     assert "evil" not in kernel.source
+
+
+@pytest.mark.parametrize("place", [np.s_[1:-1, 1:-1], np.s_[:3, ::2], np.s_[2:, :3]])
+def test_a_reduced_value_is_written_into_any_part_of_an_array(place):
+    def normalized(out, x):
+        out[place] = y = x / x.sum()
+        return y
+
+    def centred(out, x):
+        out[place] = x - x.max()
+
+    for function in (normalized, centred):
+        fused(function, np.zeros((5, 5)), np.arange(1.0, 10).reshape(3, 3))
+
+
+def test_a_program_that_launches_nothing():
+    fused(lambda x: (x.T, x[0], x[::-1]), normal(3, 4))

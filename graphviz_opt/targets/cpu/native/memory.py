@@ -12,12 +12,14 @@ from graphviz_opt.ir.spec import Array, DType
 from graphviz_opt.loops.lazy import Layout
 
 LARGE = 2**16  # bytes, from which a block is worth aligning and keeping
-_MOST_KEPT_BYTES, _MOST_KEPT_BLOCKS = 2**29, 64
+_MOST_KEPT_BYTES, _MOST_SIZES, _MOST_OF_A_SIZE = 2**29, 32, 256
 _ALIGNMENT = 64
 
 # New pages cost as much to fault in as a kernel costs to run, so blocks are used again once no
-# array refers to them. Each entry is a block and its first aligned byte, oldest first.
-_blocks: list[tuple[Array, int]] = []
+# array refers to them. Each entry is a block and its first aligned byte. They are kept by size,
+# the size that was asked for last at the end.
+_blocks: dict[int, list[tuple[Array, int]]] = {}
+_kept_bytes = 0
 _lock = threading.Lock()
 
 
@@ -41,28 +43,37 @@ _UNUSED = _references(_new_block(0))
 
 def recycled(shape: Sequence[int], dtype: DType, size: int) -> Array:
     """An array of `size` bytes that shares memory with no array that is still alive."""
+    global _kept_bytes
+    size += -size % 2 ** max(0, size.bit_length() - 4)  # so that a size that creeps up finds one
     with _lock:
-        for index in range(len(_blocks) - 1, -1, -1):
-            entry = _blocks[index]
-            if len(entry[0]) == size + _ALIGNMENT and _references(entry) == _UNUSED:
-                del _blocks[index]
-                break
-        else:
-            entry = _new_block(size)
-            while _blocks and (
-                len(_blocks) >= _MOST_KEPT_BLOCKS
-                or size + sum(len(block) for block, _ in _blocks) > _MOST_KEPT_BYTES
-            ):
-                del _blocks[0]
+        entries = _blocks[size] = _blocks.pop(size, [])
+        for index in range(len(entries)):
+            if _references(entries[index]) == _UNUSED:
+                entries.append(entry := entries.pop(index))
+                return np.ndarray(shape, dtype, *entry)
+        entry = _new_block(size)
         if size <= _MOST_KEPT_BYTES:
-            _blocks.append(entry)
+            entries.append(entry)
+            _kept_bytes += size
+        for oldest, own in list(_blocks.items()):
+            while own and (
+                _kept_bytes > _MOST_KEPT_BYTES
+                or len(own) > _MOST_OF_A_SIZE
+                or len(_blocks) > _MOST_SIZES
+            ):
+                del own[0]
+                _kept_bytes -= oldest
+            if not own:
+                del _blocks[oldest]
         return np.ndarray(shape, dtype, *entry)
 
 
 def release() -> None:
     """Let go of every kept block. Those that arrays still refer to live on with them."""
+    global _kept_bytes
     with _lock:
         _blocks.clear()
+        _kept_bytes = 0
 
 
 def _after_fork() -> None:

@@ -115,17 +115,15 @@ def _runtime() -> _Runtime:
     return _Runtime()
 
 
-def native_call(launches: Sequence[Sequence[int]], is_long: bool) -> Callable[..., object]:
-    """A built-in function that runs the launches on the arrays that it is given."""
+def table(launches: Sequence[Sequence[int]], is_long: int) -> list[int]:
     with _lock:
-        runtime = _runtime()
-    words = [
-        len(launches),
-        is_long,
-        runtime.pool.ctypes.data,
-        *(w for item in launches for w in item),
-    ]
-    return runtime.run_table.bound_to(words)
+        pool = _runtime().pool.ctypes.data
+    return [len(launches), is_long, pool, *(word for launch in launches for word in launch)]
+
+
+def native_call(words: Any) -> Callable[..., object]:
+    """A built-in function that runs a `table` of launches on the arrays that it is given."""
+    return _runtime().run_table.bound_to(words)
 
 
 def _after_fork() -> None:
