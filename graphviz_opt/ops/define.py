@@ -119,9 +119,7 @@ class _Operand(Arithmetic):
         return self.item.dtype
 
     def __bool__(self) -> bool:
-        raise Error(
-            "a formula cannot branch, or call Python's max or min: use ops.Where or ops.Maximum"
-        )
+        raise Error("a formula cannot branch, or call max or min: use ops.Where or ops.Maximum")
 
     def __eq__(self, other: object) -> bool:
         raise Error("in a formula, write ops.Equal or ops.NotEqual in place of == or !=")
@@ -157,9 +155,7 @@ def _check(formula: Callable[..., Any], specs: Sequence[Spec], wanted: Spec, att
     try:
         result = formula(*(builder.input("operand", spec) for spec in specs), **attrs)
     except TypeError as error:
-        raise Error(
-            f"a formula is made of + - * / & | ^ < >, and ops such as ops.Pow ({error})"
-        ) from None
+        raise Error(f"a formula has + - * / < > and ops such as ops.Pow ({error})") from None
     for node in builder.nodes.values():
         is_number = node.op == "Const" and node.outputs[0].spec.shape == ()
         if not (node.op.elementwise or node.op == "Input" or is_number):

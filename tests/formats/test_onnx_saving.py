@@ -53,7 +53,17 @@ def check_op(build, arrays, opsets):
 
 
 def test_every_op_has_a_way_out():
-    special = {"Input", "Variable", "Opaque", "Assign", "Put", "Windows", "Library", "Draw"}
+    special = {
+        "KnownSizes",
+        "Input",
+        "Variable",
+        "Opaque",
+        "Assign",
+        "Put",
+        "Windows",
+        "Library",
+        "Draw",
+    }
     lacking = {op.name for op in Op.registry.values() if op.expand is None} - WRITERS.keys()
     assert {name for name in lacking if hasattr(ops, name)} == special
 
