@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -11,15 +12,16 @@ from typing import Any
 import numpy as np
 
 from graphviz_opt import ops
-from graphviz_opt.ir import Graph, Node, Spec, Tensor, constants, dims
+from graphviz_opt.ir import Builder, Graph, Node, Spec, Tensor, constants, dims
 from graphviz_opt.ir.interpret import evaluate, expansion
 from graphviz_opt.ir.scalar import Expr, NoScalarForm, literal
 from graphviz_opt.ir.sizes import typical, value_of
 from graphviz_opt.ir.spec import FLOAT16, FLOAT32, FLOATS, INT64, Array, accumulator_dtype
 
 from . import lazy
+from .convolution import Images
 from .emitter import Call, Emitter, Launch
-from .lazy import Buffer, Layout, Lazy, NotAView, load, reads_in
+from .lazy import Buffer, Layout, Lazy, NotAView, Sizes, load, reads_in
 from .nest import identity
 from .plain import product_nest
 
@@ -46,15 +48,20 @@ Multiply = Callable[[Emitter, Product], None]
 
 
 class Lowering:
-    def __init__(self, multiply: Multiply, distinct: bool) -> None:
+    """With `direct`, the graph's convolutions that keep their channels last run without im2col."""
+
+    def __init__(self, multiply: Multiply, distinct: bool, direct: Graph | None = None) -> None:
         self.emitter = Emitter()
+        self.images = Images(self.emitter, direct) if direct else None
         self.multiply, self.distinct = multiply, distinct
 
     def run(self, node: Node, operands: Sequence[Lazy]) -> list[Lazy]:
         """A node of the graph itself. Unless it is a view, each result gets memory of its own."""
         emitter = self.emitter
         emitter.begin(node)
-        results = self.lower(node, operands)
+        images, finish = self.images, functools.partial(self._epilogue, node, operands)
+        image = images.lower(node, operands, finish) if images and node.op.spatial else None
+        results = self.lower(node, operands) if image is None else [image]
         if node.op.aliases or node.op is ops.Const:
             return results
         taken = {read.layout.buffer for operand in operands for read in reads_in(operand.expr)}
@@ -64,14 +71,40 @@ class Lowering:
             is_own = (
                 place is not None and place.buffer.kind == "temporary" and place.buffer not in taken
             )
-            if place is None or not is_own or not _fills_its_buffer(result):
-                place = emitter.temporary(result.dtype, result.shape)
+            is_placed = place is not None and images is not None and place in images.halos
+            if place is None or not is_own or not (is_placed or _fills_its_buffer(result)):
+                place = self._place(result, result.shape, tensor)
                 assignments.append((result, place))
             place.buffer.name = tensor.name
             taken.add(place.buffer)
             places.append(place)
         emitter.store(assignments)
         return list(map(emitter.lazy, places))
+
+    def _place(self, like: Lazy, shape: Sizes, tensor: Tensor | None) -> Layout:
+        if self.images and self.images.is_channels_last(like):
+            return self.images.place(like.dtype, shape, tensor)
+        return self.emitter.temporary(like.dtype, shape)
+
+    def output(self, value: Lazy) -> Layout:
+        """A caller gets an image in the usual order."""
+        place = self.emitter.in_memory(value)
+        return (
+            self.emitter.copied(value)
+            if self.images and place.buffer in self.images.buffers
+            else place
+        )
+
+    def _epilogue(self, node: Node, operands: Sequence[Lazy], total: Lazy) -> Lazy:
+        """Of a convolution."""
+        builder, spec = Builder(), node.outputs[0].spec
+        terms = [
+            x.reshape((-1, *[1] * (total.ndim - 2))) if x.ndim == 1 else x for x in operands[2:]
+        ]
+        values = [builder.input("term", Spec(x.shape, spec.dtype)) for x in (total, *terms)]
+        attrs = {key: node.attrs[key] for key in ("activation", "alpha") if key in node.attrs}
+        result = ops.activate(functools.reduce(ops.Add, values), **attrs)
+        return self._inline(builder.finish({"result": result}), [total, *terms])[0]
 
     def lower(self, node: Node, operands: Sequence[Lazy]) -> list[Lazy]:
         op, spec = node.op, node.outputs[0].spec
@@ -183,7 +216,7 @@ class Lowering:
         return self.emitter.lazy(self.emitter.copied(x)) if x.expr.args else x
 
     def _concat(self, node: Node, parts: Sequence[Lazy]) -> Lazy:
-        whole = self.emitter.temporary(parts[0].dtype, node.outputs[0].spec.sizes)
+        whole = self._place(parts[0], node.outputs[0].spec.sizes, None)
         axis, start, assignments = node.attrs["axis"] % parts[0].ndim, 0, []
         for part in parts:
             index = [slice(None)] * part.ndim

@@ -323,7 +323,9 @@ class Nest:
 
     @property
     def is_product(self) -> bool:
-        """If so, its first two parameters are the factors, and its loops end with i, j and k."""
+        """If so, its first two parameters are the factors, and its loops are i, j and k,
+        with perhaps others for a batch and a window.
+        """
         return any(isinstance(item, Store) and len(item.args) == 2 for item in self.statements)
 
     @cached_property
@@ -347,11 +349,15 @@ class Nest:
     def address(self, access: Access) -> Affine:
         """How many elements an access is from the start of its array."""
         array, index = self.arrays[access.array], list(map(self.expanded, access.indices))
-        strides = row_major(array.shape) if array.strides is None else array.strides
+        strides = list(row_major(array.shape) if array.strides is None else array.strides)
         if width := array.panel:
-            row, column = index
-            terms = ((v, n * array.shape[0] if n % width == 0 else n) for v, n in column.terms)
-            return row * width + Affine(tuple(terms))
+            *index, column = index
+            *strides, height = (
+                *row_major([*array.shape[:-1], width])[:-1],
+                math.prod(array.shape[:-1]),
+            )
+            terms = ((v, n * height if n % width == 0 else n) for v, n in column.terms)
+            index, strides = [*index, Affine(tuple(terms))], [*strides, 1]
         return sum((at * stride for at, stride in zip(index, strides, strict=True)), Affine())
 
     def span(self, index: Affine) -> int:

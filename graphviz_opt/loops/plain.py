@@ -63,21 +63,42 @@ def row_nest(stores: Sequence[tuple[Lazy, Layout]]) -> tuple[Nest, list[Layout]]
 
 def product_nest(a: Layout, b: Layout, epilogue: Lazy, out: Layout) -> tuple[Nest, list[Layout]]:
     """The three loops of a matrix product. In `epilogue` the leaf Product stands for the sum."""
-    *batch, rows, columns = out.shape
-    axes = [(axis, size) for axis, size in enumerate(batch) if size > 1]
-    writer = _Writer([*axes, (len(batch), rows)])
-    value = Pool().rebuild(epilogue.expr, along_row)
-    dtype, factors = accumulator_dtype(a.buffer.dtype), []
-    for layout, variables in ((a, "ik"), (b, "kj")):
-        matrix = list(zip(variables, layout.shape[-2:], layout.strides[-2:], strict=True))
-        moving = [axis for axis in writer.outer_axes(layout)[:-1] if axis[2]]
+    space = (*out.shape, a.shape[-1])
+    of_a, of_b = (*a.strides[:-1], 0, a.strides[-1]), (*b.strides[:-2], 0, *b.strides[:-3:-1])
+    factors = Layout(a.buffer, a.offset, space, of_a), Layout(b.buffer, b.offset, space, of_b)
+    return contraction_nest(*factors, epilogue, out)
+
+
+def contraction_nest(
+    a: Layout, b: Layout, epilogue: Lazy, out: Layout, merges_rows: bool = False
+) -> tuple[Nest, list[Layout]]:
+    """A sum of products, whose factors have the shape of the result and then the summed axes.
+
+    The result's last two axes are i and j, and the summed ones r, s... and last k.
+    """
+    value, row = Pool().rebuild(epilogue.expr, along_row), len(out.shape) - 2
+    axes = [(axis, size) for axis, size in enumerate(out.shape[:-1]) if size > 1 or axis == row]
+    if merges_rows:
+        reads = [expr.payload.layout for expr in postorder([value]) if expr.op == "Load"]
+        axes = merged_axes(out.shape[:-1], [a, b, out, *reads])
+        axes += [(row, 1)] if not axes or b.strides[axes[-1][0]] else []
+    *window, depth = [n for n in range(row + 2, len(a.shape)) if a.shape[n] > 1] or [row + 2]
+    summed = dict([*zip("rstuvw", window, strict=False), ("k", depth)])
+    writer, factors = _Writer(axes), []
+    for layout, kept in ((a, ["i", *summed]), (b, [*summed, "j"])):
+        inner = [(v, a.shape[n], layout.strides[n]) for v, n in (*summed.items(), ("j", row + 1))]
+        used = [x for x in (*writer.outer_axes(layout), *inner) if x[0] in kept or x[2]]
         is_constant = layout.buffer.kind == "constant"
-        used = [*moving, *matrix] if is_constant else _in_memory_order([*moving, *matrix])
-        factors.append(writer.element(layout, used, is_constant, is_own=True).cast(dtype))
-    with writer.outer_loops(), writer.row(columns):
+        element = writer.element(
+            layout, used if is_constant else _in_memory_order(used), is_constant, is_own=True
+        )
+        factors.append(element.cast(accumulator_dtype(a.buffer.dtype)))
+    with writer.outer_loops(), writer.row(out.shape[-1]):
         leaf = next(expr for expr in postorder([value]) if expr.op == "Product")
         total = writer.accumulator(leaf, "Add")
-        with writer.loop("k", a.shape[-1]):
+        with ExitStack() as stack:
+            for variable, axis in summed.items():
+                stack.enter_context(writer.loop(variable, a.shape[axis]))
             writer.store(total.at(), *factors, combiner="Add")
         writer.results([(value, out)])
     return writer.finish(), writer.arguments

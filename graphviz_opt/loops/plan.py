@@ -56,10 +56,18 @@ class Plan:
 
 
 def make_plan(
-    graph: Graph, strides: Sequence[Sequence[int]], multiply: Multiply, distinct: bool = True
+    graph: Graph,
+    strides: Sequence[Sequence[int]],
+    multiply: Multiply,
+    distinct: bool = True,
+    direct: bool = False,
 ) -> Plan:
-    """Plan a specialized graph whose inputs have these strides, counted in elements."""
-    lowering = Lowering(multiply, distinct)
+    """Plan a specialized graph whose inputs have these strides, counted in elements.
+
+    `direct` is for a target that can schedule a convolution's own loops.
+    """
+    direct = direct and not any(node.written for node in graph.nodes)
+    lowering = Lowering(multiply, distinct, graph if direct else None)
     emitter = lowering.emitter
     inputs = []
     values: dict[Tensor, Lazy] = {}
@@ -73,7 +81,7 @@ def make_plan(
         if node.op is not ops.Input:
             results = lowering.run(node, [values[tensor] for tensor in node.inputs])
             values.update(zip(node.outputs, results, strict=True))
-    outputs = [emitter.in_memory(values[output.tensor]) for output in graph.outputs]
+    outputs = [lowering.output(values[output.tensor]) for output in graph.outputs]
     for layout in outputs:
         if layout.buffer.kind == "temporary":
             layout.buffer.kind = "output"

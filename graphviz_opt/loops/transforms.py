@@ -295,7 +295,7 @@ def _window(loop: For, array: str, nest: Nest) -> tuple[Let | Store, list[For]]:
 def pack(nest: Nest, array: str, width: int) -> Outcome:
     """A constant matrix is laid out once, before the first launch, in panels of `width` columns."""
     source = _parameter(nest, array)
-    if not source.is_constant or len(source.shape) != 2:
+    if not source.is_constant or len(source.shape) < 2:
         raise Illegal(f"{array} is not a constant matrix: cache it instead")
     if width > _WIDEST_PANEL:
         raise Illegal(f"A panel has at most {_WIDEST_PANEL} columns")

@@ -271,7 +271,7 @@ class Kernel:
 def _identifier(name: str) -> str:
     """A tensor's name as a word of Python that no loop variable has."""
     word = re.sub(r"\W+", "_", name).strip("_")[-_LONGEST_NAME:]
-    if re.fullmatch(r"[ijkln][\d_]*", word):
+    if re.fullmatch(r"[ijklnrstuvw][\d_]+|[ijkln]", word):
         return word.upper()
     if word in RESERVED:
         return f"{word}_"

@@ -1,7 +1,8 @@
 """Convolution, pooling and resampling on tensors laid out as (batch, channels, *space).
 
 Both decompose, once shapes are static, into a view of all the windows. A convolution copies that
-view into a matrix ("im2col") and multiplies it by the filters; a pooling reduces it.
+view into a matrix ("im2col") and multiplies it by the filters; a pooling reduces it. CPU kernels do
+without the copy: see `loops/convolution.py`.
 
 `strides` and `dilations` have a number for each spatial axis, and are all 1 if left out. `pads` is
 what to add before each spatial axis and then after each, or "same_upper" or "same_lower", which
@@ -24,17 +25,18 @@ from graphviz_opt.ir.spec import FLOATS, INT64, Array, accumulator_dtype
 from .arithmetic import Add, Div
 from .define import NUMBERS, common_dtype
 from .indexing import Gather
-from .linalg import ACTIVATIONS, DEFAULT_LEAK, FusedMatMul
+from .linalg import ACTIVATIONS, DEFAULT_LEAK, FusedMatMul, activate
 from .padding import Pad
 from .reduce import Max, Sum, extreme, reverse
 from .shape import Reshape, Transpose, view
 from .state import Snapshot
 
 SAME_PADS = ("same_upper", "same_lower")
+MOTION = ("strides", "dilations", "pads", "ceil_mode")  # the attributes that move a window
 
 
 @dataclass(frozen=True)
-class _Sweep:
+class Sweep:
     """How a window moves along one axis."""
 
     window: int
@@ -75,13 +77,13 @@ class _Sweep:
         return size if self.stride == 1 and keeps_size else None
 
 
-def _sweeps(
+def sweeps_of(
     window: Sequence[int],
     strides: Sequence[int] = (),
     dilations: Sequence[int] = (),
     pads: Any = (),
     ceil_mode: bool = False,
-) -> list[_Sweep]:
+) -> list[Sweep]:
     rank = len(window)
     strides, dilations = strides or (1,) * rank, dilations or (1,) * rank
     if isinstance(pads, str) and pads not in SAME_PADS:
@@ -91,23 +93,23 @@ def _sweeps(
     if any(number < 1 for number in (*window, *strides, *dilations)):
         raise Error("window sizes, strides and dilations must be 1 or more")
     if isinstance(pads, str):
-        return [_Sweep(*row, pads, False) for row in zip(window, strides, dilations, strict=True)]
+        return [Sweep(*row, pads, False) for row in zip(window, strides, dilations, strict=True)]
     pads = pads or (0,) * (2 * rank)
     if len(pads) != 2 * rank or any(pad < 0 for pad in pads):
         raise Error(f"{rank} spatial axes need {2 * rank} pads of 0 or more, not {pads}")
     return [
-        _Sweep(window[i], strides[i], dilations[i], (pads[i], pads[rank + i]), ceil_mode)
+        Sweep(window[i], strides[i], dilations[i], (pads[i], pads[rank + i]), ceil_mode)
         for i in range(rank)
     ]
 
 
 def explicit_pads(space: Sequence[int], window: Sequence[int], **motion: Any) -> tuple[int, ...]:
     """`pads` as numbers, for an operand whose spatial axes have these sizes."""
-    pairs = [s.margins(size) for s, size in zip(_sweeps(window, **motion), space, strict=True)]
+    pairs = [s.margins(size) for s, size in zip(sweeps_of(window, **motion), space, strict=True)]
     return (*(before for before, _ in pairs), *(after for _, after in pairs))
 
 
-def _positions(shape: dims.Shape, sweeps: Sequence[_Sweep]) -> list[Dim | None]:
+def _positions(shape: dims.Shape, sweeps: Sequence[Sweep]) -> list[Dim | None]:
     space = shape[len(shape) - len(sweeps) :]
     return [sweep.positions(size) for sweep, size in zip(sweeps, space, strict=True)]
 
@@ -117,12 +119,12 @@ def _infer_windows(x: Spec, window: Sequence[int], **motion: Any) -> Spec:
         return Spec(None, x.dtype)
     if len(window) > len(x.shape):
         raise Error(f"{x} has fewer axes than the window {window}")
-    positions = _positions(x.shape, _sweeps(window, **motion))
+    positions = _positions(x.shape, sweeps_of(window, **motion))
     return Spec((*x.shape[: len(x.shape) - len(window)], *positions, *window), x.dtype)
 
 
 def _windows(xp: Any, x: Array, window: Sequence[int], **motion: Any) -> Array:
-    sweeps, kept = _sweeps(window, **motion), len(x.shape) - len(window)
+    sweeps, kept = sweeps_of(window, **motion), len(x.shape) - len(window)
     steps = list(zip(sweeps, x.strides[kept:], strict=True))
     shape = (*x.shape[:kept], *_positions(x.shape, sweeps), *window)
     between = [sweep.stride * step for sweep, step in steps]
@@ -135,7 +137,7 @@ def _windows(xp: Any, x: Array, window: Sequence[int], **motion: Any) -> Array:
 Windows = view("Windows", _infer_windows, _windows, None)
 
 
-def _padded_windows(x: Value, sweeps: Sequence[_Sweep], fill: Any = 0) -> Value:
+def _padded_windows(x: Value, sweeps: Sequence[Sweep], fill: Any = 0) -> Value:
     pairs = list(zip(sweeps, x.spec.sizes[2:], strict=True))
     before = [sweep.margins(size)[0] for sweep, size in pairs]
     after = [sweep.margins(size)[1] + sweep.overhang(size) for sweep, size in pairs]
@@ -161,6 +163,7 @@ def _infer_conv(
     groups: int = 1,
     activation: str = "linear",
     alpha: float = DEFAULT_LEAK,
+    channels_last: bool = False,
     **motion: Any,
 ) -> Spec:
     if activation not in ACTIVATIONS:
@@ -182,14 +185,17 @@ def _infer_conv(
         raise Error(f"the bias {bias[0]} does not have a number for each of {kernel[0]} filters")
     if not dims.all_ints(kernel[2:]):
         return Spec((shape[0], kernel[0], *[None] * (rank - 2)), dtype)
-    sweeps = _sweeps(list(map(int, kernel[2:])), **motion)
+    sweeps = sweeps_of(list(map(int, kernel[2:])), **motion)
     return Spec((shape[0], kernel[0], *_positions(shape, sweeps)), dtype)
 
 
 def _conv(x: Value, filters: Value, *bias: Value, groups: int = 1, **attrs: Any) -> Value:
     epilogue = {key: attrs.pop(key) for key in ("activation", "alpha") if key in attrs}
+    attrs.pop("channels_last", None)
+    if len(bias) > 1:
+        return activate(Conv(x, filters, bias[0], groups=groups, **attrs) + bias[1], **epilogue)
     count, depth, *window = filters.spec.sizes
-    windows = _padded_windows(x, _sweeps(window, **attrs))
+    windows = _padded_windows(x, sweeps_of(window, **attrs))
     rank = len(window)
     batch, _, *positions = windows.spec.sizes[: 2 + rank]
     grouped = (groups,) if groups > 1 else ()
@@ -204,9 +210,10 @@ def _conv(x: Value, filters: Value, *bias: Value, groups: int = 1, **attrs: Any)
     return Reshape(product, shape=(batch, count, *positions))
 
 
-# activation(convolution + bias). The filters are (count, channels / groups, *window), and the
-# bias, which is optional, is (count,).
-Conv = Op(
+# activation(convolution + bias + residual). The filters are (count, channels / groups, *window).
+# The bias, of shape (count,), is optional, and so is the residual, which is shaped like the result.
+# `channels_last` is how CPU kernels lay the result out in memory.
+Conv: Op = Op(
     "Conv",
     _infer_conv,
     expand=_conv,
@@ -219,7 +226,7 @@ Conv = Op(
 
 def _pooling(name: str, expand: Any, accepts: Any) -> Op:
     def infer(x: Spec, window: Sequence[int], count_pads: bool = False, **motion: Any) -> Spec:
-        dtype, sweeps = common_dtype(x, accepts=accepts), _sweeps(window, **motion)
+        dtype, sweeps = common_dtype(x, accepts=accepts), sweeps_of(window, **motion)
         if x.shape is None:
             return Spec([None] * (len(window) + 2), dtype)
         _check_rank(x, len(window))
@@ -232,11 +239,11 @@ def _pooling(name: str, expand: Any, accepts: Any) -> Op:
 
 
 def _max_pool(x: Value, window: Sequence[int], **motion: Any) -> Value:
-    windows = _padded_windows(x, _sweeps(window, **motion), extreme(x.dtype, highest=False))
+    windows = _padded_windows(x, sweeps_of(window, **motion), extreme(x.dtype, highest=False))
     return Max(windows, axes=tuple(range(-len(window), 0)))
 
 
-def _covered(sweep: _Sweep, size: int, count_pads: bool) -> Array:
+def _covered(sweep: Sweep, size: int, count_pads: bool) -> Array:
     """How many elements of each window along one axis count towards its average."""
     before, after = sweep.margins(size)
     starts = np.arange(sweep.count(size)) * sweep.stride - before
@@ -246,7 +253,7 @@ def _covered(sweep: _Sweep, size: int, count_pads: bool) -> Array:
 
 
 def _avg_pool(x: Value, window: Sequence[int], count_pads: bool = False, **motion: Any) -> Value:
-    sweeps = _sweeps(window, **motion)
+    sweeps = sweeps_of(window, **motion)
     windows = _padded_windows(x, sweeps).cast(accumulator_dtype(x.dtype))
     covered = [_covered(s, n, count_pads) for s, n in zip(sweeps, x.spec.sizes[2:], strict=True)]
     counts: Array = np.maximum(functools.reduce(np.multiply.outer, covered), 1)

@@ -13,6 +13,7 @@ from . import (
     affine_chains,
     arithmetic,
     broadcast_gradients,
+    channel_layout,
     common_subexpressions,
     constant_folding,
     convolution_fusion,
@@ -56,6 +57,7 @@ _IN_ORDER = (
     affine_chains,
     weight_folding,
     convolution_fusion,
+    channel_layout,
     matmul_fusion,
     loop_fusion,
 )

@@ -29,7 +29,7 @@ def _is_linear(layer: Value) -> bool:
     """Whether a layer's result is a product plus at most a constant."""
     if layer.op not in _LAYERS or not layer.shape or activation_of(layer) != "linear":
         return False
-    return all(bias.is_constant for bias in layer.inputs[2:])
+    return len(layer.inputs) <= 3 and all(bias.is_constant for bias in layer.inputs[2:])
 
 
 def _entrances(value: Value, scale: Array) -> Sequence[int]:

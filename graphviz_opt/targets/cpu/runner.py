@@ -82,11 +82,11 @@ def compiled(nests: Iterable[Nest], is_plain: bool = True) -> dict[Nest, Compile
 
 
 def _in_panels(matrix: Array, width: int) -> Array:
-    depth, columns = matrix.shape
-    panels = memory.aligned((ceil_div(columns, width), depth, width), matrix.dtype)
+    *depths, columns = matrix.shape
+    panels = memory.aligned((ceil_div(columns, width), *depths, width), matrix.dtype)
     for index, panel in enumerate(panels):
-        strip = matrix[:, index * width : (index + 1) * width]
-        np.copyto(panel[:, : strip.shape[1]], strip)
+        strip = matrix[..., index * width : (index + 1) * width]
+        np.copyto(panel[..., : strip.shape[-1]], strip)
     return panels
 
 
@@ -239,7 +239,7 @@ def _has_whole_strides(array: Array) -> bool:
 
 def plan_for(graph: Graph, examples: Sequence[Array], distinct: bool = True) -> Plan:
     strides = [[stride // array.itemsize for stride in array.strides] for array in examples]
-    return make_plan(graph, strides, multiply, distinct)
+    return make_plan(graph, strides, multiply, distinct, direct=True)
 
 
 def prepare(graph: Graph, examples: Sequence[Array], distinct: bool) -> Runner:
@@ -261,7 +261,7 @@ def prepare(graph: Graph, examples: Sequence[Array], distinct: bool) -> Runner:
 
 def prepare_general(graph: Graph, strides: Sequence[Sequence[int]]) -> Callable[[Sizes], Runner]:
     """For a graph with symbolic sizes: from the symbols' values to a runner, which is quick."""
-    return _runners(Binding(make_plan(graph, strides, multiply)))
+    return _runners(Binding(make_plan(graph, strides, multiply, direct=True)))
 
 
 def step_times(graph: Graph, arrays: Sequence[Array], repeats: int) -> list[tuple[Node, float]]:

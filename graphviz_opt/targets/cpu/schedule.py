@@ -114,18 +114,26 @@ def _finished(loops: S, units: Sequence[str]) -> S:
 
 
 def _product(loops: S) -> S:
-    """The loops of Goto's algorithm: blocks for the cache, and in each, tiles for the registers."""
-    nest, b = loops.nest, loops.nest.parameters[1]
+    """The loops of Goto's algorithm: blocks for the cache, and in each, tiles for the registers.
+
+    A convolution is a product whose rows are those of an image, and whose sum has a window's loops.
+    """
+    nest, (a, b) = loops.nest, loops.nest.parameters[:2]
     *batch, _, _ = (loop.variable for loop in nest.outer_loops)
-    rows, columns, depth = (typical(nest.extents[variable]) for variable in "ijk")
-    is_deep = isinstance(nest.extents["k"], Size) or depth > 2 * _LONGEST_SUM
-    lanes = host().vector_bytes // b.dtype.itemsize
-    tall, wide = _tile(rows, columns, lanes)
-    is_packed, panel_bytes = (
-        b.is_constant and len(b.shape) == 2 and not any(isinstance(n, Size) for n in b.shape),
-        depth * wide * b.dtype.itemsize,
+    summed = [loop.variable for loop in nest.outer_loops[-1].inside if isinstance(loop, For)]
+    of_a, of_b = (
+        next(nest.digits(x) for x in nest.loops[0].accesses if x.array == p.name) for p in (a, b)
     )
-    count = typical(math.prod(nest.extents[variable] for variable in batch))
+    rows, columns = (typical(nest.extents[variable]) for variable in "ij")
+    depth, count = (typical(math.prod(nest.extents[v] for v in vs)) for vs in (summed, batch))
+    lanes = host().vector_bytes // b.dtype.itemsize
+    sharing = [variable for variable in batch if variable not in of_b]  # these reuse all of b
+    is_packed = b.is_constant and not any(isinstance(size, Size) for size in b.shape)
+    is_image = len(summed) > 1 or "j" in of_a or (is_packed and bool(sharing))
+    tall, wide = (
+        _image_tile(rows, columns, depth, lanes) if is_image else _tile(rows, columns, lanes)
+    )
+    panel_bytes = depth * wide * b.dtype.itemsize
     tiles, panels = _block(
         count, ceil_div(rows, tall), ceil_div(columns, wide), panel_bytes, is_packed
     )
@@ -137,27 +145,73 @@ def _product(loops: S) -> S:
     loops = loops.split("i", tiles, tall, because=why)
     why = f"a block of {b.name}, {byte_size(panels * panel_bytes)}, stays in the cache"
     loops = loops.split("j", panels, wide // lanes, lanes, because=why)
-    inner = ["k"]
-    if is_deep or is_long:
-        part = _LONGEST_SUM if is_deep else depth
-        why = (
-            "a long sum gathers rounding errors"
-            if is_deep
-            else "the sums must leave the registers before a long epilogue"
-        )
-        loops, inner = loops.split("k", part, because=why).split_reduction("k0"), ["k0", "k1"]
-    why = f"each element of {listing(a.name for a in nest.parameters[:2])} is then used many times"
-    loops = loops.reorder("j0", "i0", "i1", "j1", *inner, "i2", "j2", "j3", because=why)
+    loops, summed, part = _in_parts(loops, summed, is_long)
+    outer = (
+        [*(v for v in batch if v not in sharing), "j0", *sharing] if is_image else [*batch, "j0"]
+    )
+    why = f"each element of {a.name} and {b.name} is then used many times"
+    loops = loops.reorder(*outer, "i0", "i1", "j1", *summed, "i2", "j2", "j3", because=why)
     lanes_of = ["j2", "j3"] if is_long else ["j3"]  # a long epilogue is printed once, for a row
-    loops = loops.vectorize(*lanes_of, because="neighbouring sums share a factor")
+    loops = loops.vectorize(*lanes_of, because="neighbouring sums take the same steps")
     why = "the tile's sums can then stay in registers"
-    loops = loops.unroll("i2", "j2", inside="k0" if is_long else None, because=why)
+    loops = loops.unroll("i2", "j2", inside=part if is_long else None, because=why)
     why = "the innermost loops then read memory in order"
     if is_packed:
         loops = loops.pack(b.name, wide, because=why)
-    else:
-        loops = _with_fast_copy(loops.cache(b.name, at="i0", because=why), inner[-1], lanes)
-    return _finished(loops, [*batch, "j0", "i0"])
+    elif not is_image:
+        loops = _with_fast_copy(loops.cache(b.name, at="i0", because=why), summed[-1], lanes)
+    units = [*outer, "i0"]
+    if is_image and typical(loops.nest.extents["j0"]) >= 4 * threads.count():
+        units = outer[: outer.index("j0") + 1]  # so that only one thread fetches each block of b
+    return _finished(loops, units)
+
+
+def _in_parts(loops: S, summed: list[str], is_long: bool) -> tuple[S, list[str], str]:
+    """Adds up a sum in parts, if need be. With the new loops of the sum, and the one over parts."""
+    extents, why = loops.nest.extents, "a long sum gathers rounding errors"
+    if isinstance(extents["k"], Size) or extents["k"] > 2 * _LONGEST_SUM:
+        loops, summed = loops.split("k", _LONGEST_SUM, because=why), [*summed[:-1], "k0", "k1"]
+        return loops.split_reduction("k0"), summed, "k0"
+    short = (
+        n
+        for n in range(len(summed))
+        if math.prod(extents[v] for v in summed[n:]) <= 2 * _LONGEST_SUM
+    )
+    if first := next(short):
+        return loops.split_reduction(summed[first - 1], because=why), summed, summed[first - 1]
+    if not is_long:
+        return loops, summed, ""
+    why, whole = "the sums must leave the registers before a long epilogue", summed[0]
+    loops = loops.split(whole, extents[whole], because=why).split_reduction(f"{whole}0")
+    return loops, [f"{whole}0", f"{whole}1", *summed[1:]], f"{whole}0"
+
+
+def _image_tile(rows: int, columns: int, depth: int, lanes: int) -> tuple[int, int]:
+    """An image's rows are short, so the tile that wastes least at their ends is searched for."""
+
+    def cycles(tile: tuple[int, int]) -> float:
+        def step(tall: int, wide: int) -> float:
+            """Two multiplications or two loads in a cycle, and four cycles until a sum is ready."""
+            return (
+                max(tall * wide, 8) / 2 + (tall + wide * (4 if is_far else 1)) / 8
+                if tall and wide
+                else 0
+            )
+
+        is_far = depth * tile[1] * host().vector_bytes > 2 * _BLOCK_BYTES
+        (down, below), (across, beside) = divmod(rows, tile[0]), divmod(vectors, tile[1])
+        heights, widths = ((down, tile[0]), (1, below)), ((across, tile[1]), (1, beside))
+        edges = 1 + 0.02 * (bool(below) + bool(beside))  # each is more code to compile
+        return edges * sum(m * n * step(tall, wide) for m, tall in heights for n, wide in widths)
+
+    vectors, registers = ceil_div(columns, lanes), host().registers
+    tiles = [
+        (tall, wide)
+        for wide in range(1, min(vectors, registers // 8 + 1) + 1)
+        for tall in range(1, min(rows, 14, (registers - wide - 1) // wide) + 1)
+    ]
+    tall, wide = min(tiles, key=cycles)
+    return tall, wide * lanes
 
 
 def _with_fast_copy(loops: S, k: str, lanes: int) -> S:

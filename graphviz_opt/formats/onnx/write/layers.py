@@ -199,6 +199,7 @@ def _conv(
     activation: str = "linear",
     alpha: float = ops.DEFAULT_LEAK,
     pads: Any = (),
+    channels_last: bool = False,
     **steps: Any,
 ) -> Wire:
     window = None if filters.spec.shape is None else filters.spec.shape[2:]
@@ -207,8 +208,8 @@ def _conv(
         spans = out.ints(window) if dims.all_ints(window) else _space(filters, count)
         x = out.add("Pad", x, _same_pads(_space(x, count), spans, pads, **steps))
         attrs = _window_attrs(x, window, **steps)
-    result = out.add("Conv", x, filters, *bias, group=groups, **attrs or {})
-    return _activated(out, result, activation, alpha)
+    result = out.add("Conv", x, filters, *bias[:1], group=groups, **attrs or {})
+    return _activated(out, result + bias[1] if bias[1:] else result, activation, alpha)
 
 
 @writes("ConvTranspose")
