@@ -8,6 +8,7 @@ import os
 import subprocess
 import sys
 import time
+from functools import partial
 from pathlib import Path
 from statistics import geometric_mean
 
@@ -20,7 +21,7 @@ import graphviz_opt as gvo
 from graphviz_opt.ir.cost import graph_cost
 from graphviz_opt.measure.timing.race import Job
 from graphviz_opt.measure.timing.roofline import measure_ceilings
-from graphviz_opt.measure.timing.runs import CPU
+from graphviz_opt.measure.timing.runs import CPU, core_count
 from graphviz_opt.run.inspection import specialized
 
 FOLDER = Path(os.environ.get("MODELS", Path.home() / ".cache/graphviz_opt/models"))
@@ -109,6 +110,21 @@ def run_lengths(session):
     first_pass(session, "minilm_lengths", entries)
 
 
+def run_attention(session):
+    arrays = [normal(1, 8, 2048, 64, seed=seed) for seed in range(3)]
+    ours = gvo.jit(lambda q, k, v: gvo.nn.softmax(q @ k.mT / 8) @ v)
+    entries = {}
+    if "torch" in session.peers:
+        import torch
+
+        torch.set_num_threads(core_count())
+        tensors, theirs = map(torch.from_numpy, arrays), torch.nn.functional
+        entries["torch"] = Entry(partial(theirs.scaled_dot_product_attention, *tensors))
+    session.race("attention", entries | {OURS: Entry(partial(ours, *arrays))})
+    for ratio in session.speedups(["attention"], ["torch"]).values():
+        session.at_least("attention, 8 x 2048 x 64, against PyTorch", ratio, 1)
+
+
 def first_pass(session, name, entries):
     """The first pass is the one in which no size has been seen, so it is reported as well."""
     seconds = {}
@@ -123,12 +139,12 @@ def first_pass(session, name, entries):
 
 
 def main():
-    session = Session(__doc__, [*FIXED, *DECODERS, "minilm_lengths"], [RIVAL])
+    session = Session(__doc__, [*FIXED, *DECODERS, "minilm_lengths", "attention"], [RIVAL, "torch"])
     ceilings = measure_ceilings(CPU, Job(1))
     session.facts["ceilings"] = str(ceilings)
     for name in session.names:
-        if name == "minilm_lengths":
-            run_lengths(session)
+        if name in ("minilm_lengths", "attention"):
+            (run_attention if name == "attention" else run_lengths)(session)
         else:
             (run_fixed if name in FIXED else run_decoder)(session, name, ceilings)
     if ratios := session.speedups(FIXED, [RIVAL]):

@@ -75,9 +75,9 @@ class Images:
             read.layout for read in reads_in(value.expr) if read.layout.buffer.kind == "temporary"
         ]
         whole = [at for at in layouts if value.ndim > 2 and at.strides[1] and any(at.strides[2:])]
-        return bool(self.buffers) and 2 * sum(at.strides[1] == 1 for at in whole) > len(
+        return bool(self.halos) and 2 * sum(at.strides[1] == 1 for at in whole) > len(whole) - bool(
             whole
-        ) - bool(whole)
+        )
 
     def place(
         self, dtype: DType, shape: Sizes, tensor: Tensor | None, halo: Halo | None = None

@@ -19,6 +19,7 @@ from graphviz_opt.ir.sizes import typical, value_of
 from graphviz_opt.ir.spec import FLOAT16, FLOAT32, FLOATS, INT64, Array, accumulator_dtype
 
 from . import lazy
+from .attention import attention_nest
 from .convolution import Images
 from .emitter import Call, Emitter, Launch
 from .lazy import Buffer, Layout, Lazy, NotAView, Sizes, load, reads_in
@@ -26,7 +27,7 @@ from .nest import identity
 from .plain import product_nest
 
 _WORTH_STORING = 16  # how often a computed operand must be repeated before it is stored first
-_FEW_MULTIPLICATIONS = 512
+_FEW_MULTIPLICATIONS, _WIDEST_HEAD = 512, 512
 
 
 @dataclass(frozen=True)
@@ -48,7 +49,7 @@ Multiply = Callable[[Emitter, Product], None]
 
 
 class Lowering:
-    """With `direct`, the graph's convolutions that keep their channels last run without im2col."""
+    """With `direct`, convolutions and attention in that graph get nests of their own."""
 
     def __init__(self, multiply: Multiply, distinct: bool, direct: Graph | None = None) -> None:
         self.emitter = Emitter()
@@ -61,6 +62,8 @@ class Lowering:
         emitter.begin(node)
         images, finish = self.images, functools.partial(self._epilogue, node, operands)
         image = images.lower(node, operands, finish) if images and node.op.spatial else None
+        if images and node.op is ops.Attention:
+            image = self._attention(node, operands, images)
         results = self.lower(node, operands) if image is None else [image]
         if node.op.aliases or node.op is ops.Const:
             return results
@@ -71,7 +74,7 @@ class Lowering:
             is_own = (
                 place is not None and place.buffer.kind == "temporary" and place.buffer not in taken
             )
-            is_placed = place is not None and images is not None and place in images.halos
+            is_placed = place is not None and images is not None and place.buffer in images.buffers
             if place is None or not is_own or not (is_placed or _fills_its_buffer(result)):
                 place = self._place(result, result.shape, tensor)
                 assignments.append((result, place))
@@ -94,6 +97,59 @@ class Lowering:
             if self.images and place.buffer in self.images.buffers
             else place
         )
+
+    def _attention(self, node: Node, operands: Sequence[Lazy], images: Images) -> Lazy | None:
+        emitter, spec, groups = self.emitter, node.outputs[0].spec, node.attrs.get("groups", 1)
+        (*batch, rows, width), (q, keys, v, *terms) = spec.sizes, operands
+        depth, length = q.shape[-1], v.shape[-2]
+        if (
+            not all(type(n) is int and 0 < n <= _WIDEST_HEAD for n in (depth, width))
+            or not spec.size
+            or not length
+        ):
+            return None
+        heads = (batch[0], batch[1] // groups, groups) if groups > 1 else tuple(batch)
+
+        def spread(x: Lazy, matrix: Sizes, is_shared: bool = False) -> Lazy:
+            """Over the whole batch, in which the heads that share their keys have an axis."""
+            if is_shared and groups > 1:
+                return x.reshape((*x.shape[:2], 1, *x.shape[2:])).broadcast_to((*heads, *matrix))
+            return x.broadcast_to((*batch, *matrix)).reshape((*heads, *matrix))
+
+        builder, leaf = (
+            Builder(),
+            Lazy(emitter.pool, Expr("Product", q.dtype), (*batch, rows, length)),
+        )
+        raw, *values = (builder.input("term", Spec(x.shape, x.dtype)) for x in (leaf, *terms))
+        body = builder.finish({"scores": ops.adjusted(raw, values, node.attrs["steps"])})
+        scores = spread(self._inline(body, [leaf, *terms])[0], (rows, length))
+        q, keys, v = (emitter.lazy(emitter.in_memory(x)) for x in (q, keys, v))
+        factors = (
+            spread(q, (rows, depth)),
+            spread(keys, (depth, length), True),
+            spread(v, (length, width), True),
+        )
+        places = list(map(emitter.in_memory, factors))
+        # With the result in the queries' order, joining its heads again is a view.
+        steps = emitter.in_memory(q).broadcast_to((*batch, rows, depth)).strides
+        order = [
+            *sorted(range(len(batch) + 1), key=lambda n: -abs(typical(steps[n]) or 2**62)),
+            len(batch) + 1,
+        ]
+        out = emitter.temporary(q.dtype, [spec.sizes[n] for n in order]).transpose(
+            dims.inverse_order(order)
+        )
+        images.buffers.update([out.buffer] if out != out.buffer.whole() else [])
+        nest, arguments = attention_nest(
+            places[0],
+            places[1],
+            places[2],
+            scores,
+            out.reshape((*heads, rows, width)),
+            node.attrs.get("zeroes_nan", False),
+        )
+        emitter.steps.append(Launch(node, nest, arguments))
+        return emitter.lazy(out)
 
     def _epilogue(self, node: Node, operands: Sequence[Lazy], total: Lazy) -> Lazy:
         """Of a convolution."""

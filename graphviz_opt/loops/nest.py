@@ -282,6 +282,7 @@ class Nest:
     parameters: tuple[Array, ...]
     body: tuple[Statement, ...]
     splits: tuple[Split, ...] = ()
+    is_attention: bool = False  # of a plain nest, whose loops are then those of `attention_nest`
 
     @cached_property
     def _hash(self) -> int:
@@ -369,7 +370,8 @@ class Nest:
         taken = Names(self, but_for=[array.name for array in self.parameters])
         new = {a.name: taken.fresh(name) for a, name in zip(self.parameters, names, strict=True)}
         body = with_accesses(self.body, lambda at: at._replace(array=new.get(at.array, at.array)))
-        return Nest(tuple(replace(a, name=new[a.name]) for a in self.parameters), body, self.splits)
+        parameters = tuple(replace(array, name=new[array.name]) for array in self.parameters)
+        return replace(self, parameters=parameters, body=body)
 
     def with_sizes(self, **sizes: int) -> Nest:
         """The nest with a number for each of its symbols."""
@@ -427,9 +429,11 @@ class NestBuilder:
         self.parameters.append(Array(self.names.fresh(name), dtype, tuple(shape), **fields))
         return self.parameters[-1]
 
-    def local(self, name: str, initial: Constant) -> Array:
-        array = Array(self.names.fresh(name), initial.dtype)
-        self._body.append(Local(array, initial))
+    def local(
+        self, name: str, initial: Constant, shape: tuple[int, ...] = (), is_filled: bool = True
+    ) -> Array:
+        array = Array(self.names.fresh(name), initial.dtype, shape)
+        self._body.append(Local(array, initial if is_filled else None))
         return array
 
     @contextmanager

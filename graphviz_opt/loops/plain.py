@@ -40,7 +40,7 @@ def row_nest(stores: Sequence[tuple[Lazy, Layout]]) -> tuple[Nest, list[Layout]]
     values = [pool.rebuild(value.expr, along_row) for value, _ in stores]
     ordered, targets = postorder(values), [target for _, target in stores]
     layouts = [expr.payload.layout for expr in ordered if expr.op == "Load"]
-    writer = _Writer(merged_axes(targets[0].shape[:-1], [*layouts, *targets]))
+    writer = Writer(merged_axes(targets[0].shape[:-1], [*layouts, *targets]))
     depths: dict[Expr, int] = {}
     stages: dict[tuple[int, int], list[Expr]] = {}  # reductions that need one another come in turn
     for expr in ordered:
@@ -84,13 +84,13 @@ def contraction_nest(
         axes += [(row, 1)] if not axes or b.strides[axes[-1][0]] else []
     *window, depth = [n for n in range(row + 2, len(a.shape)) if a.shape[n] > 1] or [row + 2]
     summed = dict([*zip("rstuvw", window, strict=False), ("k", depth)])
-    writer, factors = _Writer(axes), []
+    writer, factors = Writer(axes), []
     for layout, kept in ((a, ["i", *summed]), (b, [*summed, "j"])):
         inner = [(v, a.shape[n], layout.strides[n]) for v, n in (*summed.items(), ("j", row + 1))]
         used = [x for x in (*writer.outer_axes(layout), *inner) if x[0] in kept or x[2]]
         is_constant = layout.buffer.kind == "constant"
         element = writer.element(
-            layout, used if is_constant else _in_memory_order(used), is_constant, is_own=True
+            layout, used if is_constant else Writer.in_memory_order(used), is_constant, is_own=True
         )
         factors.append(element.cast(accumulator_dtype(a.buffer.dtype)))
     with writer.outer_loops(), writer.row(out.shape[-1]):
@@ -104,7 +104,7 @@ def contraction_nest(
     return writer.finish(), writer.arguments
 
 
-class _Writer(NestBuilder):
+class Writer(NestBuilder):
     """`axes` are the outer ones: each is an axis of the lazy arrays, and a size."""
 
     def __init__(self, axes: Sequence[tuple[int, int]]) -> None:
@@ -115,7 +115,7 @@ class _Writer(NestBuilder):
         self._arrays: dict[Layout, Array] = {}
         self._accumulators: dict[Expr, Array] = {}
         self._rows: dict[int, str] = {1: ""}
-        self._length = 1
+        self._variable, self._length = "", 1
         self._translated: dict[Expr, Expr] = {}
 
     @contextmanager
@@ -129,9 +129,12 @@ class _Writer(NestBuilder):
     def row(self, length: int) -> Iterator[None]:
         count = len(self._rows) - 1
         variable = self._rows.setdefault(length, "jkl"[count] if count < 3 else f"l{count}_")
-        self._length, self._translated = length, {}
+        self.enter_row(variable, length)
         with self.loop(variable, length) if variable else ExitStack():
             yield
+
+    def enter_row(self, variable: str, length: int) -> None:
+        self._variable, self._length, self._translated = variable, length, {}
 
     def accumulator(self, expr: Expr, combiner: str) -> Array:
         array = self.local(_ACCUMULATORS[combiner], identity(combiner, expr.dtype))
@@ -168,17 +171,21 @@ class _Writer(NestBuilder):
         x, top = expr.args[0].args
         return top.op == "Reduce" and top.args == (x,) and top.payload == ("Maximum", self._length)
 
+    @staticmethod
+    def in_memory_order(axes: Sequence[Axis]) -> list[Axis]:
+        return sorted(axes, key=lambda axis: -abs(typical(axis[2])) if axis[1] > 1 else -(2**63))
+
     def outer_axes(self, layout: Layout) -> list[Axis]:
         return [(name, size, layout.strides[axis]) for name, (axis, size) in self.axes.items()]
 
     def _leaf(self, layout: Layout, step: int, is_stored: bool = False) -> Expr:
-        axes = [*self.outer_axes(layout), (self._rows[self._length], self._length, step)]
+        axes = [*self.outer_axes(layout), (self._variable, self._length, step)]
         # A result has an element for each iteration, even of a product's single row.
         axes = [axis for axis in axes if axis[0] and (is_stored or (axis[1] > 1 and axis[2]))]
         if layout.buffer is POSITIONS:
             terms = tuple((variable, stride) for variable, _, stride in axes)
             return Expr("Index", POSITIONS.dtype, payload=Affine(terms, layout.offset))
-        return self.element(layout, _in_memory_order(axes))
+        return self.element(layout, Writer.in_memory_order(axes))
 
     def element(
         self, layout: Layout, axes: Sequence[Axis], is_constant: bool = False, is_own: bool = False
@@ -214,10 +221,6 @@ def with_constants_as_parameters(nest: Nest, constants: Sequence[Constant]) -> N
         return [replace(item, args=tuple(names.get(arg, arg) for arg in item.args))]
 
     return Nest((*nest.parameters, *arrays), (*loads, *rewritten(nest.body, change)))
-
-
-def _in_memory_order(axes: Sequence[Axis]) -> list[Axis]:
-    return sorted(axes, key=lambda axis: -abs(typical(axis[2])) if axis[1] > 1 else -(2**63))
 
 
 def merged_axes(shape: Sizes, layouts: Sequence[Layout]) -> list[tuple[int, int]]:

@@ -64,7 +64,7 @@ def make_plan(
 ) -> Plan:
     """Plan a specialized graph whose inputs have these strides, counted in elements.
 
-    `direct` is for a target that can schedule a convolution's own loops.
+    `direct` is for a target that can schedule the nests of convolution and attention.
     """
     direct = direct and not any(node.written for node in graph.nodes)
     lowering = Lowering(multiply, distinct, graph if direct else None)

@@ -84,6 +84,10 @@ class Schedule:
         """Print these loops' bodies once for each iteration, so that locals stay in registers."""
         return self._then("unroll", because, transforms.mark, variables, "unrolled", inside)
 
+    def serialize(self, *variables: str, because: str = "") -> Self:
+        """Make these plain loops again."""
+        return self._then("serialize", because, transforms.mark, variables, "serial")
+
     def parallelize(self, *variables: str, because: str = "") -> Self:
         """Share the iterations of the outermost loops among threads."""
         return self._then("parallelize", because, transforms.mark, variables, "parallel")

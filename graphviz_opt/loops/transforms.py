@@ -161,7 +161,11 @@ def mark(nest: Nest, variables: Sequence[str], kind: str, inside: str | None = N
     def marked(loop: For) -> Body:
         if isinstance(loop.extent, Size) and kind in ("vector", "unrolled", *THREAD_AXES):
             raise Illegal(f"{loop.variable} has no fixed extent: split it first")
-        for dependence in carried_by(loop, nest) if kind != "unrolled" and loop.extent != 1 else ():
+        for dependence in (
+            carried_by(loop, nest)
+            if kind not in ("serial", "unrolled") and loop.extent != 1
+            else ()
+        ):
             # Lanes can be joined by shuffles, and so can the threads of a block.
             is_local = nest.arrays[dependence.array] not in nest.parameters
             can_join = kind == "vector" or (kind in THREAD_AXES and is_local)
@@ -187,6 +191,7 @@ def mark(nest: Nest, variables: Sequence[str], kind: str, inside: str | None = N
     does = {
         "vector": f"vectorized by {extents}",
         "unrolled": f"unrolled by {extents}",
+        "serial": "run one iteration at a time",
         "parallel": f"shared among threads, in {extents} units of work",
         "block": f"bound to {extents} blocks",
     }.get(kind, f"bound to {extents} thread{'s' * (extents != '1')} along {kind[-1]}")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import keyword
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Self
@@ -216,7 +216,9 @@ class Kernel:
 
     @cached_property
     def _named(self) -> Nest:
-        return self.launch.nest.with_names([_identifier(b.name) for b in self.launch.buffers])
+        return self.launch.nest.with_names(
+            [_identifier(b.name, self.launch.nest.extents) for b in self.launch.buffers]
+        )
 
     @cached_property
     def tensor_names(self) -> dict[Buffer, str]:
@@ -237,7 +239,10 @@ class Kernel:
         self, arrays: Sequence[Any], named: Mapping[str, Any], is_needed: bool = False
     ) -> Memory:
         reads = self.reads
-        named = {name if name in reads else _identifier(name): x for name, x in named.items()}
+        named = {
+            name if name in reads else _identifier(name, self.launch.nest.extents): x
+            for name, x in named.items()
+        }
         given = dict(zip(reads, arrays, strict=False))
         for name in named.keys() - reads.keys():
             raise unknown_name("tensor", name, reads)
@@ -268,10 +273,10 @@ class Kernel:
         return self.source
 
 
-def _identifier(name: str) -> str:
+def _identifier(name: str, variables: Collection[str]) -> str:
     """A tensor's name as a word of Python that no loop variable has."""
     word = re.sub(r"\W+", "_", name).strip("_")[-_LONGEST_NAME:]
-    if re.fullmatch(r"[ijklnrstuvw][\d_]+|[ijkln]", word):
+    if word.rstrip("0123456789_") in variables:
         return word.upper()
     if word in RESERVED:
         return f"{word}_"

@@ -3,6 +3,7 @@
 from graphviz_opt.ir import Op
 
 from .arithmetic import *  # noqa: F403
+from .attention import *  # noqa: F403
 from .indexing import *  # noqa: F403
 from .library import *  # noqa: F403
 from .linalg import *  # noqa: F403

@@ -12,7 +12,7 @@ from graphviz_opt.ir.spec import Array, accumulator_dtype
 
 from .define import NUMBERS, common_dtype
 from .indexing import Concat, Gather
-from .nn import Gelu, LeakyRelu, Relu, Relu6, Sigmoid, Tanh
+from .nn import Gelu, LeakyRelu, Relu, Relu6, Sigmoid, Silu, Tanh
 from .shape import ExpandDims, Reshape, Squeeze, shape_of
 
 DEFAULT_LEAK = 0.2
@@ -23,6 +23,7 @@ ACTIVATIONS: dict[str, tuple[Op | None, dict[str, Any]]] = {
     "relu6": (Relu6, {}),
     "leaky_relu": (LeakyRelu, {}),
     "sigmoid": (Sigmoid, {}),
+    "silu": (Silu, {}),
     "tanh": (Tanh, {}),
     "gelu": (Gelu, {"approximate": False}),
     "gelu_tanh": (Gelu, {"approximate": True}),

@@ -73,6 +73,12 @@ Sigmoid = elementwise(
     gradient=lambda g, y, x: [g * (y * (1 - y))],
     epilogue=True,
 )
+Silu = elementwise(
+    "Silu",
+    formula=lambda x: x * Sigmoid(x),
+    gradient=lambda g, y, x: [g * (y + Sigmoid(x) * (1 - y))],
+    epilogue=True,
+)
 Softplus = elementwise(
     "Softplus", formula=lambda x: LogAddExp(x, 0), gradient=lambda g, y, x: [g * Sigmoid(x)]
 )

@@ -270,3 +270,21 @@ def recognise_gelu(node: Match) -> Outcome:
         gelu = ops.Gelu(x, approximate=is_tanh)
         return node.needs("rounding", because=because) or collapse(node, gelu, "the GELU")
     return None
+
+
+@rule(ops.Mul, ops.Div, pass_name=_PASS, example=lambda x: x / (1 + np.exp(-x)))
+def recognise_silu(node: Match) -> Outcome:
+    """x * Sigmoid(x), or x / (1 + exp(-x))  ->  Silu(x)"""
+    for x, gate in either_order(node, ops.Mul):
+        if gate.op is ops.Sigmoid and gate.inputs[0] == x:
+            return collapse(node, ops.Silu(x), "the SiLU")
+    x, total = node.inputs
+    power = other_operand(total, ops.Add, 1) if node.op is ops.Div else None
+    if not power or power.op is not ops.Exp or not keeps_shape(node, x):
+        return None
+    if power.inputs[0].op is not ops.Neg or power.inputs[0].inputs[0] != x:
+        return None
+    refusal = node.needs(
+        "rounding", because=f"Silu multiplies by a quotient, and {RECIPROCAL_ROUNDS}"
+    )
+    return refusal or collapse(node, ops.Silu(x), "the SiLU")

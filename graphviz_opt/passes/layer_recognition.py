@@ -1,4 +1,4 @@
-"""Finds softmax and layer norm where they are spelt out, and makes each one node."""
+"""Finds softmax, layer norm and RMS norm where they are spelt out, and makes each one node."""
 
 import math
 from collections.abc import Iterator
@@ -124,13 +124,19 @@ def _centred(value: Value) -> Reduced | None:
 
 def _variance(value: Value) -> Reduced | None:
     """For `mean((x - mean(x)) ** 2)`."""
-    if not (outer := _mean(value)) or outer[0].op not in (ops.Square, ops.Mul, ops.Pow):
+    outer = _mean(value)
+    base = outer and _squared(outer[0])
+    found = _centred(base) if base else None
+    return found if found and outer and found[1] == outer[1] else None
+
+
+def _squared(value: Value) -> Value | None:
+    """x, for `x ** 2` in any of its spellings."""
+    if value.op not in (ops.Square, ops.Mul, ops.Pow):
         return None
-    square, axes = outer
-    base, last = square.inputs[0], square.inputs[-1]
-    is_square = is_filled_with(last, 2) if square.op is ops.Pow else base == last
-    found = _centred(base) if is_square else None
-    return found if found and found[1] == axes and keeps_shape(square, base) else None
+    base, last = value.inputs[0], value.inputs[-1]
+    is_square = is_filled_with(last, 2) if value.op is ops.Pow else base == last
+    return base if is_square and keeps_shape(value, base) else None
 
 
 def _over_roots(value: Value) -> Iterator[tuple[Value, Value]]:
@@ -188,6 +194,29 @@ def recognise_layer_norm(node: Match) -> Outcome:
     return None
 
 
+def _rms_norm(x: Array) -> Array:
+    return x / np.sqrt((x * x).mean(-1, keepdims=True) + 1e-5)
+
+
+@rule(ops.Div, ops.Mul, pass_name=_PASS, example=_rms_norm)
+def recognise_rms_norm(node: Match) -> Outcome:
+    """x / sqrt(mean(x ** 2) + epsilon)  ->  RMSNorm(x), over the last axes."""
+    for x, radicand in _over_roots(node) if node.dtype in FLOATS else ():
+        for spread, small in either_order(radicand, ops.Add):
+            square, axes = _mean(spread) or (spread, ())
+            axis, rank = -len(axes), x.spec.rank or 0
+            is_last = bool(axes) and axes == tuple(range(rank + axis, rank))
+            if not is_last or _squared(square) != x or not keeps_shape(node, x):
+                continue
+            if small.fill is not None and 0 <= small.fill < math.inf:
+                norm = ops.RMSNorm(x, axis=axis, epsilon=float(small.fill))
+                because = f"RMSNorm multiplies by 1/sqrt(mean), and {RECIPROCAL_ROUNDS}"
+                return node.needs("rounding", because=because) or collapse(
+                    node, norm, "the RMS norm"
+                )
+    return None
+
+
 def _scaled_layer_norm() -> Graph:
     builder = Builder()
     x, scale = builder.input("x", Spec((3, 4))), builder.input("scale", Spec((4,)))
@@ -196,10 +225,11 @@ def _scaled_layer_norm() -> Graph:
 
 @rule(ops.Mul, ops.Add, pass_name=_PASS, example=_scaled_layer_norm)
 def join_layer_norm(node: Match) -> Outcome:
-    """LayerNorm(x) * scale + bias  ->  LayerNorm(x, scale, bias)"""
+    """LayerNorm(x) * scale + bias  ->  LayerNorm(x, scale, bias), and likewise RMSNorm's scale."""
     role, count = ("scale", 1) if node.op is ops.Mul else ("bias", 2)
     for norm, parameter in either_order(node, node.op):
-        if norm.op is not ops.LayerNorm or len(norm.inputs) != count or parameter == norm:
+        norms = (ops.LayerNorm, ops.RMSNorm) if node.op is ops.Mul else (ops.LayerNorm,)
+        if norm.op not in norms or len(norm.inputs) != count or parameter == norm:
             continue
         if not _fits_one_row(parameter, norm.inputs[0], norm.attrs["axis"]):
             continue

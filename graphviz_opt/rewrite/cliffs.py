@@ -79,7 +79,7 @@ class Fate(Enum):
 
 _SUMS = {
     "Sum", "Mean", "MatMul", "FusedMatMul", "Einsum", "Conv", "ConvTranspose", "AvgPool",
-    "LayerNorm", "RMSNorm", "InstanceNorm", "LocalResponseNorm",
+    "LayerNorm", "RMSNorm", "InstanceNorm", "LocalResponseNorm", "Attention", "RotaryEmbedding",
 }  # fmt: skip
 _IGNORE_THE_LAST_BIT = {"IsNaN", "IsInf", "IsFinite"}
 _NEVER_ZERO = {"Exp", "Exp2", "Sigmoid", "Softmax", "Softplus", "Cosh"}
@@ -87,7 +87,7 @@ _KEEP_RELATIVE = {
     "Mul", "Div", "Neg", "Abs", "Square", "Sqrt", "Rsqrt", "Reciprocal", "Cbrt", "Pow", "Hypot",
     "CopySign", "Cast", "Where", "Maximum", "Minimum", "Max", "Min", "Prod", "Sort", "MaxPool",
     "Relu", "Relu6", "LeakyRelu", "PRelu", "Elu", "Gelu", "Tanh", "Sinh", "Asinh", "Atan", "Erf",
-    "Expm1", "Log1p", "Assign", "Put", "SetSlice", "Pad", "Tile", "Triangle", "Dropout",
+    "Expm1", "Log1p", "Silu", "Assign", "Put", "SetSlice", "Pad", "Tile", "Triangle", "Dropout",
 }  # fmt: skip
 
 Change = tuple[Tensor, Fate]

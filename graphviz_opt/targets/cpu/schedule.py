@@ -20,12 +20,15 @@ S = TypeVar("S", bound=Schedule)
 # In vector instructions, roughly. Any other primitive counts as one.
 _SLOW = {"Div": 6, "Sqrt": 8, "TruncDiv": 30, "FMod": 60} | dict.fromkeys(FUNCTIONS, 18)
 _STAYS_IN_CACHE = 2**18  # elements
+_QUERIES_IN_A_UNIT = 384
 _BLOCK = 4096  # elements of a long row, for threads to share
 _BLOCK_BYTES = 2**18  # of a product's second factor, which stay in the second-level cache
 _UNITS_PER_THREAD, _ROWS_AHEAD, _LONGEST_SUM, _SHORT_EPILOGUE = 8, 16, 256, 18
 
 
 def scheduled(loops: S) -> S:
+    if loops.nest.is_attention:
+        return _attention(loops)
     return _product(loops) if loops.nest.is_product else _rows(loops)
 
 
@@ -220,9 +223,14 @@ def _with_fast_copy(loops: S, k: str, lanes: int) -> S:
     if abs(typical(address[f"{k}_"])) != 1 or abs(typical(address["j3_"])) <= 1:
         why = "rows this far apart defeat the processor's own prefetcher"
         return loops.attempt("prefetch", "k_", _ROWS_AHEAD, because=why)
-    why, side = f"{b} is transposed, which goes best by square tiles", min(8, lanes)
-    loops = loops.split(f"{k}_", side).split("j3_", side).unroll("j3_0")
-    return loops.reorder("j2_", "j3_0", f"{k}_1").vectorize(f"{k}_1", because=why)
+    return _transposing(loops, b, f"{k}_", "j2_", "j3_", lanes)
+
+
+def _transposing(loops: S, array: str, k: str, vectors: str, lane: str, lanes: int) -> S:
+    """For the loops of a copy, whose source is contiguous along k and not along its lanes."""
+    why, side = f"{array} is transposed, which goes best by square tiles", min(8, lanes)
+    loops = loops.split(k, side).split(lane, side).reorder(vectors, f"{lane}0", f"{k}1")
+    return loops.serialize(vectors, f"{lane}0").vectorize(f"{k}1", because=why)
 
 
 def _tile(rows: int, columns: int, lanes: int) -> tuple[int, int]:
@@ -245,6 +253,67 @@ def _block(
     blocks = ceil_div(panels, across)
     shortest = 4 if is_packed or batch * blocks < threads.count() else 16
     return ceil_div(tiles, max(1, min(ceil_div(wanted, blocks), tiles // shortest))), across
+
+
+def _attention(loops: S) -> S:
+    """Two products with a softmax between them, for a tile of queries and one block of keys."""
+    nest, (_, k, v) = loops.nest, loops.nest.parameters[:3]
+    *batch, _ = (loop.variable for loop in nest.outer_loops)
+    rows, block, depth, width = (typical(nest.extents[x]) for x in ("i", "jj", "k", "d"))
+    lanes, count = (
+        host().vector_bytes // k.dtype.itemsize,
+        math.prod(nest.extents[x] for x in batch),
+    )
+    (tall, keys), (fewer, values) = _tile(rows, block, lanes), _tile(rows, width, lanes)
+    tall, step = (
+        min(tall, fewer),
+        nest.address(next(x for x in nest.loops[0].accesses if x.array == k.name)),
+    )
+    for variable, size in (("l", block), ("e", width)):
+        loops = loops.split(variable, min(2 * lanes, next_power_of_two(size)))
+    loops = loops.reorder("l1", "l0").split_reduction(
+        "l1", because="lanes are then joined only once"
+    )
+    loops = loops.split("d", values // lanes, lanes, because="a row's sums fit in registers")
+    if rows < 4 and step["k"] == 1:
+        loops = loops.split("k", min(4 * lanes, next_power_of_two(depth))).reorder("m", "d1", "d2")
+        loops = loops.vectorize("k1", because="so few queries would not repay transposing the keys")
+        loops = loops.vectorize("l1", "d2", "e1").unroll("d1")
+        return _finished(loops, [*batch, "i"])
+    bands = max(
+        ceil_div(rows, _QUERIES_IN_A_UNIT),
+        min(ceil_div(2 * threads.count(), typical(count)), rows // tall),
+    )
+    why = "a unit's queries share each block of keys, and a tile of them the registers"
+    loops = loops.split("i", ceil_div(ceil_div(rows, tall), bands), tall, because=why)
+    loops = loops.split("jj", keys // lanes, lanes, because="a row's scores fit in registers")
+    order = [
+        "t",
+        "i1",
+        "jj0",
+        "d0",
+        "k",
+        "m",
+        "i2",
+        "jj1",
+        "jj2",
+        "d1",
+        "d2",
+        "l1",
+        "l0",
+        "e0",
+        "e1",
+    ]
+    loops = loops.reorder(*order, because="a tile's scores then never leave the first-level cache")
+    loops = loops.vectorize("jj2", "d2", "l1", "e1")
+    for outer, vectors in (("jj0", "jj1"), ("d0", "d1")):
+        loops = loops.unroll("i2", vectors, inside=outer, because="its sums then stay in registers")
+    if rows > tall:
+        loops = loops.cache(v.name, at="t", because="every tile reads this block of it")
+    loops = loops.cache(k.name, at="t", because="every tile reads this block of it")
+    if step["k"] == 1:
+        loops = _transposing(loops, k.name, "k_", "jj1_", "jj2_", lanes)
+    return _finished(loops, [*batch, "i0"])
 
 
 def multiply(emitter: Emitter, product: lower.Product) -> None:

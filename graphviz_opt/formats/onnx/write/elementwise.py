@@ -303,3 +303,6 @@ def _gelu(out: Draft, x: Wire, approximate: bool) -> Wire:
         inner = (x + _call("Pow", x, 3) * 0.044715) * math.sqrt(2 / math.pi)
         return x * 0.5 * (_call("Tanh", inner) + 1)
     return x * (_call("Erf", x / math.sqrt(2)) + 1) * 0.5
+
+
+writes("Silu")(lambda out, x: out.add("Swish", x) if out.opset >= 24 else x * _call("Sigmoid", x))

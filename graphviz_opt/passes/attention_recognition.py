@@ -1,0 +1,168 @@
+"""Finds attention and rotary embeddings where they are spelt out, and makes each one node."""
+
+import numpy as np
+
+from graphviz_opt import ops
+from graphviz_opt.ir import Builder, Graph, Spec, Value, dims
+from graphviz_opt.ir.errors import byte_size, listing
+from graphviz_opt.ir.spec import FLOAT32, FLOAT64, Array
+from graphviz_opt.rewrite import Match, Outcome, rule
+
+from .matching import collapse, either_order, is_filled_with, needed_elsewhere
+
+_PASS = "attention_recognition"
+_MOST_STEPS = 6
+# The product of queries and keys, what it then goes through, and those steps' names and terms.
+Scores = tuple[Value, list[Value], list[str], list[Value]]
+
+
+def _scores(value: Value, depth: int = 0) -> Scores | None:
+    if value.op is ops.MatMul:
+        return value, [], [], []
+    ways = [("multiply", x, [term]) for x, term in either_order(value, ops.Mul)]
+    ways += [("add", x, [term]) for x, term in either_order(value, ops.Add)]
+    if value.op is ops.Div:
+        ways = [("divide", value.inputs[0], [value.inputs[1]])]
+    if value.op is ops.Where:
+        mask, chosen, other = value.inputs
+        ways = [("keep", chosen, [mask, other]), ("drop", other, [mask, chosen])]
+    for step, x, terms in ways if depth < _MOST_STEPS else ():
+        if x not in terms and (found := _scores(x, depth + 1)):
+            product, through, steps, earlier = found
+            return product, [*through, value], [*steps, step], [*earlier, *terms]
+    return None
+
+
+def _swapped(x: Value, swaps: bool | None = True) -> Value:
+    rank = x.spec.rank or 0
+    return ops.Transpose(x, perm=(*range(rank - 2), rank - 1, rank - 2)) if swaps else x
+
+
+def _before_repeating(value: Value) -> tuple[Value, int] | None:
+    """x and a count, if a value of four axes is x with each head repeated that often."""
+    wanted, swaps = value.shape or (), False
+    while value.op in (ops.Reshape, ops.Transpose, ops.Snapshot) and value.inputs[0].shape:
+        inner, rank = value.inputs[0], value.spec.rank or 0
+        if value.op is ops.Transpose:
+            if value.attrs.get("perm") != (*range(rank - 2), rank - 1, rank - 2):
+                return None
+            swaps = not swaps
+        elif (value.shape or ())[-2:] != (inner.shape or ())[-2:]:
+            return None
+        value = inner
+    if value.op is not ops.BroadcastTo or value.spec.rank != 5 or len(wanted) != 4:
+        return None
+    batch, heads, count, *matrix = value.shape or ()
+    is_known = dims.all_ints((heads, count)) and any(isinstance(size, int) for size in matrix[1:])
+    if not is_known or value.inputs[0].shape != (batch, heads, 1, *matrix):
+        return None
+    if wanted[1] != dims.product([heads, count]):
+        return None
+    source = value.inputs[0]
+    is_added = source.op is ops.ExpandDims and source.attrs.get("axes") == (2,)
+    return _swapped(source.inputs[0] if is_added else ops.Squeeze(source, axes=(2,)), swaps), int(
+        count
+    )
+
+
+def _attention() -> Graph:
+    builder = Builder()
+    q, keys, v = (builder.input(name, Spec((3, 3))) for name in ("q", "keys", "v"))
+    return builder.finish({"y": ops.MatMul(ops.Softmax(ops.MatMul(q, keys) * 0.5, axis=-1), v)})
+
+
+@rule(ops.MatMul, pass_name=_PASS, example=_attention)
+def recognise_attention(node: Match) -> Outcome:
+    """Softmax(q @ k.T * scale + mask) @ v  ->  Attention(q, k.T, v, scale, mask), for any mask."""
+    weights, v = node.inputs
+    inside, attrs = [weights], {}
+    if weights.op is ops.Where and is_filled_with(weights.inputs[1], 0):
+        test, _, weights = weights.inputs
+        if (
+            test.op is not ops.IsNaN
+            or test.inputs[0] != weights
+            or inside[0].shape != weights.shape
+        ):
+            return None
+        inside, attrs = [*inside, test, weights], {"zeroes_nan": True}
+    if weights.op is not ops.Softmax or not (found := _scores(weights.inputs[0])):
+        return None
+    product, through, steps, terms = found
+    q, keys = product.inputs
+    if min(x.spec.rank or 0 for x in (q, keys, v)) < 2 or node.attrs.get("transpose_a"):
+        return None
+    if q.is_constant or keys.is_constant and keys.spec.rank == 2:
+        return None  # a dense layer before a softmax, and another after it
+    if dims.axis_in(rank := weights.spec.rank or 0, weights.attrs["axis"]) != rank - 1:
+        return node.refuse(f"{weights.name} is not over the keys, which are its last axis")
+    if node.dtype not in (FLOAT32, FLOAT64):
+        return node.refuse(f"{node.name} is attention, but in {node.dtype}, which has no kernel")
+    inside = [product, *through, *reversed(inside)]
+    if use := needed_elsewhere(node, inside):
+        return node.refuse(f"{node.name} is attention, but {use}, so the scores must be stored")
+    because = "attention divides by the sum of the weights after it has multiplied by them"
+    if refusal := node.needs("rounding", because=because):
+        return refusal
+    q = _swapped(q, product.attrs.get("transpose_a"))
+    # A scale on the keys would copy a whole cache. One that shrinks cannot make q overflow.
+    for x, scale in either_order(keys, ops.Mul):
+        if scale.shape == () and scale.fill is not None and 2**-12 <= abs(scale.fill) <= 1:
+            q, keys = q * scale, x
+            break
+    shared = _before_repeating(keys), _before_repeating(v)
+    if shared[0] and shared[1] and shared[0][1] == shared[1][1] and node.spec.rank == 4:
+        (keys, attrs["groups"]), (v, _) = shared  # type: ignore[assignment, misc]
+    keys, v = (
+        _swapped(keys, product.attrs.get("transpose_b")),
+        _swapped(v, node.attrs.get("transpose_b")),
+    )
+    size = f" ({byte_size(weights.spec.nbytes)})" if weights.spec.nbytes else ""
+    reason = (
+        f"{listing(value.node.name for value in (*inside, node))} compute attention, which can take"
+        f" the keys a block at a time, and need not store the scores{size}"
+    )
+    return node.rewrite(ops.Attention(q, keys, v, *terms, steps=tuple(steps), **attrs), reason)
+
+
+def _half_of(value: Value) -> tuple[Value, int] | None:
+    """x, and 0 or 1, for the first or the second half of x's last axis."""
+    x, attrs = value.inputs[0] if value.inputs else value, value.attrs
+    size = (x.shape or (None,))[-1]
+    if not isinstance(size, int) or size % 2 or value.node.dynamic:
+        return None
+    last = ((-1,), (len(x.shape or ()) - 1,))
+    if value.op is ops.Split and (attrs["axis"],) in last and attrs["count"] == 2:
+        return (x, value.tensor.slot) if (value.shape or ())[-1] == size // 2 else None
+    if (
+        value.op is not ops.Slice
+        or attrs["axes"] not in last
+        or attrs["steps"] != (1,)
+        or attrs.get("drop")
+    ):
+        return None
+    taken = range(size)[attrs["starts"][0] : attrs["stops"][0]]
+    halves = range(size // 2), range(size // 2, size)
+    return (x, halves.index(taken)) if taken in halves else None
+
+
+def _rotary(x: Array) -> Array:
+    half = x.shape[-1] // 2
+    return x * np.cos(x) + np.concatenate([-x[..., half:], x[..., :half]], -1) * np.sin(x)
+
+
+@rule(ops.Add, pass_name=_PASS, example=_rotary)
+def recognise_rotary_embedding(node: Match) -> Outcome:
+    """x * cos + Concat(-x2, x1) * sin  ->  RotaryEmbedding(x, cos, sin), for halves x1 and x2."""
+    for straight, crossed in either_order(node, ops.Add):
+        for turned, sin in either_order(crossed, ops.Mul):
+            if turned.op is not ops.Concat or len(turned.inputs) != 2 or turned.node.dynamic:
+                continue
+            negated, first = turned.inputs
+            rank = turned.spec.rank or 0
+            if negated.op is not ops.Neg or not rank or turned.attrs["axis"] not in (-1, rank - 1):
+                continue
+            for x, cos in either_order(straight, ops.Mul):
+                is_turned = (_half_of(first), _half_of(negated.inputs[0])) == ((x, 0), (x, 1))
+                if is_turned and np.dtype(node.dtype).kind == "f":
+                    return collapse(node, ops.RotaryEmbedding(x, cos, sin), "the rotary embedding")
+    return None

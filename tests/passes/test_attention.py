@@ -1,0 +1,149 @@
+"""Attention as NumPy code spells it, against that code."""
+
+import numpy as np
+import pytest
+
+import graphviz_opt as gvo
+from graphviz_opt import nn
+from tests.backends.cuda.emulator.install import emulated_gpu
+from tests.loops.test_convolution import in_runtime
+from tests.support import assert_close, normal, ops_of
+
+
+def softmax(x):
+    weights = np.exp(x - x.max(-1, keepdims=True))
+    return weights / weights.sum(-1, keepdims=True)
+
+
+def like_pytorch(q, k, v, mask):
+    weights = softmax((q * 0.5) @ (k.mT * 0.5) + np.where(mask, 0, -np.inf).astype(q.dtype))
+    return np.where(np.isnan(weights), 0, weights) @ v
+
+
+def grouped(q, k, v, mask):
+    def repeated(x):
+        batch, _, length, size = x.shape
+        copies = np.broadcast_to(x[:, :2, None], (batch, 2, 2, length, size))
+        return copies.reshape(batch, 4, length, size)
+
+    return softmax(np.where(mask, q @ repeated(k).mT * 0.25, -1e9)) @ repeated(v)
+
+
+SPELLINGS = {
+    "plain": lambda q, k, v, mask: softmax(q @ k.mT / 3) @ v,
+    "boolean": lambda q, k, v, mask: softmax(np.where(mask, q @ k.mT / 4, -np.inf)) @ v,
+    "inverted": lambda q, k, v, mask: softmax(np.where(~mask, -1e9, (q / 4) @ k.mT)) @ v,
+    "pytorch": like_pytorch,
+    "grouped": grouped,
+}
+
+
+def operands(rows, length, depth=16, width=24, dtype="float32"):
+    """The heads are a transposed view, and the second query sees no key."""
+    q = normal(2, rows, 4, depth, dtype=dtype).swapaxes(1, 2)
+    k, v = (
+        normal(2, 4, length, depth, dtype=dtype, seed=1),
+        normal(2, 4, length, width, dtype=dtype),
+    )
+    mask = np.arange(length) >= np.arange(rows)[:, None] * 150 % max(1, length)
+    mask[1:2] = False
+    return q, k, v, mask
+
+
+@np.errstate(all="ignore")
+def check(function, *arrays, device="cpu"):
+    graph = gvo.optimize(gvo.trace(function, *arrays)).graph
+    assert ops_of(graph).count("Attention") == 1
+    for mode in ("eager", "fused"):
+        result = gvo.compile(graph, mode, device)(*arrays)
+        assert_close(result, function(*arrays), 4)
+        assert mode == "eager" or result.flags.c_contiguous
+    return graph
+
+
+@pytest.mark.parametrize("name", SPELLINGS)
+@pytest.mark.parametrize("sizes", [(1, 300), (3, 2, 5, 3), (7, 9), (50, 257, 70, 80), (400, 128)])
+def test_each_spelling_is_one_node_with_numpys_result(name, sizes):
+    graph = check(SPELLINGS[name], *operands(*sizes))
+    assert name != "grouped" or "groups=2" in str(graph)
+
+
+@pytest.mark.parametrize("name", ["boolean", "pytorch"])
+def test_infinities_and_nan_stay_where_they_were(name):
+    q, k, v, mask = (array.copy() for array in operands(9, 300, dtype="float64"))
+    q[0, 0, 2, 0], k[0, 1, 200, 0], k[0, 2, 5, 3], v[1, 0, 290, 1] = np.nan, np.inf, -np.inf, np.nan
+    q[1, 1] *= 1e4
+    check(SPELLINGS[name], q, k, v, mask)
+
+
+def test_scratch_does_not_grow_with_the_square_of_the_length():
+    specs = [gvo.Spec((8, 2048, 64))] * 3
+    (kernel,) = gvo.kernels(gvo.optimize(gvo.trace(SPELLINGS["plain"], *specs, None)).graph)
+    assert kernel.plan.arena_size == 0 and "[2048]" not in str(kernel.loops)
+
+
+@pytest.mark.parametrize("rows", [1, 20])
+def test_every_step_of_the_schedule_is_right(rows):
+    graph = check(SPELLINGS["boolean"], *operands(rows, 150))
+    loops = gvo.kernels(graph)[-1].loops
+    assert all(step.loops.check().ok for step in loops.steps[::2]) and loops.check().ok
+
+
+def test_new_lengths_the_gpu_and_a_saved_file():
+    shapes = (2, 4, "m", 16), (2, 4, "n", 16), (2, 4, "n", 24)
+    graph = gvo.trace(like_pytorch, *map(gvo.Spec, shapes), gvo.Spec(("m", "n"), "bool"))
+    graph = gvo.optimize(graph).graph
+    program = gvo.compile(graph)
+    for sizes in [
+        (5, 9),
+        (8, 200),
+        (30, 129),
+        (2, 128),
+        (401, 3),
+        (4, 1),
+        (1, 7),
+        (1, 300),
+        (1, 64),
+    ]:
+        arrays = operands(*sizes)
+        with np.errstate(all="ignore"):
+            expected = like_pytorch(*arrays)
+        assert_close(program(*arrays), expected, 4)
+    feeds = {
+        node.name: np.ascontiguousarray(x) for node, x in zip(graph.inputs, arrays, strict=True)
+    }
+    assert_close(in_runtime(graph, feeds)[0], expected, 4)
+    with emulated_gpu():
+        check(grouped, *operands(7, 40), device="cuda")
+
+
+@pytest.mark.parametrize(
+    ("function", "reason"),
+    [
+        (lambda q: (lambda p: (p @ q, p))(nn.softmax(q @ q.mT)), "so the scores must be stored"),
+        (lambda q: nn.softmax(q @ q.mT, -2) @ q, "not over the keys"),
+        (lambda q: (lambda h: nn.softmax(h @ h.mT) @ h)(q.astype("f2")), "in float16"),
+    ],
+)
+def test_refusals(function, reason):
+    result = gvo.optimize(gvo.trace(function, normal(2, 5, 4)))
+    assert any(reason in item.reason for item in result.refusals)
+
+
+def test_the_other_parts_of_a_llama():
+    def block(x, scale, w, cos, sin):
+        h = x / np.sqrt((x**2).mean(-1, keepdims=True) + 1e-6) * scale
+        first, second = np.split(h, 2, -1)
+        y = (h * cos + np.concatenate([-second, first], -1) * sin) @ w
+        return y / (1 + np.exp(-y))
+
+    arrays = normal(3, 9, 16), normal(16), normal(16, 20), normal(9, 16), normal(9, 16, seed=1)
+    graph = gvo.optimize(gvo.trace(block, *arrays)).graph
+    assert [op for op in ops_of(graph) if op != "Input"] == [
+        "RMSNorm",
+        "RotaryEmbedding",
+        "FusedMatMul",
+    ]
+    assert_close(gvo.compile(graph)(*arrays), block(*arrays), 4)
+    feeds = {node.name: x for node, x in zip(graph.inputs, arrays, strict=True)}
+    assert_close(in_runtime(graph, feeds)[0], block(*arrays), 4)
