@@ -6,6 +6,7 @@
 """
 
 import copy
+import functools
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -37,9 +38,10 @@ from .location import TracingError, withdraw
 from .masks import Selection, on_selections
 from .recording import Reach, Recording, Source, TooLong
 from .standins import LocalArray, Number, StandIn, is_traceable_number, new_input, repeated
+from .symbols import on_sizes
 from .tracer import TAKE_LIKE, SymbolicSize, Tracer, lift, unlisted
 
-_TAKE_SIZES = {np.empty, np.eye, np.identity, np.ones, np.zeros}
+_TAKE_SIZES = {np.empty, np.eye, np.identity, np.ones, np.tri, np.zeros}
 _TAKE_LISTS = {
     np.concatenate, np.stack, np.vstack, np.hstack, np.dstack, np.column_stack, np.select,
     np.linalg.multi_dot, np.zeros, np.ones, np.empty, np.full,
@@ -67,7 +69,7 @@ def call(recording: Recording, function: Any, args: Args, kwargs: Kwargs) -> Any
         return run_now(recording, function, *_with_values((args, kwargs)))
     if any(isinstance(part, np.ndarray) for part in parts):
         return _record(recording, function, args, kwargs)
-    return _on_numbers(recording, function, args, kwargs, numbers)
+    return _on_numbers(recording, function, args, kwargs)
 
 
 def is_traced(value: Any) -> bool:
@@ -124,9 +126,9 @@ def _same_view(
     return view
 
 
-def _on_numbers(
-    recording: Recording, function: Any, args: Args, kwargs: Kwargs, numbers: list[Number]
-) -> Any:
+@handles("on_numbers")
+def _on_numbers(recording: Recording, function: Any, args: Args, kwargs: Kwargs) -> Any:
+    numbers = [part for part in leaves((args, kwargs)) if isinstance(part, Number)]
     script, roots = recording.script, set().union(*(number._roots for number in numbers))
     path = max((number._source.path for number in numbers), key=len)
 
@@ -220,8 +222,10 @@ def _handled(recording: Recording, function: Any, args: Args, kwargs: Kwargs, wr
 def convert(recording: Recording, kind: type, item: Any) -> Any:
     """`float(item)` or `np.float32(item)`, where the item is traced or varies."""
     if isinstance(item, Number):
-        return _on_numbers(recording, kind, (item,), {}, [item])
-    return HANDLERS["convert"](unlisted(lower(item)), kind)
+        return _on_numbers(recording, kind, (item,), {})
+    item = unlisted(lower(item))
+    record = functools.partial(HANDLERS["convert"], item, kind)
+    return on_sizes(kind, [item], record) if item.weak and kind in (int, float) else record()
 
 
 _ARITHMETIC = {
@@ -286,12 +290,19 @@ def _operate(ufunc: np.ufunc, *operands: Any, **kwargs: Any) -> Any:
 
 
 def _define(name: str, ufunc: np.ufunc) -> None:
-    def in_place(self: Tracer, other: Any) -> Any:
-        return _operate(ufunc, self, other, **({} if self.scalar else {"out": (self,)}))
+    function = getattr(operator, f"__{name}__", divmod)
 
-    setattr(Tracer, f"__{name}__", lambda self, *other: _operate(ufunc, self, *other))
+    def operate(*operands: Any) -> Any:
+        if all(_is_python_number(x._real if isinstance(x, Number) else x) for x in operands):
+            return on_sizes(function, operands, lambda: _operate(ufunc, *operands))
+        return _operate(ufunc, *operands)
+
+    def in_place(self: Tracer, other: Any) -> Any:
+        return operate(self, other) if self.scalar else _operate(ufunc, self, other, out=(self,))
+
+    setattr(Tracer, f"__{name}__", operate)
     if name not in _ONE_WAY:
-        setattr(Tracer, f"__r{name}__", lambda self, other: _operate(ufunc, other, self))
+        setattr(Tracer, f"__r{name}__", lambda self, other: operate(other, self))
         setattr(Tracer, f"__i{name}__", in_place)
 
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from graphviz_opt import ops
-from graphviz_opt.ir import Error, Op, Spec
+from graphviz_opt.ir import Error, Op, Spec, dims
 from graphviz_opt.ir.spec import DTYPES, Array
 from graphviz_opt.ir.tree import flatten
 
@@ -173,6 +173,8 @@ def record_call(
     values = [recording.read(lift(recording, operand)) for operand in operands]
     specs = [value.spec for value in values]
     function.sizes = [at for at, spec in enumerate(specs) if _is_symbolic_size(spec)]
+    if recording.choices.shapes and any(map(_may_depend_on_a_size, specs)):
+        raise untraceable(f"the shape of the result of {function} could only be guessed")
     with recording_as(None):
         examples = [recording.values.example(value.tensor) for value in values]
         results = _first_results(function, examples, specs)
@@ -191,6 +193,10 @@ def record_call(
 
 def _is_symbolic_size(spec: Spec) -> bool:
     return spec.rank == 0 and isinstance((spec.elements or (None,))[0], str)
+
+
+def _may_depend_on_a_size(spec: Spec) -> bool:
+    return not spec.is_static or (spec.elements is not None and not dims.all_ints(spec.elements))
 
 
 def _first_results(function: ops.LibraryFunction, examples: list[Any], specs: Any) -> list[Array]:

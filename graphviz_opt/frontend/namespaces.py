@@ -271,6 +271,12 @@ def _getattr(item: Any, name: str, /, *default: Any) -> Any:
     return default[0] if default and _lacks(item, name) else getattr(item, name, *default)
 
 
+def _len(item: Any, /) -> Any:
+    """Python's own must give a plain number, which a symbolic size is not."""
+    is_array = isinstance(item, Tracer | StandIn) and isinstance(item, np.ndarray)
+    return item.shape[0] if is_array and item.ndim else len(item)
+
+
 def _id(item: Any, /) -> int:
     """State that is kept by `id(parameter)` must find the same key as without a trace."""
     real = item._real if isinstance(item, Proxy) else item
@@ -286,4 +292,5 @@ BUILTINS: dict[str, Any] = {
     "hasattr": _hasattr,
     "getattr": _getattr,
     "id": _id,
+    "len": _len,
 }

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import numpy as np
 
 from graphviz_opt import ops
-from graphviz_opt.ir import Builder, Error, Graph, Node, Op, Origin, Output, Tensor, Value
+from graphviz_opt.ir import Builder, Error, Graph, Node, Op, Origin, Output, Tensor, Value, dims
 from graphviz_opt.ir.errors import InvalidNode, listing
 from graphviz_opt.ir.graph import walk
 from graphviz_opt.ir.interpret import evaluate_if_known, interpret
@@ -69,6 +69,7 @@ class Values:
         """Whether it comes from constants and state alone, without an argument or a draw."""
         for node in self._nodes_from(self._classified):
             is_data = node.op is ops.Input and not self.sources[node.id].may_fix
+            is_data |= node.op is ops.Input and not node.outputs[0].spec.is_static
             if is_data or not self._unfixable.isdisjoint(_needs(node)):
                 self._unfixable.add(node.id)
         self._classified = self.builder.next_id
@@ -156,6 +157,7 @@ class Choices:
     is_snapshot: bool = False  # the graph is the product, and no script will run before it
     is_one_off: bool = False  # it runs once, so the arguments' values may be looked at
     disguise: str = ""  # for the markers that stand for text
+    shapes: Mapping[str, dims.Shape] = field(default_factory=dict)  # those that have symbols
 
     def vary(self, path: str) -> None:
         self.varying.add(_family(path))
@@ -179,6 +181,7 @@ class Recording:
         self.depth = 0
         self.inputs: list[Tracer] = []
         self.sources: dict[int, Source] = {}  # by the id of an input
+        self.symbols: dict[str, Any] = {}  # a `Number` for each one in `choices.shapes`
         self.values = Values(self.builder, self.sources, self.script)
         # Copies that stand for views, and the error if one is never written back.
         self.unsaved: dict[Memory, Error] = {}

@@ -19,6 +19,7 @@ from .randomness import Stream
 from .recording import Memory, Recording
 from .script import PLAIN, Script, Text
 from .standins import LocalArray, Number, is_traceable_array
+from .symbols import formula_of
 from .tracer import Tracer, lift
 
 _UNCHANGING = (
@@ -95,6 +96,8 @@ class Results:
 
     def _traced(self, tracer: Tracer, path: str) -> str:
         if not self.recording.choices.is_snapshot:
+            if tracer.weak and (number := formula_of(tracer)) is not None:
+                return str(number._source.variable)
             if tracer.source is not None:
                 return tracer.source.variable
             if tracer.view is not None and tracer.memory in self.shared:

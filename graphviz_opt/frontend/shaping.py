@@ -104,7 +104,23 @@ def full(shape: Any, fill_value: Any, dtype: Any = None, order: str = "C", *, li
 
 handles(np.zeros, np.empty)(lambda shape, *args, **kwargs: full(shape, 0.0, *args, **kwargs))
 handles(np.ones)(lambda shape, *args, **kwargs: full(shape, 1.0, *args, **kwargs))
-handles(np.eye)(lambda *args, like, **kw: lift(like.recording, np.eye(*args, **kw)).copy())
+
+
+def _diagonals(function: Any, keep: np.ufunc) -> None:
+    @handles(function)
+    def handler(N: Any, M: Any = None, k: Any = 0, dtype: Any = float, *, like: Tracer) -> Any:
+        if not any(map(_is_symbolic, (N, M, k))):
+            sizes = (None if size is None else operator.index(size) for size in (N, M, k))
+            return lift(like.recording, function(*sizes, dtype)).copy()
+        return keep(arange(N if M is None else M) - k, arange(N)[:, None]).astype(dtype)
+
+
+_diagonals(np.eye, np.equal)
+_diagonals(np.tri, np.less_equal)
+
+
+def _is_symbolic(size: Any) -> bool:
+    return isinstance(size, Tracer) and size.dtype.kind == "i" and not size.may_fix
 
 
 def arange(size: Any) -> Any:
@@ -147,13 +163,12 @@ handles(np.ascontiguousarray)(
 
 @handles(np.arange)
 def arange_like(*bounds: Any, like: Tracer, dtype: Any = None) -> Any:
-    if (
-        len(bounds) == 1
-        and isinstance(bounds[0], Tracer)
-        and bounds[0].dtype.kind == "i"
-        and not bounds[0].may_fix
-    ):
+    if len(bounds) == 1 and _is_symbolic(bounds[0]):
         return lift(like.recording, arange(bounds[0]), dtype)
+    if any(map(_is_symbolic, bounds)) and all(isinstance(bound, int) for bound in bounds):
+        start, stop, step = (*bounds, 1)[:3]
+        counts = record(ops.Range, start=start, stop=stop, step=step, dtype=INT64)
+        return lift(like.recording, counts, dtype)
     if any(isinstance(bound, Tracer) for bound in bounds):
         return HANDLERS["library"](like.recording, np.arange, bounds, {"dtype": dtype})
     return lift(like.recording, np.arange(*bounds, dtype=dtype)).copy()

@@ -102,7 +102,7 @@ class StateArray(StandIn):
 
     def _lower(self) -> Tracer:
         if self._tracer is None:
-            self._tracer = new_input(self._recording, self._source)
+            self._tracer = HANDLERS["array_input"](self._recording, self._source)
         return self._tracer
 
     def _outside(self) -> Any:

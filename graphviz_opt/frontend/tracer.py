@@ -108,6 +108,8 @@ class ArrayMethods:
     def __bool__(self: Any) -> bool:
         if not self.ndim and _is_beyond_infinity(self.value):
             return False
+        if self.weak and self.recording.choices.shapes and type(answer := self != 0) is bool:
+            return answer
         use = "Python's `if`, `while`, `and`, `or`, `min` or `max`"
         return bool(self.known(use, "Use np.where(condition, a, b), np.maximum, or & and |."))
 
@@ -171,7 +173,7 @@ def _is_beyond_infinity(test: Value) -> bool:
 # With `like=x`, NumPy hands these to `x`, and leaves that argument out.
 TAKE_LIKE = {
     np.arange, np.array, np.asanyarray, np.asarray, np.ascontiguousarray, np.empty, np.eye, np.full,
-    np.ones, np.zeros,
+    np.ones, np.tri, np.zeros,
 }  # fmt: skip
 _PYTHON_TYPES = {"b": bool, "i": int, "f": float}
 
@@ -181,6 +183,7 @@ class Tracer(ArrayMethods):
 
     source: Source | None = None  # if it is one of the graph's inputs
     number: Any = None  # the `Number` that it was made for
+    formula: Any = None  # a `Number` with its value, if it is computed from symbolic sizes
     view: Value | None = None  # how it was taken from `parent`, if that needs no other value
 
     def __init__(

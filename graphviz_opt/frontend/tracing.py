@@ -34,6 +34,8 @@ class Capture:
     graph: Graph
     script: Script
     sources: Sequence[Source]
+    choices: Choices  # as they were settled
+    looked_at: set[str]  # the paths of the numbers and arrays whose values Python has needed
 
 
 def capture(fn: Callable[..., Any], args: Args, kwargs: Kwargs, choices: Choices) -> Capture:
@@ -69,7 +71,8 @@ def _with_script(recording: Recording, returned: Any, origin: Origin) -> Capture
     recording.state.guard_structure(bool(script.stores))
     positions = [("position", tracer) for tracer in recording.positions.values()]
     graph = graph_of(recording, [*results.outputs, *positions])
-    return Capture(graph, script, [recording.sources[node.id] for node in graph.inputs])
+    sources = [recording.sources[node.id] for node in graph.inputs]
+    return Capture(graph, script, sources, recording.choices, recording.values.looked_at)
 
 
 def _written(recording: Recording, returned: Any, origin: Origin, shared: set[Memory]) -> Results:
@@ -180,6 +183,8 @@ def _learn(recording: Recording) -> bool:
 def _retreat(recording: Recording) -> Choices | None:
     """The choices for another attempt, with fewer stand-ins."""
     choices = recording.choices
+    if choices.shapes:  # an exact trace has worked with the same choices
+        return None
     if not recording.suspects <= choices.fixed:
         return replace(choices, fixed=choices.fixed | recording.suspects)
     return (

@@ -8,7 +8,7 @@ import types
 import warnings
 from collections.abc import Callable, Iterable
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -24,7 +24,8 @@ from graphviz_opt.rewrite import granted
 from graphviz_opt.targets import check_choice
 
 from .program import Program
-from .shortcut import MISSED, no_shortcut, run_lines
+from .resizing import Resizing
+from .shortcut import MISSED, are_alike, no_shortcut, run_lines
 
 _MOST_SCRIPTS, _SUSPICIOUSLY_MANY, _MOST_TRIES = 64, 40, 3
 
@@ -33,6 +34,12 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(
         before=TRACING.acquire, after_in_parent=TRACING.release, after_in_child=TRACING.release
     )
+
+
+class _Entry(NamedTuple):
+    script: Callable[..., Any]  # checks that it fits a call
+    keywords: tuple[str, ...]
+    is_general: bool  # it has symbolic sizes
 
 
 class Jitted:
@@ -54,8 +61,8 @@ class Jitted:
         self.__wrapped__, self._level, self._passes = fn, level, passes
         self._mode, self._device, self._parameters = mode, device, parameters_of(fn)
         self._choices = Choices()
-        # Each script checks that it fits a call. They are kept with the keywords that they take.
-        self._scripts: list[tuple[tuple[str, ...], Callable[..., Any]]] = []
+        self._scripts: list[_Entry] = []
+        self._resizing = Resizing()
         self._latest: Callable[..., Any] = no_shortcut
         self.compilations = 0
 
@@ -77,8 +84,12 @@ class Jitted:
         if (result := self._run_any(args, kwargs)) is not MISSED:
             return result
         for _ in range(_MOST_TRIES):
-            script = self._compile(args, kwargs)
-            self._scripts = [(tuple(kwargs), script), *self._scripts[: _MOST_SCRIPTS - 1]]
+            entries = [self._compile(args, kwargs), *self._scripts]
+            entries.sort(key=lambda entry: entry.is_general)
+            if len(entries) > _MOST_SCRIPTS:  # the oldest of the more common kind goes
+                exact = sum(not entry.is_general for entry in entries)
+                del entries[exact - 1 if 2 * exact > _MOST_SCRIPTS else -1]
+            self._scripts = entries
             if (result := self._run_any(args, kwargs)) is not MISSED:
                 return result
         self._scripts = earlier
@@ -86,23 +97,28 @@ class Jitted:
 
     def _run_any(self, args: Any, kwargs: Any) -> Any:
         keywords, values = tuple(kwargs), (*args, *kwargs.values())
-        for takes, script in self._scripts:
+        for script, takes, is_general in self._scripts:
             if takes == keywords and (result := script(*values)) is not MISSED:
-                self._latest = self._latest if keywords else script
+                self._latest = self._latest if keywords or is_general else script
                 return result
         return MISSED
 
-    def _compile(self, args: Any, kwargs: Any) -> Callable[..., Any]:
+    def _compile(self, args: Any, kwargs: Any) -> _Entry:
         self.compilations += 1
         if self.compilations == _SUSPICIOUSLY_MANY and self._mode == "fused":
             warnings.warn(
-                f"{self!r} has been compiled {_SUSPICIOUSLY_MANY} times. Each new shape does that,"
-                " and so does each new size, string or range in its arguments or state.",
+                f"{self!r} has been compiled {_SUSPICIOUSLY_MANY} times. Each new string or range"
+                " in its arguments or state does that, and so does each size that Python needs as a"
+                " number, as in range(len(x)).",
                 stacklevel=3,
             )
-        found = capture(self.__wrapped__, args, kwargs, replace(self._choices, fixed=set()))
+        trace = functools.partial(capture, self.__wrapped__, args, kwargs)
+        exact = trace(replace(self._choices, fixed=set()))
+        general = self._resizing.generalized(exact, trace) if self._mode == "fused" else None
+        found = general or exact
         graph = optimize(found.graph, self._level, self._passes).graph
-        return linked(found, Program(graph, self._mode, self._device))
+        script = linked(found, Program(graph, self._mode, self._device), general and self._resizing)
+        return _Entry(script, tuple(kwargs), general is not None)
 
     def __get__(self, instance: Any, owner: Any = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
@@ -112,15 +128,23 @@ class Jitted:
         return f"jit({name}, level={self._level!r}, device={self._device!r})"
 
 
-def linked(found: Capture, program: Program) -> Callable[..., Any]:
+def linked(
+    found: Capture, program: Program, resizing: Resizing | None = None
+) -> Callable[..., Any]:
     """The script around the compiled graph, as one function of the call's arguments."""
     script, inputs, arrays, examples = found.script, [], {}, []
-    for source in found.sources:
+    for source, node in zip(found.sources, found.graph.inputs, strict=True):
         example = source.example
         is_ready = type(example) is np.ndarray or is_on_gpu(example)
         inputs.append(source.variable if is_ready else script.read(f"asarray({source.variable})"))
         examples.append(example if is_ready else np.asarray(example))
-        if not isinstance(example, float | np.generic):  # whose type says it all
+        # A number's type says it all, and the script has guards for an array with symbolic sizes.
+        if not isinstance(example, float | np.generic) and node.outputs[0].spec.is_static:
             arrays[inputs[-1]] = examples[-1]
-    run = run_lines(inputs, arrays, program.prepare(examples), script.constant)
+    if resizing is None:
+        run = run_lines(inputs, arrays, program.prepare(examples), script.constant)
+    else:
+        script.guard(are_alike(arrays, script.constant) or "True")
+        choose = script.call(functools.partial(resizing.runner, program), inputs)
+        run = [f"if not (run := {choose}): return MISSED", f"results = run({', '.join(inputs)})"]
     return script.function("*args", run, MISSED)

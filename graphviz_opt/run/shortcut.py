@@ -88,6 +88,15 @@ def shortcut(args: Sequence[Any], prepared: Prepared) -> Any:
     return names["call"]
 
 
+def are_alike(arrays: Mapping[str, Array], known: Callable[[Any], str]) -> str:
+    """A test that these variables hold arrays of the same types and strides."""
+    return " and ".join(
+        f"{name}.shape == {array.shape} and {name}.strides == {array.strides}"
+        f" and {name}.dtype == {known(array.dtype)}"
+        for name, array in arrays.items()
+    )
+
+
 def run_lines(
     inputs: Sequence[str],
     arrays: Mapping[str, Array],
@@ -96,11 +105,7 @@ def run_lines(
 ) -> list[str]:
     """Lines that set `results`, or return MISSED unless the variables `arrays` hold such arrays."""
     on_host = [name for name, array in arrays.items() if not is_on_gpu(array)]
-    alike = " and ".join(
-        f"{name}.shape == {array.shape} and {name}.strides == {array.strides}"
-        f" and {name}.dtype == {known(array.dtype)}"
-        for name, array in arrays.items()
-    )
+    alike = are_alike(arrays, known)
     if arrays and prepared.is_native:
         guard = generator("cpu").guard_for(list(arrays.values()))
         alike = f"{known(guard)}({', '.join(arrays)}) or {alike}"
