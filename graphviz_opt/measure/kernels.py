@@ -276,7 +276,7 @@ class Kernel:
 def _identifier(name: str, variables: Collection[str]) -> str:
     """A tensor's name as a word of Python that no loop variable has."""
     word = re.sub(r"\W+", "_", name).strip("_")[-_LONGEST_NAME:]
-    if word.rstrip("0123456789_") in variables:
+    if word.rstrip("0123456789_") in {*"ijkln", *variables}:
         return word.upper()
     if word in RESERVED:
         return f"{word}_"

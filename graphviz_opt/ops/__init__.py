@@ -14,5 +14,6 @@ from .shape import *  # noqa: F403
 from .spatial import *  # noqa: F403
 from .state import *  # noqa: F403
 from .transcendental import *  # noqa: F403
+from .winograd import *  # noqa: F403
 
 Op.built_in = frozenset(Op.registry)

@@ -29,6 +29,7 @@ from . import (
     reciprocal,
     shape_folding,
     weight_folding,
+    winograd,
 )
 
 
@@ -59,6 +60,7 @@ _IN_ORDER = (
     affine_chains,
     weight_folding,
     convolution_fusion,
+    winograd,
     channel_layout,
     matmul_fusion,
     loop_fusion,

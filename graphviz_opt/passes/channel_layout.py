@@ -41,6 +41,6 @@ def store_channels_last(node: Match) -> Outcome:
         )
     reason = (
         f"{node.name} makes {lanes} channels from each window, so with its channels last in memory"
-        " they fill a vector, and no window is copied. Elementwise ops and pooling keep that order"
+        " they fill a vector and no window is copied; elementwise ops and pooling keep that order"
     )
     return node.rewrite(rebuilt(node, node.inputs, channels_last=True), reason)

@@ -117,7 +117,8 @@ class Jitted:
         general = self._resizing.generalized(exact, trace) if self._mode == "fused" else None
         found = general or exact
         graph = optimize(found.graph, self._level, self._passes).graph
-        script = linked(found, Program(graph, self._mode, self._device), general and self._resizing)
+        program = Program(graph, self._mode, self._device)
+        script = linked(found, program, self._resizing if general else None)
         return _Entry(script, tuple(kwargs), general is not None)
 
     def __get__(self, instance: Any, owner: Any = None) -> Any:

@@ -26,7 +26,7 @@ class Resizing:
     """Chooses the axes that get symbols, from the shapes that a function has been traced for."""
 
     def __init__(self) -> None:
-        self._history: list[Shapes] = []
+        self._history: list[Mapping[str, tuple[int, ...]]] = []
         self._refused: list[Shapes] = []
         self._latest: list[tuple[int, ...]] = []  # the shapes of the last call of a general trace
         self._repeats, self._patience = 0, _CALLS_WORTH_A_TRACE
@@ -56,11 +56,9 @@ class Resizing:
         names: dict[tuple[Any, ...], str] = {}
         symbols: dict[tuple[str, int], str] = {}
         for path, shape in (latest := self._history[-1]).items():
-            earlier = [
-                s[path] if len(s.get(path, ())) == len(shape) else None for s in self._history
-            ]
+            earlier = [shapes.get(path, ()) for shapes in self._history]
             for axis, size in enumerate(shape):
-                seen = tuple(item and item[axis] for item in earlier)
+                seen = tuple(item[axis] if len(item) == len(shape) else None for item in earlier)
                 if size > 1 and set(seen) - {size, None}:
                     symbols[path, axis] = names.setdefault(seen, f"{path}.shape[{axis}]")
         for fixed in [None, *names.values()][:_MOST_ATTEMPTS]:

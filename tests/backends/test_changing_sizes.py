@@ -47,7 +47,9 @@ PROGRAMS = {
 def plans(monkeypatch):
     """The plans that are made."""
     made, make_plan = [], runner.make_plan
-    monkeypatch.setattr(runner, "make_plan", lambda *a: made.append(make_plan(*a)) or made[-1])
+    monkeypatch.setattr(
+        runner, "make_plan", lambda *a, **k: made.append(make_plan(*a, **k)) or made[-1]
+    )
     return made
 
 

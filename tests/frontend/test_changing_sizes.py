@@ -1,5 +1,6 @@
 """`jit` on sizes that change from call to call, against the function itself."""
 
+import ast
 import math
 
 import numpy as np
@@ -7,10 +8,13 @@ import pytest
 
 import graphviz_opt as gvo
 from graphviz_opt import nn
-from tests.frontend.twins import check_calls, check_twins
+from graphviz_opt.run import jit
+from tests.frontend.test_numpy_semantics import ARGUMENTS, EXPRESSIONS, TABLE, Pair
+from tests.frontend.twins import assert_alike, check_calls, check_twins, frozen
 from tests.support import assert_close, normal
 
 POSITIONS, WEIGHTS = normal(40, 8, seed=1), normal(8, 8, seed=2)
+NAMES = {"np": np, "TABLE": TABLE, "Pair": Pair}
 SIZES = (3, 5, 8, 2, 13, 21, 4, 34)
 
 
@@ -69,6 +73,27 @@ def test_the_second_size_is_the_last_to_be_traced(name):
 @pytest.mark.parametrize("name", OTHERS)
 def test_code_that_needs_a_size_is_right_at_each(name):
     check_calls(OTHERS[name], *((normal(n, 8, seed=n),) for n in (4, 5, 3, 13, 2, 34)))
+
+
+@pytest.mark.parametrize("line", EXPRESSIONS)
+@np.errstate(all="ignore")
+def test_numpys_functions_at_other_sizes(line, monkeypatch):
+    """Run op by op, since it is the traces that are in question."""
+    monkeypatch.setattr(jit, "Program", lambda graph, *_: gvo.compile(graph, "eager"))
+    for expression in map(ast.unparse, ast.parse(f"({line},)", mode="eval").body.elts):
+        names = [name for name in compile(expression, "", "eval").co_names if name in ARGUMENTS]
+        function = eval(f"lambda {', '.join(names)}: {expression}", NAMES)
+        jitted = gvo.jit(function)
+        for sizes in ({}, {4: 8, 6: 12}, {4: 5, 6: 9}, {4: 2, 6: 2}, {6: 3}):
+            arguments = [
+                np.resize(x, [sizes.get(n, n) for n in x.shape]) if np.ndim(x) else x
+                for x in map(ARGUMENTS.get, names)
+            ]
+            try:
+                expected = function(*arguments)
+            except (ValueError, IndexError):
+                continue
+            assert_alike(frozen(jitted(*arguments)), frozen(expected))
 
 
 def test_sizes_that_part_company_or_broadcast():

@@ -112,7 +112,7 @@ def test_against_finite_differences(function, shapes):
     ("transpose_a", "transpose_b"), list(itertools.product([False, True], repeat=2))
 )
 def test_fused_matmul(transpose_a, transpose_b):
-    biases = [(), (5,), (1, 5), (3, 1), (3, 5), (2, 1, 5), (2, 3, 5), (1, 1)]
+    biases = [(), (5,), (1, 5), (3, 1), (3, 5), (2, 1, 5), (2, 3, 5), (1, 1), (1,)]
 
     def function(a, b, *biases):
         return [

@@ -194,14 +194,15 @@ def test_a_sweep_short_of_time_ends_with_the_speed_bars(monkeypatch):
 
 @pytest.mark.parametrize(
     ("name", "remark"),
-    [("tour", "other ops' kernels also do assign."), ("attention", "a kernel has to copy 1 view")],
+    [("tour", "other ops' kernels also do assign."), ("views", "a kernel has to copy 1 view")],
 )
 def test_the_rows_are_reconciled_with_the_ops_to_run(name, remark):
-    subject = subject_of(name)
+    views = lambda x: x.T.reshape(x.shape) @ x.T  # noqa: E731
+    subject = subject_of(views, (X,)) if name == "views" else subject_of(name)
     found = measure_kernels(subject.result.graph, subject.inputs(), 1, Job(0.01))
     to_run = graph_cost(subject.result.graph).kernels
     assert abs(len(found.kernels) - to_run) == 1
-    assert f"has {to_run} ops to run, but {remark}" in found.notes[1]
+    assert f"has {to_run} op" in found.notes[1] and f"to run, but {remark}" in found.notes[1]
 
 
 @pytest.mark.parametrize(("flops", "is_said"), [(10**9, False), (2 * 10**9, True)])
