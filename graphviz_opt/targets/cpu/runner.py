@@ -1,9 +1,11 @@
 """Turns a plan into a Python function that allocates the results and makes the native calls."""
 
 import functools
+import itertools
 import time
 import weakref
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
@@ -31,7 +33,7 @@ from graphviz_opt.loops.schedule import Schedule
 
 from .. import BoundedCache, Runner
 from ..eager import failure
-from .function import module_text
+from .function import Function, module_text
 from .native import memory, threads
 from .native.host import Native, compile_functions
 from .printer import print_nest
@@ -40,7 +42,7 @@ from .schedule import multiply, scheduled, work
 # In instructions times lanes. Less than a chunk is not worth another thread's attention, and
 # between native calls Python can see an interrupt.
 _CHUNK, _WORTH_RELEASING_THE_GIL, _LONGEST_CALL = 2**16, 2**19, 2**33
-_CHUNKS_PER_THREAD = 32
+_CHUNKS_PER_THREAD, _NESTS_IN_A_MODULE = 32, 6
 _LARGEST_KEPT_ARENA = 16 * memory.LARGE
 Sizes = Mapping[str, int]  # the value of each symbol
 Calls = Callable[[Sizes], Callable[..., object]]
@@ -69,16 +71,31 @@ def compiled(nests: Iterable[Nest], is_plain: bool = True) -> dict[Nest, Compile
     setting = threads.count() if is_plain else None
     found = {nest: _CACHE.get((nest, setting)) for nest in nests}
     ready = {nest: item for nest, item in found.items() if item is not None}
-    new = {n: scheduled(Schedule(n)).nest if is_plain else n for n in found if n not in ready}
-    if new:
-        functions = {f"kernel{n}": print_nest(nest) for n, nest in enumerate(new.values())}
-        natives = compile_functions(module_text(functions), list(functions))
-        for (key, nest), code, native in zip(new.items(), functions.values(), natives, strict=True):
-            item = Compiled(
-                nest, native, code.scratch_bytes, code.units, work(nest.body), code.symbols
-            )
-            ready[key] = _CACHE.keep((key, setting), item)
+    new = [nest for nest in found if nest not in ready]
+    batches = [new[at : at + _NESTS_IN_A_MODULE] for at in range(0, len(new), _NESTS_IN_A_MODULE)]
+    printed = (_printed(batch, is_plain) for batch in batches)
+    if len(batches) > 1 and threads.count() > 1:
+        with ThreadPoolExecutor(1) as llvm:  # which works on one batch while the next is printed
+            modules = list(llvm.map(_module, printed))
+    else:
+        modules = list(map(_module, printed))
+    for key, item in zip(new, itertools.chain(*modules), strict=True):
+        ready[key] = _CACHE.keep((key, setting), item)
     return ready
+
+
+def _printed(nests: Sequence[Nest], is_plain: bool) -> list[tuple[Nest, Function]]:
+    final = (scheduled(Schedule(nest)).nest if is_plain else nest for nest in nests)
+    return [(nest, print_nest(nest)) for nest in final]
+
+
+def _module(printed: Sequence[tuple[Nest, Function]]) -> list[Compiled]:
+    functions = {f"kernel{n}": code for n, (_, code) in enumerate(printed)}
+    natives = compile_functions(module_text(functions), list(functions))
+    return [
+        Compiled(nest, native, code.scratch_bytes, code.units, work(nest.body), code.symbols)
+        for (nest, code), native in zip(printed, natives, strict=True)
+    ]
 
 
 def _in_panels(matrix: Array, width: int) -> Array:
