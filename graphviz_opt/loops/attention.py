@@ -8,9 +8,11 @@ So no more than one block of scores ever exists.
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from typing import NamedTuple
 
 from graphviz_opt.ir.scalar import Expr, apply, postorder, where
 from graphviz_opt.ir.sizes import Size, ceil_div
+from graphviz_opt.ir.spec import DType
 
 from .lazy import Layout, Lazy, Pool, along_row
 from .nest import Affine, Nest, Split, identity
@@ -19,13 +21,25 @@ from .plain import Writer
 KEYS_IN_A_BLOCK = 128
 
 
+class Head(NamedTuple):
+    """One attention of a batch. Its counts of queries and keys may be symbolic."""
+
+    queries: int
+    keys: int
+    width: int  # of a value
+    dtype: DType
+
+
+def usual_block(head: Head) -> int:
+    return KEYS_IN_A_BLOCK if isinstance(head.keys, Size) else min(KEYS_IN_A_BLOCK, head.keys)
+
+
 def attention_nest(
-    q: Layout, keys: Layout, v: Layout, scores: Lazy, out: Layout, zeroes_nan: bool
+    q: Layout, keys: Layout, v: Layout, scores: Lazy, out: Layout, zeroes_nan: bool, block: int
 ) -> tuple[Nest, list[Layout]]:
     """All have one batch shape. In `scores` the leaf Product stands for `q @ keys`."""
     *batch, rows, width = out.shape
     (depth, length), dtype = keys.shape[-2:], out.buffer.dtype
-    block = KEYS_IN_A_BLOCK if isinstance(length, Size) else min(KEYS_IN_A_BLOCK, length)
     writer = Writer([*(axis for axis in enumerate(batch) if axis[1] > 1), (len(batch), rows)])
     zero, lowest = identity("Add", dtype), identity("Maximum", dtype)
     splits: dict[str, Split] = {}

@@ -19,7 +19,7 @@ from graphviz_opt.ir.sizes import typical, value_of
 from graphviz_opt.ir.spec import FLOAT16, FLOAT32, FLOATS, INT64, Array, accumulator_dtype
 
 from . import lazy
-from .attention import attention_nest
+from .attention import Head, attention_nest, usual_block
 from .convolution import Images
 from .emitter import Call, Emitter, Launch
 from .lazy import Buffer, Layout, Lazy, NotAView, Sizes, load, reads_in
@@ -48,12 +48,22 @@ class Product:
 Multiply = Callable[[Emitter, Product], None]
 
 
-class Lowering:
-    """With `direct`, convolutions and attention in that graph get nests of their own."""
+@dataclass(frozen=True)
+class Direct:
+    """From a target that can schedule the nests of convolution and attention."""
 
-    def __init__(self, multiply: Multiply, distinct: bool, direct: Graph | None = None) -> None:
-        self.emitter = Emitter()
-        self.images = Images(self.emitter, direct) if direct else None
+    # None declines an attention, which is then expanded, and stores its scores.
+    keys_in_a_block: Callable[[Head], int | None] = usual_block
+
+
+class Lowering:
+    """With `direct`, convolutions and attention in the graph get nests of their own."""
+
+    def __init__(
+        self, graph: Graph, multiply: Multiply, distinct: bool, direct: Direct | None
+    ) -> None:
+        self.emitter, self.direct = Emitter(), direct
+        self.images = Images(self.emitter, graph) if direct else None
         self.multiply, self.distinct = multiply, distinct
 
     def run(self, node: Node, operands: Sequence[Lazy]) -> list[Lazy]:
@@ -106,6 +116,8 @@ class Lowering:
             not all(type(n) is int and 0 < n <= _WIDEST_HEAD for n in (depth, width))
             or not spec.size
             or not length
+            or not self.direct
+            or not (block := self.direct.keys_in_a_block(Head(rows, length, width, q.dtype)))
         ):
             return None
         heads = (batch[0], batch[1] // groups, groups) if groups > 1 else tuple(batch)
@@ -147,6 +159,7 @@ class Lowering:
             scores,
             out.reshape((*heads, rows, width)),
             node.attrs.get("zeroes_nan", False),
+            block,
         )
         emitter.steps.append(Launch(node, nest, arguments))
         return emitter.lazy(out)

@@ -15,7 +15,7 @@ from graphviz_opt.ir.sizes import Size, ceil_div
 
 from .emitter import Call, Group, Launch, launch, rows_of
 from .lazy import Buffer, Layout, Lazy, Read, reads_in
-from .lower import Lowering, Multiply
+from .lower import Direct, Lowering, Multiply
 from .nest import Constant, Nest
 from .plain import constants_in, with_constants_as_parameters
 
@@ -60,14 +60,11 @@ def make_plan(
     strides: Sequence[Sequence[int]],
     multiply: Multiply,
     distinct: bool = True,
-    direct: bool = False,
+    direct: Direct | None = None,
 ) -> Plan:
-    """Plan a specialized graph whose inputs have these strides, counted in elements.
-
-    `direct` is for a target that can schedule the nests of convolution and attention.
-    """
-    direct = direct and not any(node.written for node in graph.nodes)
-    lowering = Lowering(multiply, distinct, graph if direct else None)
+    """Plan a specialized graph whose inputs have these strides, counted in elements."""
+    writes = any(node.written for node in graph.nodes)
+    lowering = Lowering(graph, multiply, distinct, None if writes else direct)
     emitter = lowering.emitter
     inputs = []
     values: dict[Tensor, Lazy] = {}

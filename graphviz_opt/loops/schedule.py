@@ -106,6 +106,10 @@ class Schedule:
         """Copy what each iteration of `at` reads of an array. `shared` is a GPU's shared memory."""
         return self._then("cache", because, transforms.cache, array, at, shared)
 
+    def share(self, array: str, because: str = "") -> Self:
+        """On a GPU, put a local in shared memory, so that it can pass between threads."""
+        return self._then("share", because, transforms.share, array)
+
     def pack(self, array: str, width: int, because: str = "") -> Self:
         """Lay out a constant matrix beforehand, in panels of `width` columns."""
         (width,) = _counts(width)

@@ -283,6 +283,21 @@ def cache(nest: Nest, array: str, at: str, is_shared: bool = False) -> Outcome:
     return replace(new, splits=(*nest.splits, *splits)), sentence + _size(tiles[:1])
 
 
+def share(nest: Nest, array: str) -> Outcome:
+    """A local moves to a GPU's shared memory, where a thread can read what another has written."""
+    own = {item.array.name: item for item in nest.statements if isinstance(item, Local)}
+    if not isinstance(array, str) or array not in own:
+        raise unknown_name("local", str(array), own)
+    local, shape = own[array], own[array].array.shape
+    if local.initial or local.array.is_shared:
+        raise Illegal(f"{array} is {'an accumulator' if local.initial else 'shared already'}")
+    strides = row_major([*shape[:-1], shape[-1] + _BANK_PADDING]) if len(shape) > 1 else None
+    shared = Local(replace(local.array, strides=strides, is_shared=True))
+    body = rewritten(nest.body, lambda item: [shared] if item == local else None)
+    sentence = f"{array} moves to shared memory{_size([shared.array])}"
+    return Nest(nest.parameters, body, nest.splits), sentence
+
+
 def _window(loop: For, array: str, nest: Nest) -> tuple[Let | Store, list[For]]:
     """A use of an array inside a loop, and the inner loops that its index moves with."""
     uses = [

@@ -24,7 +24,7 @@ from graphviz_opt.ir.sizes import (
 from graphviz_opt.ir.spec import Array
 from graphviz_opt.loops.emitter import Call, Launch
 from graphviz_opt.loops.lazy import Buffer, Layout
-from graphviz_opt.loops.lower import Evaluation
+from graphviz_opt.loops.lower import Direct, Evaluation
 from graphviz_opt.loops.nest import Nest
 from graphviz_opt.loops.plan import Plan, make_plan
 from graphviz_opt.loops.schedule import Schedule
@@ -239,7 +239,7 @@ def _has_whole_strides(array: Array) -> bool:
 
 def plan_for(graph: Graph, examples: Sequence[Array], distinct: bool = True) -> Plan:
     strides = [[stride // array.itemsize for stride in array.strides] for array in examples]
-    return make_plan(graph, strides, multiply, distinct, direct=True)
+    return make_plan(graph, strides, multiply, distinct, Direct())
 
 
 def prepare(graph: Graph, examples: Sequence[Array], distinct: bool) -> Runner:
@@ -261,7 +261,7 @@ def prepare(graph: Graph, examples: Sequence[Array], distinct: bool) -> Runner:
 
 def prepare_general(graph: Graph, strides: Sequence[Sequence[int]]) -> Callable[[Sizes], Runner]:
     """For a graph with symbolic sizes: from the symbols' values to a runner, which is quick."""
-    return _runners(Binding(make_plan(graph, strides, multiply, direct=True)))
+    return _runners(Binding(make_plan(graph, strides, multiply, True, Direct())))
 
 
 def step_times(graph: Graph, arrays: Sequence[Array], repeats: int) -> list[tuple[Node, float]]:

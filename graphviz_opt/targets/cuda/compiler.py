@@ -13,7 +13,8 @@ from graphviz_opt.loops.schedule import Schedule
 
 from .. import BoundedCache
 from . import device
-from .printer import grid_of, module_text
+from .grid import grid_of
+from .printer import module_text
 from .schedule import scheduled
 
 # NumPy rounds a product before adding to it, and keeps subnormal numbers. CuPy's own compiler

@@ -16,6 +16,7 @@ from . import device
 
 # By their source, so that every input signature of a model, eager or fused, shares one copy.
 _CONSTANTS: dict[tuple[int, int], Array] = {}
+_REORDERED: dict[tuple[Any, ...], Array] = {}
 
 
 def upload(array: Array) -> Array:
@@ -53,6 +54,18 @@ def constant(array: Array) -> Array:
         _CONSTANTS[key] = copy
         weakref.finalize(array, _CONSTANTS.pop, key, None)
     return _CONSTANTS[key]
+
+
+def in_row_major(view: Layout) -> Layout:
+    """A view of a constant, as a constant of its own."""
+    buffer, source = view.buffer, view.buffer.array
+    assert source is not None
+    key = (id(source), view.offset, view.shape, view.strides)
+    if key not in _REORDERED:
+        start, *steps = (n * source.itemsize for n in (view.offset, *view.strides))
+        _REORDERED[key] = np.ndarray(view.shape, source.dtype, source, start, steps).copy()
+        weakref.finalize(source, _REORDERED.pop, key, None)
+    return Buffer("constant", buffer.dtype, view.shape, _REORDERED[key], buffer.name).whole()
 
 
 def with_transfers(run: Runner, examples: Sequence[Array], written: Collection[int]) -> Runner:

@@ -6,12 +6,10 @@ every thread reaches every shuffle and barrier.
 """
 
 import functools
-import itertools
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from importlib.resources import files
-from typing import NamedTuple
 
 from graphviz_opt.ir.errors import byte_size
 from graphviz_opt.ir.sizes import ceil_div
@@ -29,7 +27,6 @@ from graphviz_opt.loops.nest import (
     Nest,
     Operand,
     Path,
-    Prefetch,
     Statement,
     Store,
     access_of,
@@ -39,10 +36,10 @@ from graphviz_opt.loops.nest import (
 )
 
 from .expressions import cast, memory_type, number, primitive, register_type
+from .grid import BLOCK, GRID_KINDS, MOST_COPIES, WARP, grid_of, index_type
+from .storage import barriers, register_digits
 
-WARP, BLOCK, VECTOR_BYTES = 32, 256, 16
-_MOST_THREADS, _MOST_COPIES, _SHARED_BYTES, _LOCAL_BYTES = 1024, 256, 48 * 2**10, 2**19
-_GRID_KINDS = ("parallel", "block")
+VECTOR_BYTES, _SHARED_BYTES, _LOCAL_BYTES = 16, 48 * 2**10, 2**19
 # Each header is pasted into the sources that mention it, so that a source stands alone.
 _HEADERS = {
     "float16": "float16.cuh",
@@ -52,62 +49,6 @@ _HEADERS = {
 }
 
 Values = Mapping[str, Affine | int] | None  # to put in the place of some variables
-
-
-class Grid(NamedTuple):
-    """How a nest is launched."""
-
-    loops: dict[str, int]  # whose iterations are blocks, or, if `is_flat`, threads of any block
-    axes: dict[str, int]  # the threads of a block along each axis, x first
-    is_flat: bool
-
-    @property
-    def threads(self) -> int:
-        return BLOCK if self.is_flat else ceil_div(math.prod(self.axes.values()), WARP) * WARP
-
-    @property
-    def blocks(self) -> int:
-        return ceil_div(math.prod(self.loops.values()), BLOCK if self.is_flat else 1)
-
-
-def grid_of(nest: Nest) -> Grid:
-    """Raises `Illegal` for loops that no launch can give."""
-    chain = list(
-        itertools.takewhile(lambda x: x.kind in _GRID_KINDS or x.extent == 1, nest.outer_loops)
-    )
-    extents: dict[str, set[int]] = {axis: set() for axis in THREAD_AXES}
-    for loop, path in with_paths(nest.body):
-        if isinstance(loop, Prefetch):
-            raise Illegal(
-                "A GPU does not prefetch: it hides latency by having many loads in flight"
-            )
-        if not isinstance(loop, For):
-            continue
-        if loop.kind in _GRID_KINDS and loop.extent > 1 and not any(loop is x for x in chain):
-            raise Illegal(f"Only the outermost loops make the grid, and {loop.variable} is inside")
-        if loop.kind in THREAD_AXES:
-            extents[loop.kind].add(loop.extent)
-            if len(extents[loop.kind]) > 1 or any(outer.kind == loop.kind for outer in path):
-                raise Illegal(f"The loops on {loop.kind} must be of one extent, and side by side")
-        if (copies := math.prod(x.extent for x in (*path, loop) if x.is_static)) > _MOST_COPIES:
-            raise Illegal(f"That makes {copies:,} copies, and the most is {_MOST_COPIES}")
-    kinds = {loop.kind for loop in nest.loops}
-    if "parallel" in kinds and not kinds.isdisjoint(["block", "cooperative", *THREAD_AXES]):
-        raise Illegal("Parallel loops use all of the threads: bind the loops to blocks instead")
-    axes = {axis: max(found) for axis, found in extents.items() if found}
-    grid = Grid({x.variable: x.extent for x in chain if x.extent > 1}, axes, "parallel" in kinds)
-    if grid.threads > _MOST_THREADS:
-        raise Illegal(f"That makes {grid.threads:,} threads, and a block has {_MOST_THREADS:,}")
-    return grid
-
-
-def index_type(nest: Nest, grid: Grid) -> str:
-    """32 bits, which is quicker, unless some index may not fit."""
-    indices = [nest.address(at) for at in map(access_of, nest.statements) if at]
-    indices += [limit.position for limit in nest.limits]
-    reaches = [abs(index.constant) + nest.span(index) for index in indices]
-    most = max(*reaches, *nest.extents.values(), grid.blocks * grid.threads)
-    return "int" if most < 2**30 else "long long"
 
 
 def allows_runs(array: Array, address: Affine, variable: str, width: int) -> bool:
@@ -138,33 +79,11 @@ class _Printer:
         self.values: dict[str, str] = {}
         # Users' names stay out of the source.
         self.arrays = {array.name: f"p{n}" for n, array in enumerate(nest.parameters)}
-        self.digits: dict[str, list[str]] = {}  # of a local that is always indexed alike
+        self.digits = register_digits(nest)
         self.scopes = {x.array.name: at for x, at in with_paths(nest.body) if isinstance(x, Local)}
         self.spare = ""  # a condition that the threads which only fill up a warp fail
-        for array in nest.arrays.values():
-            self.place(array)
-
-    def place(self, array: Array) -> None:
-        """An element that one thread writes can be in its registers, if no other thread uses it."""
-        if array.panel:
+        if any(array.panel for array in nest.parameters):
             raise Illegal("On a GPU, cache an array in shared memory instead of packing it")
-        found = ((x, access_of(x), path) for x, path in with_paths(self.nest.body))
-        uses = [
-            (x, access, path) for x, access, path in found if access and access.array == array.name
-        ]
-        digits = self.nest.digits(uses[0][1])
-        is_uniform = len({access for _, access, _ in uses}) == 1
-        writers = {
-            (loop.variable, loop.kind)
-            for item, access, path in uses
-            for loop in path
-            if isinstance(item, Store) and loop.kind in THREAD_AXES and loop.variable in digits
-        }
-        for _, _, path in uses if writers and not array.is_shared else ():
-            if not is_uniform or not writers <= {(loop.variable, loop.kind) for loop in path}:
-                raise Illegal(f"A thread would need elements of {array.name} that another writes")
-        if array not in self.nest.parameters and is_uniform and not array.is_shared:
-            self.digits[array.name] = [v for v in digits if v not in dict(writers)]
 
     def definition(self, name: str) -> str:
         nest, grid = self.nest, self.grid
@@ -261,13 +180,14 @@ class _Printer:
         return [condition for condition in self.conditions(path) if condition not in of_source]
 
     def size(self, array: Array) -> int:
-        if array.name in self.digits:
-            return math.prod(self.nest.extents[v] for v in self.digits[array.name])
+        for access, digits in self.digits.items():
+            if access.array == array.name:
+                return math.prod(self.nest.extents[v] for v in digits)
         return int(array.shape[0] * array.strides[0] if array.strides else math.prod(array.shape))
 
     def element(self, access: Access, values: Values = None) -> str:
         name, address = self.arrays[access.array], self.nest.address(access)
-        if (digits := self.digits.get(access.array)) is not None:
+        if (digits := self.digits.get(access)) is not None:
             strides = row_major([self.nest.extents[variable] for variable in digits])
             address = Affine(tuple(zip(digits, strides, strict=True)))
         is_scalar = access.array in self.scopes and self.size(self.nest.arrays[access.array]) == 1
@@ -275,7 +195,7 @@ class _Printer:
 
     def load(self, access: Access, path: Path, values: Values = None) -> str:
         array, element = self.nest.arrays[access.array], self.element(access, values)
-        needed = [] if array.name in self.digits else self.conditions(path, values)
+        needed = [] if access in self.digits else self.conditions(path, values)
         if array.is_shared:
             needed = self.within_tile(access, path)
         for index, size in (
@@ -297,7 +217,10 @@ class _Printer:
         copies = [x for x in body if isinstance(x, For) and x.kind == "cooperative"]
         if copies:
             self.publish(copies, path)
-        for item in body:
+        waits = barriers(body, path, self.nest, self.grid)
+        for position, item in enumerate(body):
+            if position in waits:
+                self.add(f"__syncthreads();  // {self.arrays[waits[position]]} changes hands")
             if isinstance(item, Let):
                 self.let(item, path)
             elif isinstance(item, Store):
@@ -313,7 +236,7 @@ class _Printer:
             isinstance(x, For | Local) for x in _chain(loop)[-1].body
         ):
             self.vector(_chain(loop), path[:-1])
-        elif loop.kind in (*_GRID_KINDS, *THREAD_AXES):
+        elif loop.kind in (*GRID_KINDS, *THREAD_AXES):
             self.body(loop.body, path)
         else:
             for copy in loop.body if _is_pipelined(path) else ():
@@ -334,7 +257,7 @@ class _Printer:
             self.add(f"{kind} {name}[{size}];")
             if local.initial:
                 with self.counting(
-                    [For("e", size, (), "unrolled" if size <= _MOST_COPIES else "serial")]
+                    [For("e", size, (), "unrolled" if size <= MOST_COPIES else "serial")]
                 ):
                     self.add(f"{name}[e] = {initial};")
 
@@ -359,12 +282,12 @@ class _Printer:
         return {item.name: item.dtype for item in self.nest.statements if isinstance(item, Let)}
 
     def may_store(self, access: Access, path: Path, values: Values = None) -> list[str]:
-        if access.array in self.scopes:
+        if access.array in self.scopes and not self.nest.arrays[access.array].is_shared:
             own = [
                 *(loop.variable for loop in self.scopes[access.array]),
                 *self.nest.digits(access),
             ]
-            return self.conditions(path, but_for=own if access.array in self.digits else ())
+            return self.conditions(path, but_for=own if access in self.digits else ())
         # Outside a thread loop, its threads would all store the same value.
         idle = [
             axis
@@ -377,15 +300,13 @@ class _Printer:
     def store(self, store: Store, path: Path) -> None:
         access, combiner = store.access, store.combiner
         array, target = self.nest.arrays[access.array], self.element(access)
-        if array.is_shared:
-            raise Illegal(f"Only cooperative loops can fill {array.name}, which is shared")
         value, *factors = map(self.operand, store.args)
         needed, kind = self.may_store(access, path), register_type(array.dtype)
         inner = path[len(self.scopes.get(access.array, path)) :]
         team = [
             x for x in inner if x.kind in THREAD_AXES and x.variable not in self.nest.digits(access)
         ]
-        if combiner and team and array.name not in self.digits:
+        if combiner and team and access not in self.digits:
             raise Illegal(f"Threads can join {array.name} only if it is always indexed alike")
         if combiner and team:
             term, nothing = (

@@ -24,7 +24,7 @@ _POISON = 0xA5
 
 
 class _Footprint(NamedTuple):
-    """The buffers of a run of steps."""
+    """The buffers of a run of steps, but for constants."""
 
     used: set[Buffer]
     new: set[Buffer]  # which hold nothing before it
@@ -52,7 +52,7 @@ def _total_bytes(buffers: Iterable[Buffer]) -> int:
 def _footprint(
     plan: Plan, launches: Sequence[Launch], start: int, written: set[Buffer]
 ) -> _Footprint:
-    used = {buffer for launch in launches for buffer in launch.buffers}
+    used = {b for launch in launches for b in launch.buffers if b.kind != "constant"}
     before = {b for b in used if b.kind == "input" or plan.lifetimes[b].first < start}
     later = {b for b in used if plan.lifetimes[b].last >= start + len(launches)}
     # A temporary that is only read may still be overwritten, once its place is free.
@@ -67,8 +67,7 @@ class _Replay:
     ) -> None:
         self.launch_each, self.places, self.cuda = launch_each, places, places.cupy.cuda
         self.footprint = footprint
-        moving = (buffer for buffer in footprint.used if buffer.kind != "constant")
-        self.positions = sorted({places.locate(buffer)[0] for buffer in moving})
+        self.positions = sorted({places.locate(buffer)[0] for buffer in footprint.used})
         self.graphs: BoundedCache[Any] = BoundedCache(_MOST_GRAPHS)
         self.seen: BoundedCache[bool] = BoundedCache(4 * _MOST_GRAPHS)
         self.captures = self.replays = 0

@@ -7,20 +7,22 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
+from graphviz_opt import ops
 from graphviz_opt.ir import Error, Graph
 from graphviz_opt.ir.graph import buffers
 from graphviz_opt.ir.spec import Array
 from graphviz_opt.loops.emitter import Call, Launch
+from graphviz_opt.loops.lower import Direct
 from graphviz_opt.loops.nest import Nest
 from graphviz_opt.loops.plan import Plan, make_plan
 
 from .. import Runner, eager
 from . import compiler, device
 from .library import Library
-from .memory import Places, Pointers, download, upload, with_transfers
+from .memory import Places, Pointers, download, in_row_major, upload, with_transfers
 from .printer import VECTOR_BYTES
 from .replay import replayed
-from .schedule import multiply
+from .schedule import keys_in_a_block, multiply
 
 Action = Callable[[Pointers], None]
 
@@ -39,9 +41,23 @@ def plan_for(
         return replace(launch, nest=replace(launch.nest, parameters=tuple(parameters)))
 
     strides = [[stride // array.itemsize for stride in array.strides] for array in examples]
-    plan = make_plan(graph, strides, multiply, distinct)
-    steps = [with_alignments(step) if isinstance(step, Launch) else step for step in plan.steps]
+    plan = make_plan(graph, strides, multiply, distinct, Direct(keys_in_a_block))
+    steps = [with_alignments(_filters_last(s)) if isinstance(s, Launch) else s for s in plan.steps]
     return replace(plan, steps=steps)
+
+
+def _filters_last(launch: Launch) -> Launch:
+    """Constant filters are laid out once in the order of the loops, so that reads coalesce."""
+    parameters, arguments = list(launch.nest.parameters), list(launch.arguments)
+    if (
+        launch.node.op is not ops.Conv
+        or not launch.nest.is_product
+        or not parameters[1].is_constant
+    ):
+        return launch
+    arguments[1] = in_row_major(arguments[1])
+    parameters[1] = replace(parameters[1], strides=arguments[1].strides)
+    return Launch(launch.node, replace(launch.nest, parameters=tuple(parameters)), arguments)
 
 
 def launcher(

@@ -1,17 +1,21 @@
 """The GPU's schedules: which transforms a kernel's loops get, and why."""
 
 import math
+from collections.abc import Sequence
 from typing import TypeVar
 
 from graphviz_opt.ir.errors import counted, subject
-from graphviz_opt.ir.sizes import ceil_div
+from graphviz_opt.ir.sizes import Size, ceil_div, typical
+from graphviz_opt.ir.spec import FLOAT16
 from graphviz_opt.loops import lower
+from graphviz_opt.loops.attention import Head
 from graphviz_opt.loops.emitter import Emitter
-from graphviz_opt.loops.nest import Affine, Let, Nest, next_power_of_two
+from graphviz_opt.loops.nest import Affine, Array, For, Let, Nest, next_power_of_two
 from graphviz_opt.loops.schedule import Rows, Schedule
 
 from . import printer
-from .printer import BLOCK, VECTOR_BYTES, WARP
+from .grid import BLOCK, WARP
+from .printer import VECTOR_BYTES
 
 S = TypeVar("S", bound=Schedule)
 
@@ -23,9 +27,13 @@ _LONG = dict.fromkeys(("Sin", "Cos", "Pow", "FMod"), 200)  # in instructions, ro
 _SIDE, _SLICE, _ENOUGH_BLOCKS = 16, 32, 128  # a product's block of threads, and its step along k
 # cuBLAS multiplies faster, but costs a call from Python and a second pass for the epilogue.
 _SHALLOW, _DEEPEST, _FEW_MULTIPLICATIONS = 64, 1024, 2**27
+_FEW_QUERIES, _WIDEST_VALUE = 7, 256
 
 
 def scheduled(loops: S) -> S:
+    if loops.nest.is_attention:
+        is_few = _are_few(loops.nest.extents["i"])
+        return (_few_queries if is_few else _many_queries)(loops).attempt("hoist")
     if loops.nest.is_product:
         return _product(loops).attempt("hoist")
     rows = Rows(loops.nest)
@@ -55,6 +63,7 @@ def _elementwise(loops: S, rows: Rows) -> S:
 
 
 _COALESCED = "neighbouring threads then read neighbouring addresses"
+_IN_REGISTERS = "the sums can then stay in registers"
 
 
 def _in_flight(width: int) -> str:
@@ -131,34 +140,181 @@ def _width(rows: Rows, most: int) -> int:
     return width
 
 
+def _steps(nest: Nest, array: Array) -> Affine:
+    """How far each loop moves through a parameter."""
+    return nest.address(next(at for at in nest.loops[0].accesses if at.array == array.name))
+
+
+def _count(nest: Nest, *variables: str) -> int:
+    """The iterations of some loops, or a guess at them."""
+    return math.prod(max(1, typical(nest.extents[variable])) for variable in variables)
+
+
 def _product(loops: S) -> S:
-    """A block of threads takes a tile of the result, and each thread a few of its sums."""
-    nest = loops.nest
+    """A block of threads takes a tile of the result, and each thread a few of its sums.
+
+    A convolution is a product whose rows are an image's positions, and whose sum has a window's
+    loops. A tile's windows are gathered straight into shared memory: an implicit GEMM.
+    """
+    nest, (a, b) = loops.nest, loops.nest.parameters[:2]
     *batch, _, _ = (loop.variable for loop in nest.outer_loops)
-    rows, columns, depth = (nest.extents[variable] for variable in "ijk")
-    tall, wide = (min(4, next_power_of_two(ceil_div(size, _SIDE))) for size in (rows, columns))
+    summed = [loop.variable for loop in nest.outer_loops[-1].inside if isinstance(loop, For)]
+    rows, columns = _count(nest, "i"), _count(nest, "j")
+    if _steps(nest, a)["j"] or (len(summed) > 1 and columns < _SIDE):
+        return _few_filters(loops, batch, summed)
+    # An image's rows are short, so a tile takes a part of several: a patch.
+    lines = [variable for variable in batch[-1:] if not _steps(nest, b)[variable]]
+    height, others = _count(nest, *lines), batch[: len(batch) - len(lines)]
+    tall = min(4, next_power_of_two(rows), next_power_of_two(ceil_div(rows * height, _SIDE)))
+    wide = min(4, next_power_of_two(ceil_div(columns, _SIDE)))
 
-    def blocks() -> int:
-        tiles = ceil_div(rows, _SIDE * tall) * ceil_div(columns, _SIDE * wide)
-        return int(tiles * math.prod(nest.extents[variable] for variable in batch))
+    def blocks(along: int) -> int:
+        """With this many of a block's threads along a row, and the others down the image."""
+        patches = ceil_div(rows, along * tall) * ceil_div(height, _SIDE // along)
+        return patches * ceil_div(columns, _SIDE * wide) * _count(nest, *others)
 
-    while tall * wide > 1 and blocks() < _ENOUGH_BLOCKS:
+    choices = (16, 8, 4, 2, 1) if lines else (_SIDE,)
+    while tall * wide > 1 and min(map(blocks, choices)) < _ENOUGH_BLOCKS:
         tall, wide = (tall // 2, wide) if tall >= wide else (tall, wide // 2)
-    why = f"{tall} x {wide} sums for each thread leave {blocks():,} blocks to keep the GPU busy"
-    loops = loops.split("i", _SIDE, tall).split("j", _SIDE, wide, because=why)
-    why = "a slice of each factor fits in shared memory"
-    loops = loops.split("k", min(_SLICE // 8, ceil_div(depth, 8)), min(8, depth), because=why)
-    order = ["i0", "j0", "k0", "k1", "k2", "i1", "j1", "i2", "j2"]
+    along = min(choices, key=blocks)
+    why = f"{tall} x {wide} sums for each thread leave {blocks(along):,} blocks to fill the GPU"
+    loops = loops.split("i", along, tall).split("j", _SIDE, wide, because=why)
+    for line in lines:
+        why = f"a patch of {_SIDE // along} x {along * tall} wastes least at the image's edges"
+        loops = loops.split(line, _SIDE // along, because=why)
+    loops, slices, within = _in_slices(loops, summed, _SLICE)
+    grid, down = [*others, *(f"{v}0" for v in lines), "i0", "j0"], [f"{v}1" for v in lines]
+    order = [*grid, *slices, *within, *down, "i1", "j1", "i2", "j2"]
     loops = loops.reorder(*order, because="a block's threads then work on one slice together")
-    loops = loops.bind(*batch, "i0", "j0", to="block", because="tiles are independent")
+    loops = loops.bind(*grid, to="block", because="tiles are independent")
+    loops = loops.bind(*down, to="thread.z") if down else loops
     loops = loops.bind("i1", to="thread.y").bind("j1", to="thread.x", because=_COALESCED)
-    loops = loops.unroll("k2", "i2", because="the sums can then stay in registers")
+    loops = loops.unroll(within[-1], "i2", because=_IN_REGISTERS)
     loops = loops.vectorize("j2", because=_in_flight(wide)) if wide > 1 else loops
-    for array in nest.parameters[:2]:
-        loops = loops.cache(
-            array.name, "k0", shared=True, because=f"{_SIDE} threads read each element"
-        )
+    # The printer fetches the next slice during this one, if their loop has a next iteration.
+    repeated = [variable for variable in slices if loops.nest.extents[variable] != 1]
+    return _with_tiles(loops, [a, b], (repeated or slices)[-1])
+
+
+def _in_slices(loops: S, summed: Sequence[str], most: int) -> tuple[S, list[str], list[str]]:
+    """A sum in slices of up to `most` terms: the loops over them, and those within one."""
+    (*outer, cut), why = summed, "a slice of each factor fits in shared memory"
+    depth = loops.nest.extents[cut]
+    if outer and depth <= 8:  # so few channels make a slice only with a row of the window
+        row = outer.pop()
+        loops = loops.split(row, min(most // depth, loops.nest.extents[row]), because=why)
+        return loops, [*outer, f"{row}0"], [f"{row}1", cut]
+    depth = most if isinstance(depth, Size) else min(most, depth)
+    loops = loops.split(cut, ceil_div(depth, 8), min(8, depth), because=why)
+    return loops, [*outer, f"{cut}0"], [f"{cut}1", f"{cut}2"]
+
+
+def _with_tiles(loops: S, arrays: Sequence[Array], at: str) -> S:
+    for array in arrays:
+        why = f"{_SIDE} threads read each element"
+        loops = loops.cache(array.name, at, shared=True, because=why)
     return loops
+
+
+def _few_filters(loops: S, batch: Sequence[str], summed: Sequence[str]) -> S:
+    """Depthwise convolutions and narrow groups, where few threads would share a tile's elements."""
+    nest, out = loops.nest, loops.nest.parameters[-1]
+    wide = min(VECTOR_BYTES // out.dtype.itemsize, next_power_of_two(_count(nest, "j")))
+    tall = min(4, _count(nest, "i"))
+    while tall > 1 and _count(nest, *batch, "i", "j") < tall * wide * BLOCK * _ENOUGH_BLOCKS:
+        tall //= 2
+    why = f"a thread takes {wide} channels at {counted(tall, 'position')}"
+    loops = loops.split("i", tall).split("j", wide, because=why)
+    steps = _steps(loops.nest, out)
+    units = sorted([*batch, "i0", "j0"], key=lambda variable: -typical(steps[variable]))
+    loops = loops.reorder(*units, *summed, "i1", "j1", because=_COALESCED)
+    loops = loops.parallelize(*units, because="no two of them write the same element")
+    short = [variable for variable in summed[-1:] if nest.extents[variable] <= 8]
+    loops = loops.unroll(*short, "i1", because=_IN_REGISTERS)
+    return loops.vectorize("j1", because=_in_flight(wide))
+
+
+def keys_in_a_block(head: Head) -> int | None:
+    """None where a tile's weighted values would not fit in registers, or be added in float16."""
+    if head.width > _WIDEST_VALUE or head.dtype == FLOAT16:
+        return None
+    most = BLOCK if _are_few(head.queries) else 4 * _SIDE
+    if isinstance(head.keys, Size):
+        return most
+    return min(most, max(_SIDE, next_power_of_two(head.keys)))
+
+
+def _are_few(queries: int) -> bool:
+    return not isinstance(queries, Size) and queries <= _FEW_QUERIES
+
+
+def _dealt(loops: S, *variables: str) -> S:
+    """Into passes, the threads along x, and the longest runs that add no idle pass."""
+    for variable in variables:
+        each = ceil_div(loops.nest.extents[variable], _SIDE)
+        run = math.gcd(each, VECTOR_BYTES // loops.nest.parameters[0].dtype.itemsize)
+        loops = loops.split(variable, _SIDE, run, because=f"{_SIDE} threads share it")
+    return loops
+
+
+def _many_queries(loops: S) -> S:
+    """Two tiled products, as in FlashAttention. A block takes a tile of queries past all the keys.
+
+    Along y its threads have a few queries each. Along x they share first the keys of a block, and
+    then the columns of the values, so the weights pass between them through shared memory.
+    """
+    nest, (q, k, v) = loops.nest, loops.nest.parameters[:3]
+    *batch, _ = (loop.variable for loop in nest.outer_loops)
+    rows, words = _count(nest, "i"), q.dtype.itemsize // 4
+    width = words * max(4 * _SIDE, next_power_of_two(nest.extents["d"]))  # in registers
+    tall = min(4 // words, 2 * _WIDEST_VALUE // width, next_power_of_two(ceil_div(rows, _SIDE)))
+    while tall > 1 and ceil_div(rows, _SIDE * tall) * _count(nest, *batch) < _ENOUGH_BLOCKS:
+        tall //= 2
+    why = f"{_SIDE * tall} queries then share each block of keys and values"
+    loops = _dealt(loops.split("i", _SIDE, tall, because=why), "jj", "l", "d", "e")
+    loops, _, _ = _in_slices(loops, ["k"], _SLICE // words)
+    why = "a slice of the values fits in shared memory"
+    loops = loops.split("m", min(16 * _SLICE // width, nest.extents["m"] // 4), 4, because=why)
+    rest = [f"{variable}{digit}" for variable in ("jj", "l", "d", "e") for digit in "102"]
+    order = ["t", "k0", "k1", "k2", "m0", "m1", "m2", "i1", "i2", *rest]
+    loops = loops.reorder(*order, because="a block's threads then work on one slice together")
+    loops = loops.split_reduction("l1", because="threads are joined only once")
+    loops = loops.bind(*batch, "i0", to="block", because="queries are independent")
+    loops = loops.share("scores", because="each thread of a query needs all of its weights")
+    loops = loops.bind("i1", to="thread.y")
+    loops = loops.bind("jj1", "l1", "d1", "e1", to="thread.x", because=_COALESCED)
+    loops = loops.unroll("k2", "m2", "i2", "jj0", "l0", "l2", "d0", "e0", because=_IN_REGISTERS)
+    loops = loops.vectorize("jj2", "d2", "e2", because=_in_flight(1))
+    return _with_tiles(_with_tiles(loops, [q, k], "k0"), [v], "m0")
+
+
+def _few_queries(loops: S) -> S:
+    """As in decoding, where no key is used twice. A block takes one query past all the keys.
+
+    Along y its threads share the keys, and along x the elements of a key or a value.
+    """
+    nest, (q, k) = loops.nest, loops.nest.parameters[:2]
+    passes = min(4, nest.extents["m"] // _SIDE)
+    loops = loops.bind(*(x.variable for x in nest.outer_loops), to="block")
+    loops = loops.share("scores", because="other threads weigh the values than find the scores")
+    loops = loops.split("l", _SIDE, _SIDE, because="each thread takes one weight")
+    loops = _dealt(loops, "d", "e").split("m", passes, _SIDE, because="threads share the keys")
+    loops = loops.reorder("d1", "m2", "m0", "d0", "m1", "d2")
+    loops = loops.split_reduction("m2", because="threads are joined only once")
+    if _steps(nest, k)["jj"] == 1:
+        loops = loops.split("jj", _SIDE, _SIDE, because=f"{k.name} is contiguous along the keys")
+        loops = loops.split("k", min(_ELEMENTS_IN_FLIGHT, nest.extents["k"]))
+        x, y, unrolled, vectors = "jj2", "jj1", [], ["k1"]
+    else:
+        loops = _dealt(loops, "k").split("jj", passes, _SIDE, because="threads share the keys")
+        loops = loops.reorder("jj0", "jj2", "k1", "k0", "jj1", "k2")
+        loops = loops.split_reduction("k1", because="threads are joined only once")
+        x, y, unrolled, vectors = "k1", "jj2", ["k0"], ["jj1", "k2"]
+    loops = loops.bind(x, "l2", "d1", "e1", to="thread.x", because=_COALESCED)
+    loops = loops.bind(y, "l1", "m2", to="thread.y")
+    loops = loops.unroll(*unrolled, "d0", "e0", because=_IN_REGISTERS)
+    loops = loops.vectorize(*vectors, "m1", "d2", "e2", because=_in_flight(1))
+    return loops.cache(q.name, "i", shared=True, because="it meets every key")
 
 
 def multiply(emitter: Emitter, product: lower.Product) -> None:
