@@ -385,6 +385,8 @@ class Nest:
         def change(item: Statement) -> list[Statement] | None:
             if isinstance(item, Local):
                 return [replace(item, array=sized(item.array))]
+            if isinstance(item, Let) and (at := item.position):
+                return [replace(item, position=Affine(bound(at.terms), bound(at.constant)))]
             return [replace(item, extent=bound(item.extent))] if isinstance(item, For) else None
 
         splits = tuple(split._replace(limit=bound(split.limit)) for split in self.splits)

@@ -1,7 +1,7 @@
 """The part of a graph that some outputs need, prepared once for each input signature."""
 
 import itertools
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from graphviz_opt import ops, targets
@@ -85,13 +85,19 @@ class Executable:
         for index in self.written:
             arguments.check_no_self_overlap(self.sources[index], arrays[index])
         first = self.segments[0]
-        if len(self.segments) == 1 and first.deciding.isdisjoint(first.inputs):
-            run = self._general(arrays) or self._plan(first, arrays)
+        on_gpu = list(map(is_on_gpu, arrays))
+        is_cuda = self.device == "cuda" or (self.device == "auto" and any(on_gpu))
+        if len(self.segments) > 1 or not first.deciding.isdisjoint(first.inputs):
+            # Between segments everything stays on the GPU, so that a view remains one.
+            run = (
+                self._with_transfers(self._run_segments, arrays) if is_cuda else self._run_segments
+            )
+        elif self.mode != "fused" or (any(on_gpu) and not is_cuda):
+            run = self._plan(first, arrays)
+        elif is_cuda and not all(on_gpu):  # a plan is for the strides that uploads have
+            run = self._with_transfers(_on_first_call(lambda a: self._fused(a, "cuda")), arrays)
         else:
-            run = self._run_segments
-            if self.device == "cuda" or (self.device == "auto" and any(map(is_on_gpu, arrays))):
-                # Between segments everything stays on the GPU, so that a view remains one.
-                run = targets.generator("cuda").with_transfers(run, arrays, self.written)
+            run = self._fused(arrays, "cuda" if is_cuda else "cpu")
         sources, written, check = self.sources, self.writers, arguments.check_writable
 
         def checked(*arrays: Array) -> Sequence[Array]:
@@ -100,16 +106,24 @@ class Executable:
 
         return Runners(checked if written else run, run)
 
-    def _general(self, arrays: Sequence[Array]) -> Runner | None:
+    def _with_transfers(self, run: Runner, arrays: Sequence[Array]) -> Runner:
+        transferring: Runner = targets.generator("cuda").with_transfers(run, arrays, self.written)
+        return transferring
+
+    def _fused(self, arrays: Sequence[Array], device: str) -> Runner:
+        return self._general(arrays, device) or self._plan(self.segments[0], arrays)
+
+    def _general(self, arrays: Sequence[Array], device: str) -> Runner | None:
         """From the second signature on, sizes that have changed are bound at each call."""
-        types = types_of(arrays) if self.mode == "fused" and self.device != "cuda" else None
-        if types is None:
+        if (types := types_of(arrays)) is None:
             return None
-        run = next(filter(None, (item.runner(types) for item in self._generals if item)), None)
+        generals = (item for item in self._generals if item and item.device == device)
+        run = next(filter(None, (item.runner(types) for item in generals)), None)
         if run is None and len(self._generals) < _MOST_GENERAL_PLANS:
             self._missed = [*self._missed[-_MOST_GENERAL_PLANS:], types]
             if has_changed(self._missed):
-                self._generals.insert(0, general := General.of(self.segments[0], self._missed))
+                general = General.of(self.segments[0], self._missed, device)
+                self._generals.insert(0, general)
                 run = general.runner(types) if general else None
         if run is None:
             return None
@@ -148,6 +162,17 @@ class Executable:
             results = run(*inputs)
             values.update(zip((output.tensor for output in segment.outputs), results, strict=True))
         return results
+
+
+def _on_first_call(prepare: Callable[[Sequence[Array]], Runner]) -> Runner:
+    prepared: list[Runner] = []
+
+    def run(*arrays: Array) -> Sequence[Array]:
+        if not prepared:
+            prepared.append(prepare(arrays))
+        return prepared[0](*arrays)
+
+    return run
 
 
 def _overwritten_unread(graph: Graph, memory: dict[Tensor, Tensor]) -> set[int]:

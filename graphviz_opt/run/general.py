@@ -9,7 +9,7 @@ import numpy as np
 
 from graphviz_opt import targets
 from graphviz_opt.ir import Graph, Spec, sizes
-from graphviz_opt.ir.spec import Array, DType
+from graphviz_opt.ir.spec import Array, DType, is_on_gpu
 from graphviz_opt.targets import Runner
 
 from .specialize import Segment, specialize
@@ -24,11 +24,12 @@ class Typed(NamedTuple):
 
 
 def types_of(arrays: Sequence[Array]) -> list[Typed] | None:
-    """None unless all are NumPy arrays whose strides are whole elements."""
+    """None unless all are NumPy or CuPy arrays whose strides are whole elements."""
     found = []
     for array in arrays:
         size = array.itemsize
-        if type(array) is not np.ndarray or any(stride % size for stride in array.strides):
+        is_plain = type(array) is np.ndarray or is_on_gpu(array)
+        if not is_plain or any(stride % size for stride in array.strides):
             return None
         pairs = zip(array.shape, array.strides, strict=True)
         strides = tuple([0 if n == 1 else stride // size for n, stride in pairs])
@@ -55,7 +56,8 @@ def _axes(history: Sequence[Signature]) -> dict[tuple[int, int], tuple[int, ...]
 class General:
     """A graph compiled for symbolic sizes, from signatures that differ in them."""
 
-    def __init__(self, segment: Segment, history: Sequence[Signature]) -> None:
+    def __init__(self, segment: Segment, history: Sequence[Signature], device: str) -> None:
+        self.device = device
         self.places, self.types = _symbolic(history)
         latest = history[-1]
         guards = sizes.Guards(self._values(latest))
@@ -66,15 +68,15 @@ class General:
             if not _shapes(graph, guards).items() >= _shapes(exact, guards, graph).items():
                 raise sizes.NotSymbolic("some shape does not follow from the symbols")
             strides = [item.strides for item in self.types]
-            self.bind = targets.generator("cpu").prepare_general(graph, strides)
+            self.bind = targets.generator(device).prepare_general(graph, strides)
         self.guard = compile(" and ".join(guards.conditions) or "True", "<guards>", "eval")
         self.expected = compile(repr([tuple(t[1:]) for t in self.types]), "<types>", "eval")
 
     @staticmethod
-    def of(segment: Segment, history: Sequence[Signature]) -> "General | None":
+    def of(segment: Segment, history: Sequence[Signature], device: str) -> "General | None":
         """None if some op needs its sizes as numbers. That may raise anything."""
         with suppress(Exception):
-            return General(segment, history)
+            return General(segment, history, device)
         return None
 
     def _values(self, types: Signature) -> dict[str, int]:

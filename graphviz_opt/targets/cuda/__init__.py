@@ -4,7 +4,7 @@ from . import timing
 from .compiler import cold_cache, source_of
 from .device import require, unavailable
 from .memory import with_transfers
-from .runner import launcher, plan_for, prepare, prepare_eager
+from .runner import launcher, plan_for, prepare, prepare_eager, prepare_general
 from .schedule import scheduled
 
 __all__ = [
@@ -13,6 +13,7 @@ __all__ = [
     "plan_for",
     "prepare",
     "prepare_eager",
+    "prepare_general",
     "require",
     "scheduled",
     "source_of",

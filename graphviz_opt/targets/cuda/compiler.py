@@ -1,19 +1,20 @@
 """Compiles each distinct kernel once for each device."""
 
-import functools
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
+import numpy as np
+
 from graphviz_opt.ir import Error
-from graphviz_opt.ir.sizes import ceil_div
+from graphviz_opt.ir.sizes import ceil_div, symbol, value_of
 from graphviz_opt.loops.nest import Nest
 from graphviz_opt.loops.schedule import Schedule
 
 from .. import BoundedCache
 from . import device
-from .grid import grid_of
+from .grid import REACH_OF_AN_INT, grid_of, index_type, reach, size_arguments
 from .printer import module_text
 from .schedule import scheduled
 
@@ -22,7 +23,26 @@ from .schedule import scheduled
 OPTIONS = ("--std=c++17", "--fmad=false", "--ftz=false")
 
 _KERNELS_WORTH_A_THREAD = 3
-Kernel = Callable[[Sequence[Any]], object]  # launches it on these pointers
+Sizes = Mapping[str, int]  # the value of each symbol
+
+
+class Kernel:
+    def __init__(self, nest: Nest, function: Callable[..., object]) -> None:
+        self.nest, self.function, self.grid = nest, function, grid_of(nest)
+        self.is_narrow = index_type(nest, self.grid) == "int"
+        self.formulas = reach(nest, self.grid), self.grid.blocks, *map(symbol, size_arguments(nest))
+
+    def launcher(self, sizes: Sizes) -> Callable[[list[Any]], object]:
+        """A function that launches it on some pointers."""
+        furthest, blocks, *values = value_of(self.formulas, sizes)
+        if self.is_narrow and furthest >= REACH_OF_AN_INT:  # so large that compiling costs little
+            exact = self.nest.with_sizes(**sizes)
+            return compiled([exact], is_plain=False)[exact].launcher(sizes)
+        function, grid, block = self.function, (blocks,), (self.grid.threads,)
+        numbers = list(map(np.int32 if self.is_narrow else np.int64, values))
+        return lambda pointers: function(grid, block, pointers + numbers)
+
+
 _CACHE: BoundedCache[Kernel] = BoundedCache(2048)
 
 
@@ -45,8 +65,7 @@ def compiled(nests: Iterable[Nest], is_plain: bool = True) -> dict[Nest, Kernel]
         module = cuda.Module()
         module.load(code)
         for name, nest in batch.items():
-            grid = grid_of(new[nest])
-            kernel = functools.partial(module.get_function(name), (grid.blocks,), (grid.threads,))
+            kernel = Kernel(new[nest], module.get_function(name))
             ready[nest] = _CACHE.keep((current.id, nest, is_plain), kernel)
     return ready
 

@@ -1,11 +1,12 @@
 """Where a plan's buffers are during a call, and moving arrays between the host and the GPU."""
 
 import weakref
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from graphviz_opt.ir.sizes import ceil_div, value_of
 from graphviz_opt.ir.spec import Array, is_on_gpu
 from graphviz_opt.loops.lazy import Buffer, Layout
 from graphviz_opt.loops.nest import row_major
@@ -95,6 +96,12 @@ def with_transfers(run: Runner, examples: Sequence[Array], written: Collection[i
     return transferring
 
 
+def size_class(size: int) -> int:
+    """Up to a quarter more. CuPy's pool keeps a block for each size that outgrows all before it."""
+    step = 1 << max(0, size.bit_length() - 3)
+    return ceil_div(size, step) * step
+
+
 # A `cupy.cuda.MemoryPointer` for each input, each result buffer, each constant and the arena.
 Pointers = Sequence[Any]
 
@@ -115,11 +122,13 @@ class Places:
             return len(self.positions), self.plan.arena[buffer] + start
         return self.positions[buffer], start
 
-    def viewer(self, layout: Layout) -> Callable[[Pointers], Array]:
+    def viewer(self, layout: Layout, sizes: Mapping[str, int]) -> Callable[[Pointers], Array]:
+        exact = value_of((layout.offset, layout.shape, layout.strides), sizes)
+        layout = Layout.of(layout.buffer, *exact)
         ndarray, shape, dtype = self.cupy.ndarray, layout.shape, layout.buffer.dtype
         if 0 in shape:  # its buffer may be a null pointer, to which nothing can be added
             return lambda pointers: ndarray(shape, dtype)
-        position, start = self.locate(layout.buffer, layout.offset)
+        position, start = value_of(self.locate(layout.buffer, layout.offset), sizes)
         is_dense = layout == Layout.of(layout.buffer, layout.offset, shape, row_major(shape))
         strides = None if is_dense else tuple(step * dtype.itemsize for step in layout.strides)
         return lambda pointers: ndarray(shape, dtype, pointers[position] + start, strides)

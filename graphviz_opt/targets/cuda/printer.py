@@ -2,7 +2,7 @@
 
 Every thread runs the whole text, and a loop that is bound to threads or blocks only names the
 thread's own iteration. A limit becomes a predicate on loads and stores, never a branch, so that
-every thread reaches every shuffle and barrier.
+every thread reaches every shuffle and barrier. Symbolic sizes are arguments, after the arrays.
 """
 
 import functools
@@ -12,7 +12,7 @@ from contextlib import ExitStack, contextmanager
 from importlib.resources import files
 
 from graphviz_opt.ir.errors import byte_size
-from graphviz_opt.ir.sizes import ceil_div
+from graphviz_opt.ir.sizes import Size, ceil_div
 from graphviz_opt.ir.spec import DType
 from graphviz_opt.loops.dependence import Illegal
 from graphviz_opt.loops.nest import (
@@ -36,7 +36,7 @@ from graphviz_opt.loops.nest import (
 )
 
 from .expressions import cast, memory_type, number, primitive, register_type
-from .grid import BLOCK, GRID_KINDS, MOST_COPIES, WARP, grid_of, index_type
+from .grid import BLOCK, GRID_KINDS, MOST_COPIES, WARP, grid_of, index_type, size_arguments
 from .storage import barriers, register_digits
 
 VECTOR_BYTES, _SHARED_BYTES, _LOCAL_BYTES = 16, 48 * 2**10, 2**19
@@ -73,6 +73,7 @@ class _Printer:
     def __init__(self, nest: Nest) -> None:
         self.nest, self.grid, self.names = nest, grid_of(nest), Names(nest)
         self.index = index_type(nest, self.grid)
+        self.sizes = {formula: f"size{n}" for n, formula in enumerate(size_arguments(nest))}
         self.lines: list[str] = []
         self.joiners: dict[str, None] = {}
         self.depth = 1
@@ -92,7 +93,7 @@ class _Printer:
             place = f"({self.index})blockIdx.x * {BLOCK} + threadIdx.x"
         self.add(f"const {self.index} unit = {place};")
         if grid.is_flat and (count := math.prod(grid.loops.values())) % BLOCK:
-            self.add(f"if (unit >= {count}) return;")
+            self.add(f"if (unit >= {self.count(count)}) return;")
         self.unravel("unit", grid.loops)
         if not grid.is_flat and (count := math.prod(grid.axes.values())) < grid.threads:
             self.spare = f"threadIdx.x < {count}"
@@ -105,6 +106,8 @@ class _Printer:
         sizes = {True: 0, False: 0}
         for array in (nest.arrays[name] for name in self.scopes):
             self.arrays[array.name] = self.names.fresh("tile" if array.is_shared else "own")
+            if isinstance(self.size(array), Size):
+                raise Illegal(f"{array.name} has no fixed size, which a GPU's locals need")
             sizes[array.is_shared] += self.size(array) * max(4, array.dtype.itemsize)
         for is_shared, most in ((True, _SHARED_BYTES), (False, _LOCAL_BYTES)):
             if sizes[is_shared] > most:
@@ -113,12 +116,14 @@ class _Printer:
             if isinstance(item, Local) and item.array.is_shared:
                 self.declare(item)
         self.body(nest.body, ())
-        parameters = ",\n    ".join(
+        arrays = (
             f"{memory_type(array.dtype)}* p{n}"
             if array.name in nest.written
             else f"const {memory_type(array.dtype)}* __restrict__ p{n}"
             for n, array in enumerate(nest.parameters)
         )
+        numbers = (f"const {self.index} {size}" for size in self.sizes.values())
+        parameters = ",\n    ".join([*arrays, *numbers])
         # Without the 1, ptxas spills a few registers in order to fit more blocks.
         head = f'extern "C" __global__ void __launch_bounds__({grid.threads}, 1) {name}('
         return "\n".join([head, f"    {parameters}) {{", *self.joiners, *self.lines, "}"])
@@ -137,12 +142,10 @@ class _Printer:
     @contextmanager
     def counting(self, loops: Iterable[For]) -> Iterator[None]:
         with ExitStack() as stack:
-            for loop in (loop for loop in loops if loop.extent > 1):
-                v = loop.variable
+            for loop in (loop for loop in loops if loop.extent != 1):
+                v, end = loop.variable, self.count(loop.extent)
                 self.add("#pragma unroll" if loop.is_static else "#pragma unroll 1")
-                stack.enter_context(
-                    self.block(f"for ({self.index} {v} = 0; {v} < {loop.extent}; {v}++)")
-                )
+                stack.enter_context(self.block(f"for ({self.index} {v} = 0; {v} < {end}; {v}++)"))
             yield
 
     def unravel(self, flat: str, extents: Mapping[str, int], is_whole: bool = True) -> None:
@@ -151,14 +154,26 @@ class _Printer:
         for place, ((variable, extent), stride) in enumerate(
             zip(extents.items(), strides, strict=True)
         ):
-            digit = (
-                flat + f" / {stride}" * (stride > 1) + f" % {extent}" * (place > 0 or not is_whole)
-            )
+            digit = flat + f" / {self.count(stride)}" * (stride != 1)
+            digit += f" % {self.count(extent)}" * (place > 0 or not is_whole)
             self.add(f"const {self.index} {variable} = {digit};")
 
+    def count(self, size: int, suffix: str = "") -> str:
+        if not isinstance(size, Size):
+            return f"{size}{suffix}"
+        terms = (
+            [f"{n}{suffix}"] * bool(n != 1 or suffix or not of) + [self.sizes[x] for x in of]
+            for of, n in size.terms.items()
+        )
+        text = " + ".join(map(" * ".join, terms)).replace("+ -", "- ")
+        return text if text.isidentifier() else f"({text})"
+
     def text(self, index: Affine, values: Values = None) -> str:
-        terms = tuple(term for term in index.terms if self.nest.extents[term[0]] > 1)
-        return str(Affine(terms, index.constant).substituted(values or {}))
+        terms = tuple(term for term in index.terms if self.nest.extents[term[0]] != 1)
+        index = Affine(terms, index.constant).substituted(values or {})
+        words = [{1: v, -1: f"-{v}"}.get(n) or f"{self.count(n)} * {v}" for v, n in index.terms]
+        words += [self.count(index.constant)] if index.constant or not words else []
+        return " + ".join(words).replace("+ -", "- ")
 
     def conditions(
         self,
@@ -169,7 +184,7 @@ class _Printer:
         """The limits that apply here, if they have a digit that is not in `but_for`."""
         bound = {loop.variable for loop in path}
         return [
-            f"{self.text(index, values)} < {extent}"
+            f"{self.text(index, values)} < {self.count(extent)}"
             for index, extent in self.nest.limits
             if bound.issuperset(index.variables) and not set(but_for).issuperset(index.variables)
         ]
@@ -183,7 +198,7 @@ class _Printer:
         for access, digits in self.digits.items():
             if access.array == array.name:
                 return math.prod(self.nest.extents[v] for v in digits)
-        return int(array.shape[0] * array.strides[0] if array.strides else math.prod(array.shape))
+        return array.shape[0] * array.strides[0] if array.strides else math.prod(array.shape)
 
     def element(self, access: Access, values: Values = None) -> str:
         name, address = self.arrays[access.array], self.nest.address(access)
@@ -202,7 +217,7 @@ class _Printer:
             zip(access.indices, array.shape, strict=True) if access.is_padded else ()
         ):
             at = self.text(self.nest.expanded(index), values)
-            needed += [f"{at} >= 0", f"{at} < {size}"]
+            needed += [f"{at} >= 0", f"{at} < {self.count(size)}"]
         kind = register_type(array.dtype)
         return f"{' && '.join(needed)} ? ({kind}){element} : ({kind})0" if needed else element
 
@@ -267,8 +282,9 @@ class _Printer:
             value = self.load(let.access, path)
         elif let.position:
             position = self.nest.expanded(let.position)
-            terms = (f" + {v} * {n}LL" for v, n in position.terms if self.nest.extents[v] > 1)
-            value = f"{position.constant}LL{''.join(terms)}"
+            moving = ((v, n) for v, n in position.terms if self.nest.extents[v] != 1)
+            terms = (f"{v} * {self.count(n, 'LL')}" for v, n in moving)
+            value = " + ".join([self.count(position.constant, "LL"), *terms])
         else:
             last = let.args[-1]
             given = self.dtypes[last] if isinstance(last, str) else last.dtype
@@ -434,13 +450,13 @@ class _Printer:
         self.add("__syncthreads();  // the copy is whole")
         if _is_pipelined(path):
             variable = path[-1].variable
-            with self.block(f"if ({variable} + 1 < {path[-1].extent})"):
+            with self.block(f"if ({variable} + 1 < {self.count(path[-1].extent)})"):
                 for copy in copies:
                     self.fetch(copy, path, {variable: Affine.of(variable) + 1}, is_first=False)
 
 
 def _is_pipelined(path: Path) -> bool:
-    return bool(path) and path[-1].kind == "serial" and path[-1].extent > 1
+    return bool(path) and path[-1].kind == "serial" and path[-1].extent != 1
 
 
 def _chain(loop: For) -> list[For]:

@@ -115,7 +115,7 @@ class _Replay:
         return graph
 
     def _view(self, buffer: Buffer, pointers: Pointers) -> Any:
-        return self.places.viewer(self.places.plan.whole(buffer))(pointers)
+        return self.places.viewer(self.places.plan.whole(buffer), {})(pointers)
 
     def _saved(self, pointers: Pointers) -> list[tuple[Any, Any]]:
         views = [self._view(buffer, pointers) for buffer in self.footprint.at_risk]

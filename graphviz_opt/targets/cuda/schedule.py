@@ -27,12 +27,13 @@ _LONG = dict.fromkeys(("Sin", "Cos", "Pow", "FMod"), 200)  # in instructions, ro
 _SIDE, _SLICE, _ENOUGH_BLOCKS = 16, 32, 128  # a product's block of threads, and its step along k
 # cuBLAS multiplies faster, but costs a call from Python and a second pass for the epilogue.
 _SHALLOW, _DEEPEST, _FEW_MULTIPLICATIONS = 64, 1024, 2**27
+_OPEN_ROW = 512  # what a length counts as if it changes from call to call
 _FEW_QUERIES, _WIDEST_VALUE = 7, 256
 
 
 def scheduled(loops: S) -> S:
     if loops.nest.is_attention:
-        is_few = _are_few(loops.nest.extents["i"])
+        is_few = _at_most(loops.nest.extents["i"], _FEW_QUERIES)
         return (_few_queries if is_few else _many_queries)(loops).attempt("hoist")
     if loops.nest.is_product:
         return _product(loops).attempt("hoist")
@@ -45,21 +46,28 @@ def scheduled(loops: S) -> S:
 
 
 def _elementwise(loops: S, rows: Rows) -> S:
-    most = _most_elements(loops.nest, rows)
-    width = _width(rows, min(rows.length, most))
-    runs = ceil_div(rows.length, width)
+    most, length = _most_elements(loops.nest, rows), rows.length if rows.is_fixed else _OPEN_ROW
+    width = _width(rows, min(length, most))
+    runs = ceil_div(length, width)
     # About 32 bytes of loads in flight for each thread hide the latency of memory.
     wanted = 4 if width == 1 else 2 if len(rows.moving) <= 2 else 1
-    team = ceil_div(runs, max(1, min(wanted, most // width, runs // WARP)))
+    passes = max(1, min(wanted, most // width, runs // WARP))
+    team = ceil_div(runs, passes)
+    # A thread's passes are spread over the whole row if its length is known, and else over a strip.
+    strips, own = ("j1", "j0") if rows.is_fixed else ("j0", "j1")
     if rows.across and min(team, rows.height) >= 8:
         why = f"{subject(rows.across)} transposed, so a block takes a patch of {WARP} rows"
-        loops = loops.split("i", WARP, because=why).split("j", ceil_div(team, 8), 8, width)
-        loops = loops.reorder("j1", "i1", "j2", "j0").bind(*rows.outer[:-1], "i0", "j1", to="block")
+        loops = loops.split("i", WARP, because=why)
+        loops = loops.split("j", ceil_div(team, 8) if rows.is_fixed else passes, 8, width)
+        loops = loops.reorder(strips, "i1", "j2", own)
+        loops = loops.bind(*rows.outer[:-1], "i0", strips, to="block")
         loops = loops.bind("i1", to="thread.y").bind("j2", to="thread.x", because=_COALESCED)
-        return loops.vectorize("j0", "j3", because=_in_flight(width))
-    loops = loops.split("j", team, width, because=_COALESCED).reorder("j1", "j0")
-    loops = loops.parallelize(*rows.outer, "j1", because="no two of them write the same element")
-    return loops.vectorize("j0", "j2", because=_in_flight(width))
+        return loops.vectorize(own, "j3", because=_in_flight(width))
+    digits, threads = ([team], ["j1"]) if rows.is_fixed else ([passes, WARP], ["j0", "j2"])
+    loops = loops.split("j", *digits, width, because=_COALESCED).reorder(*threads, own)
+    why = "no two of them write the same element"
+    loops = loops.parallelize(*rows.outer, *threads, because=why)
+    return loops.vectorize(own, f"j{len(digits) + 1}", because=_in_flight(width))
 
 
 _COALESCED = "neighbouring threads then read neighbouring addresses"
@@ -73,20 +81,23 @@ def _in_flight(width: int) -> str:
 def _reduction(loops: S, rows: Rows) -> S:
     """A team of threads takes each row, and joins its parts by shuffles."""
     most = _most_elements(loops.nest, rows)
-    usual = min(most, _ELEMENTS_IN_FLIGHT)
+    usual, longest = min(most, _ELEMENTS_IN_FLIGHT), rows.length
+    if not rows.is_fixed:  # a warp for each row, or a block if there are too few to fill the GPU
+        longest = _OPEN_ROW * (1 if _count(loops.nest, *rows.outer) >= _ENOUGH_BLOCKS else 8)
     if goes_down := len(rows.across) > len(rows.along):
         width, spacing = 1, min(WARP, next_power_of_two(rows.height))
-        team = min(BLOCK // spacing, next_power_of_two(ceil_div(rows.length, most)))
+        team = min(BLOCK // spacing, next_power_of_two(ceil_div(longest, most)))
     else:
-        width = _width(rows, min(rows.length, most))
-        runs = ceil_div(rows.length, width)
-        fewest = min(next_power_of_two(runs), 8) if rows.length > 4 else 1  # fills memory's sectors
+        width = _width(rows, min(longest, most))
+        runs = ceil_div(longest, width)
+        fewest = min(next_power_of_two(runs), 8) if longest > 4 else 1  # fills memory's sectors
         team = min(max(next_power_of_two(ceil_div(runs, usual // width)), fewest), _LARGEST_TEAM)
-    fits = rows.length <= team * most
+    fits = rows.is_fixed and longest <= team * most
     if len(rows.stages) > 1 and fits:
         loops = loops.attempt("keep", because="a row fits in the registers of its threads")
     elif len(rows.stages) > 1:
-        loops = loops.decline("keep", f"A row of {rows.length:,} does not fit in registers")
+        row = f"of {longest:,}" if rows.is_fixed else "of any length"
+        loops = loops.decline("keep", f"A row {row} does not fit in registers")
     if rows.outer:
         each = min(max(1, BLOCK // team), next_power_of_two(rows.height))
         loops = loops.split("i", each, because=f"a block has room for {each} of the results")
@@ -97,7 +108,8 @@ def _reduction(loops: S, rows: Rows) -> S:
         to, why = ("thread.x", _COALESCED) if goes_down else ("thread.y", "")
         loops = loops.bind(across, to=to, because=why)
     for j, length in rows.lengths.items():
-        passes = min(ceil_div(length, team * width), (most if fits else usual) // width)
+        passes = ceil_div(longest if isinstance(length, Size) else length, team * width)
+        passes = min(passes, (most if fits else usual) // width)
         loops = loops.split(
             j, passes, team, width, because=f"a team of {counted(team, 'thread')} takes each result"
         )
@@ -204,8 +216,7 @@ def _in_slices(loops: S, summed: Sequence[str], most: int) -> tuple[S, list[str]
         row = outer.pop()
         loops = loops.split(row, min(most // depth, loops.nest.extents[row]), because=why)
         return loops, [*outer, f"{row}0"], [f"{row}1", cut]
-    depth = most if isinstance(depth, Size) else min(most, depth)
-    loops = loops.split(cut, ceil_div(depth, 8), min(8, depth), because=why)
+    loops = loops.split(cut, ceil_div(min(most, depth), 8), min(8, depth), because=why)
     return loops, [*outer, f"{cut}0"], [f"{cut}1", f"{cut}2"]
 
 
@@ -238,14 +249,8 @@ def keys_in_a_block(head: Head) -> int | None:
     """None where a tile's weighted values would not fit in registers, or be added in float16."""
     if head.width > _WIDEST_VALUE or head.dtype == FLOAT16:
         return None
-    most = BLOCK if _are_few(head.queries) else 4 * _SIDE
-    if isinstance(head.keys, Size):
-        return most
-    return min(most, max(_SIDE, next_power_of_two(head.keys)))
-
-
-def _are_few(queries: int) -> bool:
-    return not isinstance(queries, Size) and queries <= _FEW_QUERIES
+    most = BLOCK if _at_most(head.queries, _FEW_QUERIES) else 4 * _SIDE
+    return max(_SIDE, next_power_of_two(head.keys)) if _at_most(head.keys, most) else most
 
 
 def _dealt(loops: S, *variables: str) -> S:
@@ -325,6 +330,11 @@ def multiply(emitter: Emitter, product: lower.Product) -> None:
 
 def _suits_tiles(product: lower.Product) -> bool:
     shape, depth = product.out.shape, product.a.shape[-1]
-    is_small = math.prod(shape) * depth <= _FEW_MULTIPLICATIONS
-    is_thin = depth <= _SHALLOW or min(shape[-2:]) <= _SIDE
-    return depth <= _DEEPEST and (is_small or is_thin)
+    is_small = _at_most(math.prod(shape) * depth, _FEW_MULTIPLICATIONS)
+    is_thin = _at_most(depth, _SHALLOW) or any(_at_most(size, _SIDE) for size in shape[-2:])
+    return _at_most(depth, _DEEPEST) and (is_small or is_thin)
+
+
+def _at_most(size: int, most: int) -> bool:
+    """A size that changes counts as large, so that one plan serves all of its values."""
+    return not isinstance(size, Size) and size <= most

@@ -10,7 +10,7 @@ import pytest
 import graphviz_opt as gvo
 from graphviz_opt import nn
 from graphviz_opt.examples import EXAMPLES
-from graphviz_opt.targets.cuda import compiler, printer
+from graphviz_opt.targets.cuda import compiler, grid, printer
 from tests.backends.cuda.differential import check_cases, whole_numbers
 from tests.backends.cuda.emulator.install import checked_ptx, emulated_gpu, require_nvrtc
 from tests.backends.cuda.emulator.machine import Fault
@@ -69,7 +69,7 @@ def test_indices_have_64_bits_only_where_they_must(monkeypatch):
     for rows, index in [(2**10, "int"), (2**22, "long long")]:
         for kernel in kernels_of(outer, gvo.Spec((rows,), "f4"), gvo.Spec((1024,), "f4")):
             assert f"const {index} unit" in kernel.source and checked_ptx(kernel.source)
-    monkeypatch.setattr(printer, "index_type", lambda *_: "long long")
+    monkeypatch.setattr(grid, "REACH_OF_AN_INT", 0)
     with emulated_gpu():
         check_cases([*BARRIERS.values(), (lambda x: x[::-1, ::-1] + 1, whole_numbers(7, 300))])
 

@@ -35,11 +35,11 @@ BINARY(copysign) BINARY(fmod) BINARY(pow)
 extern "C" double fma(double, double, double);
 inline float fma(float a, float b, float c) { return __builtin_fmaf(a, b, c); }
 
-// Calls a kernel on an array of addresses, and says how many parameters it has.
+// Calls a kernel on an array of addresses and sizes, and says how many parameters it has.
 template <unsigned long... I> struct Numbers {};
 template <typename... P, unsigned long... I>
-void call_with(void (*kernel)(P*...), void** arguments, Numbers<I...>) { kernel((P*)arguments[I]...); }
-template <typename... P> int enter(void (*kernel)(P*...), void** arguments) {
+void call_with(void (*kernel)(P...), void** at, Numbers<I...>) { kernel((P)(long long)at[I]...); }
+template <typename... P> int enter(void (*kernel)(P...), void** arguments) {
   if (arguments) call_with(kernel, arguments, Numbers<__integer_pack(sizeof...(P))...>());
   return sizeof...(P);
 }

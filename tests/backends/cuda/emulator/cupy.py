@@ -6,6 +6,7 @@ NumPy's are left out, so that using one fails.
 
 import functools
 import math
+import re
 import time
 from types import SimpleNamespace
 
@@ -236,19 +237,25 @@ class Stream:
 
 
 _streams = [Stream(null=True)]
+_C_TYPES = {MemoryPointer: "*", np.int32: "int", np.int64: "long long"}
 
 
 class Module:
     def load(self, cubin):
         self._kernels = machine().compile(cubin.decode())
+        heads = re.findall(r", 1\) (\w+)\(\n(.*?)\) {", cubin.decode(), re.DOTALL)
+        kind = r"\*|(?:int|long long)(?= size)"
+        self._parameters = {name: re.findall(kind, text) for name, text in heads}
 
     def get_function(self, name):
         kernel = self._kernels[name]
 
         def function(grid, block, args):
             assert type(grid) is type(block) is tuple and set(map(type, grid + block)) == {int}
-            assert all(type(argument) is MemoryPointer for argument in args)
-            launch = functools.partial(kernel, *grid, *block, [pointer.ptr for pointer in args])
+            # CuPy passes each argument as the type that it has, whatever the kernel expects.
+            assert [_C_TYPES[type(argument)] for argument in args] == self._parameters[name]
+            words = [x.ptr if type(x) is MemoryPointer else int(x) for x in args]
+            launch = functools.partial(kernel, *grid, *block, words)
             if _streams[-1].is_capturing():
                 return _streams[-1]._captured.append(launch)
             machine().launches += 1
