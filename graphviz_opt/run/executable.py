@@ -85,13 +85,13 @@ class Executable:
         for index in self.written:
             arguments.check_no_self_overlap(self.sources[index], arrays[index])
         first = self.segments[0]
+        run: Runner
         on_gpu = list(map(is_on_gpu, arrays))
         is_cuda = self.device == "cuda" or (self.device == "auto" and any(on_gpu))
         if len(self.segments) > 1 or not first.deciding.isdisjoint(first.inputs):
-            # Between segments everything stays on the GPU, so that a view remains one.
-            run = (
-                self._with_transfers(self._run_segments, arrays) if is_cuda else self._run_segments
-            )
+            run = self._run_segments
+            if is_cuda:  # between segments everything stays on the GPU, so that a view remains one
+                run = self._with_transfers(run, arrays)
         elif self.mode != "fused" or (any(on_gpu) and not is_cuda):
             run = self._plan(first, arrays)
         elif is_cuda and not all(on_gpu):  # a plan is for the strides that uploads have

@@ -301,7 +301,7 @@ def _few_queries(loops: S) -> S:
     nest, (q, k) = loops.nest, loops.nest.parameters[:2]
     passes = min(4, nest.extents["m"] // _SIDE)
     loops = loops.bind(*(x.variable for x in nest.outer_loops), to="block")
-    loops = loops.share("scores", because="other threads weigh the values than find the scores")
+    loops = loops.share("scores", because="one thread finds a score, and others weigh values by it")
     loops = loops.split("l", _SIDE, _SIDE, because="each thread takes one weight")
     loops = _dealt(loops, "d", "e").split("m", passes, _SIDE, because="threads share the keys")
     loops = loops.reorder("d1", "m2", "m0", "d0", "m1", "d2")
