@@ -25,8 +25,10 @@ from harness import Entry
 from workloads import WORKLOADS, Workload, dense, fifty_ops, normal, normals, softmax
 
 import graphviz_opt as gvo
+from graphviz_opt import ops
 from graphviz_opt.examples import EXAMPLES
 from graphviz_opt.formats.files import check_target, write_whole
+from graphviz_opt.frontend import tracer
 from graphviz_opt.ir.spec import is_on_gpu
 from graphviz_opt.ir.tree import flatten
 from graphviz_opt.measure.numerics.tolerance import disagreement
@@ -44,6 +46,20 @@ def classifier(x, w1, b1, w2, b2, w3):
     return softmax(dense(dense(x, w1, b1), w2, b2) @ w3)
 
 
+def attention(q, k, v):
+    return softmax(q @ k.swapaxes(-1, -2) / 8) @ v
+
+
+def convolution(x, w):
+    """3 x 3, and a ReLU. NumPy has no such function, so arrays take nine products."""
+    if isinstance(x, tracer.Tracer):
+        return np.maximum(tracer.record(ops.Conv, x, w), 0)
+    rows, columns = x.shape[2] - 2, x.shape[3] - 2
+    x, taps = x.transpose(0, 2, 3, 1), [(r, s) for r in range(3) for s in range(3)]
+    total = sum(x[:, r : r + rows, s : s + columns] @ w[:, :, r, s].T for r, s in taps)
+    return np.maximum(total, 0).transpose(0, 3, 1, 2)
+
+
 def workloads(shrink):
     """A large array is 268 MB, five times an H100's L2 cache."""
     n, rows = 8192 // shrink, 65536 // shrink**2
@@ -59,6 +75,10 @@ def workloads(shrink):
     def classifier_arguments():
         shapes = [(32, 64), (64, 128), (128,), (128, 128), (128,), (128, 10)]
         return tuple(normal(*shape, scale=0.2, seed=seed) for seed, shape in enumerate(shapes))
+
+    def convolution_arguments():
+        side = max(1, 56 // shrink) + 2
+        return normal(32, 64, side, side), normal(64, 64, 3, 3, scale=0.05, seed=1)
 
     resized = {
         "chain": normals((n, n), (n, n)),
@@ -80,6 +100,9 @@ def workloads(shrink):
     chosen += [
         Workload("fifty_ops", "small", fifty_ops, normals((64, 64), (64, 64))),
         Workload("classifier", "small", classifier, classifier_arguments),
+        Workload("attention", "matmul", attention, normals(*[(16, n // 4, 64)] * 3)),
+        Workload("decoding", "matmul", attention, normals((256, 1, 64), *[(256, n // 2, 64)] * 2)),
+        Workload("convolution", "matmul", convolution, convolution_arguments),
     ]
     order = ["large", "small", "matmul", "awkward"]
     return sorted(chosen, key=lambda workload: order.index(workload.group))
