@@ -2,19 +2,17 @@
 
 Every thread runs the whole text, and a loop that is bound to threads or blocks only names the
 thread's own iteration. A limit becomes a predicate on loads and stores, never a branch, so that
-every thread reaches every shuffle and barrier.
+every thread reaches every shuffle and barrier. Symbolic sizes are arguments, after the arrays.
 """
 
 import functools
-import itertools
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from importlib.resources import files
-from typing import NamedTuple
 
 from graphviz_opt.ir.errors import byte_size
-from graphviz_opt.ir.sizes import ceil_div
+from graphviz_opt.ir.sizes import Size, ceil_div
 from graphviz_opt.ir.spec import DType
 from graphviz_opt.loops.dependence import Illegal
 from graphviz_opt.loops.nest import (
@@ -29,7 +27,6 @@ from graphviz_opt.loops.nest import (
     Nest,
     Operand,
     Path,
-    Prefetch,
     Statement,
     Store,
     access_of,
@@ -39,10 +36,10 @@ from graphviz_opt.loops.nest import (
 )
 
 from .expressions import cast, memory_type, number, primitive, register_type
+from .grid import BLOCK, GRID_KINDS, MOST_COPIES, WARP, grid_of, index_type, size_arguments
+from .storage import barriers, register_digits
 
-WARP, BLOCK, VECTOR_BYTES = 32, 256, 16
-_MOST_THREADS, _MOST_COPIES, _SHARED_BYTES, _LOCAL_BYTES = 1024, 256, 48 * 2**10, 2**19
-_GRID_KINDS = ("parallel", "block")
+VECTOR_BYTES, _SHARED_BYTES, _LOCAL_BYTES = 16, 48 * 2**10, 2**19
 # Each header is pasted into the sources that mention it, so that a source stands alone.
 _HEADERS = {
     "float16": "float16.cuh",
@@ -52,62 +49,6 @@ _HEADERS = {
 }
 
 Values = Mapping[str, Affine | int] | None  # to put in the place of some variables
-
-
-class Grid(NamedTuple):
-    """How a nest is launched."""
-
-    loops: dict[str, int]  # whose iterations are blocks, or, if `is_flat`, threads of any block
-    axes: dict[str, int]  # the threads of a block along each axis, x first
-    is_flat: bool
-
-    @property
-    def threads(self) -> int:
-        return BLOCK if self.is_flat else ceil_div(math.prod(self.axes.values()), WARP) * WARP
-
-    @property
-    def blocks(self) -> int:
-        return ceil_div(math.prod(self.loops.values()), BLOCK if self.is_flat else 1)
-
-
-def grid_of(nest: Nest) -> Grid:
-    """Raises `Illegal` for loops that no launch can give."""
-    chain = list(
-        itertools.takewhile(lambda x: x.kind in _GRID_KINDS or x.extent == 1, nest.outer_loops)
-    )
-    extents: dict[str, set[int]] = {axis: set() for axis in THREAD_AXES}
-    for loop, path in with_paths(nest.body):
-        if isinstance(loop, Prefetch):
-            raise Illegal(
-                "A GPU does not prefetch: it hides latency by having many loads in flight"
-            )
-        if not isinstance(loop, For):
-            continue
-        if loop.kind in _GRID_KINDS and loop.extent > 1 and not any(loop is x for x in chain):
-            raise Illegal(f"Only the outermost loops make the grid, and {loop.variable} is inside")
-        if loop.kind in THREAD_AXES:
-            extents[loop.kind].add(loop.extent)
-            if len(extents[loop.kind]) > 1 or any(outer.kind == loop.kind for outer in path):
-                raise Illegal(f"The loops on {loop.kind} must be of one extent, and side by side")
-        if (copies := math.prod(x.extent for x in (*path, loop) if x.is_static)) > _MOST_COPIES:
-            raise Illegal(f"That makes {copies:,} copies, and the most is {_MOST_COPIES}")
-    kinds = {loop.kind for loop in nest.loops}
-    if "parallel" in kinds and not kinds.isdisjoint(["block", "cooperative", *THREAD_AXES]):
-        raise Illegal("Parallel loops use all of the threads: bind the loops to blocks instead")
-    axes = {axis: max(found) for axis, found in extents.items() if found}
-    grid = Grid({x.variable: x.extent for x in chain if x.extent > 1}, axes, "parallel" in kinds)
-    if grid.threads > _MOST_THREADS:
-        raise Illegal(f"That makes {grid.threads:,} threads, and a block has {_MOST_THREADS:,}")
-    return grid
-
-
-def index_type(nest: Nest, grid: Grid) -> str:
-    """32 bits, which is quicker, unless some index may not fit."""
-    indices = [nest.address(at) for at in map(access_of, nest.statements) if at]
-    indices += [limit.position for limit in nest.limits]
-    reaches = [abs(index.constant) + nest.span(index) for index in indices]
-    most = max(*reaches, *nest.extents.values(), grid.blocks * grid.threads)
-    return "int" if most < 2**30 else "long long"
 
 
 def allows_runs(array: Array, address: Affine, variable: str, width: int) -> bool:
@@ -132,39 +73,18 @@ class _Printer:
     def __init__(self, nest: Nest) -> None:
         self.nest, self.grid, self.names = nest, grid_of(nest), Names(nest)
         self.index = index_type(nest, self.grid)
+        self.sizes = {formula: f"size{n}" for n, formula in enumerate(size_arguments(nest))}
         self.lines: list[str] = []
         self.joiners: dict[str, None] = {}
         self.depth = 1
         self.values: dict[str, str] = {}
         # Users' names stay out of the source.
         self.arrays = {array.name: f"p{n}" for n, array in enumerate(nest.parameters)}
-        self.digits: dict[str, list[str]] = {}  # of a local that is always indexed alike
+        self.digits = register_digits(nest)
         self.scopes = {x.array.name: at for x, at in with_paths(nest.body) if isinstance(x, Local)}
         self.spare = ""  # a condition that the threads which only fill up a warp fail
-        for array in nest.arrays.values():
-            self.place(array)
-
-    def place(self, array: Array) -> None:
-        """An element that one thread writes can be in its registers, if no other thread uses it."""
-        if array.panel:
+        if any(array.panel for array in nest.parameters):
             raise Illegal("On a GPU, cache an array in shared memory instead of packing it")
-        found = ((x, access_of(x), path) for x, path in with_paths(self.nest.body))
-        uses = [
-            (x, access, path) for x, access, path in found if access and access.array == array.name
-        ]
-        digits = self.nest.digits(uses[0][1])
-        is_uniform = len({access for _, access, _ in uses}) == 1
-        writers = {
-            (loop.variable, loop.kind)
-            for item, access, path in uses
-            for loop in path
-            if isinstance(item, Store) and loop.kind in THREAD_AXES and loop.variable in digits
-        }
-        for _, _, path in uses if writers and not array.is_shared else ():
-            if not is_uniform or not writers <= {(loop.variable, loop.kind) for loop in path}:
-                raise Illegal(f"A thread would need elements of {array.name} that another writes")
-        if array not in self.nest.parameters and is_uniform and not array.is_shared:
-            self.digits[array.name] = [v for v in digits if v not in dict(writers)]
 
     def definition(self, name: str) -> str:
         nest, grid = self.nest, self.grid
@@ -173,7 +93,7 @@ class _Printer:
             place = f"({self.index})blockIdx.x * {BLOCK} + threadIdx.x"
         self.add(f"const {self.index} unit = {place};")
         if grid.is_flat and (count := math.prod(grid.loops.values())) % BLOCK:
-            self.add(f"if (unit >= {count}) return;")
+            self.add(f"if (unit >= {self.count(count)}) return;")
         self.unravel("unit", grid.loops)
         if not grid.is_flat and (count := math.prod(grid.axes.values())) < grid.threads:
             self.spare = f"threadIdx.x < {count}"
@@ -186,6 +106,8 @@ class _Printer:
         sizes = {True: 0, False: 0}
         for array in (nest.arrays[name] for name in self.scopes):
             self.arrays[array.name] = self.names.fresh("tile" if array.is_shared else "own")
+            if isinstance(self.size(array), Size):
+                raise Illegal(f"{array.name} has no fixed size, which a GPU's locals need")
             sizes[array.is_shared] += self.size(array) * max(4, array.dtype.itemsize)
         for is_shared, most in ((True, _SHARED_BYTES), (False, _LOCAL_BYTES)):
             if sizes[is_shared] > most:
@@ -194,12 +116,14 @@ class _Printer:
             if isinstance(item, Local) and item.array.is_shared:
                 self.declare(item)
         self.body(nest.body, ())
-        parameters = ",\n    ".join(
+        arrays = (
             f"{memory_type(array.dtype)}* p{n}"
             if array.name in nest.written
             else f"const {memory_type(array.dtype)}* __restrict__ p{n}"
             for n, array in enumerate(nest.parameters)
         )
+        numbers = (f"const {self.index} {size}" for size in self.sizes.values())
+        parameters = ",\n    ".join([*arrays, *numbers])
         # Without the 1, ptxas spills a few registers in order to fit more blocks.
         head = f'extern "C" __global__ void __launch_bounds__({grid.threads}, 1) {name}('
         return "\n".join([head, f"    {parameters}) {{", *self.joiners, *self.lines, "}"])
@@ -218,12 +142,10 @@ class _Printer:
     @contextmanager
     def counting(self, loops: Iterable[For]) -> Iterator[None]:
         with ExitStack() as stack:
-            for loop in (loop for loop in loops if loop.extent > 1):
-                v = loop.variable
+            for loop in (loop for loop in loops if loop.extent != 1):
+                v, end = loop.variable, self.count(loop.extent)
                 self.add("#pragma unroll" if loop.is_static else "#pragma unroll 1")
-                stack.enter_context(
-                    self.block(f"for ({self.index} {v} = 0; {v} < {loop.extent}; {v}++)")
-                )
+                stack.enter_context(self.block(f"for ({self.index} {v} = 0; {v} < {end}; {v}++)"))
             yield
 
     def unravel(self, flat: str, extents: Mapping[str, int], is_whole: bool = True) -> None:
@@ -232,14 +154,26 @@ class _Printer:
         for place, ((variable, extent), stride) in enumerate(
             zip(extents.items(), strides, strict=True)
         ):
-            digit = (
-                flat + f" / {stride}" * (stride > 1) + f" % {extent}" * (place > 0 or not is_whole)
-            )
+            digit = flat + f" / {self.count(stride)}" * (stride != 1)
+            digit += f" % {self.count(extent)}" * (place > 0 or not is_whole)
             self.add(f"const {self.index} {variable} = {digit};")
 
+    def count(self, size: int, suffix: str = "") -> str:
+        if not isinstance(size, Size):
+            return f"{size}{suffix}"
+        terms = (
+            [f"{n}{suffix}"] * bool(n != 1 or suffix or not of) + [self.sizes[x] for x in of]
+            for of, n in size.terms.items()
+        )
+        text = " + ".join(map(" * ".join, terms)).replace("+ -", "- ")
+        return text if text.isidentifier() else f"({text})"
+
     def text(self, index: Affine, values: Values = None) -> str:
-        terms = tuple(term for term in index.terms if self.nest.extents[term[0]] > 1)
-        return str(Affine(terms, index.constant).substituted(values or {}))
+        terms = tuple(term for term in index.terms if self.nest.extents[term[0]] != 1)
+        index = Affine(terms, index.constant).substituted(values or {})
+        words = [{1: v, -1: f"-{v}"}.get(n) or f"{self.count(n)} * {v}" for v, n in index.terms]
+        words += [self.count(index.constant)] if index.constant or not words else []
+        return " + ".join(words).replace("+ -", "- ")
 
     def conditions(
         self,
@@ -250,7 +184,7 @@ class _Printer:
         """The limits that apply here, if they have a digit that is not in `but_for`."""
         bound = {loop.variable for loop in path}
         return [
-            f"{self.text(index, values)} < {extent}"
+            f"{self.text(index, values)} < {self.count(extent)}"
             for index, extent in self.nest.limits
             if bound.issuperset(index.variables) and not set(but_for).issuperset(index.variables)
         ]
@@ -261,13 +195,14 @@ class _Printer:
         return [condition for condition in self.conditions(path) if condition not in of_source]
 
     def size(self, array: Array) -> int:
-        if array.name in self.digits:
-            return math.prod(self.nest.extents[v] for v in self.digits[array.name])
-        return int(array.shape[0] * array.strides[0] if array.strides else math.prod(array.shape))
+        for access, digits in self.digits.items():
+            if access.array == array.name:
+                return math.prod(self.nest.extents[v] for v in digits)
+        return array.shape[0] * array.strides[0] if array.strides else math.prod(array.shape)
 
     def element(self, access: Access, values: Values = None) -> str:
         name, address = self.arrays[access.array], self.nest.address(access)
-        if (digits := self.digits.get(access.array)) is not None:
+        if (digits := self.digits.get(access)) is not None:
             strides = row_major([self.nest.extents[variable] for variable in digits])
             address = Affine(tuple(zip(digits, strides, strict=True)))
         is_scalar = access.array in self.scopes and self.size(self.nest.arrays[access.array]) == 1
@@ -275,14 +210,14 @@ class _Printer:
 
     def load(self, access: Access, path: Path, values: Values = None) -> str:
         array, element = self.nest.arrays[access.array], self.element(access, values)
-        needed = [] if array.name in self.digits else self.conditions(path, values)
+        needed = [] if access in self.digits else self.conditions(path, values)
         if array.is_shared:
             needed = self.within_tile(access, path)
         for index, size in (
             zip(access.indices, array.shape, strict=True) if access.is_padded else ()
         ):
             at = self.text(self.nest.expanded(index), values)
-            needed += [f"{at} >= 0", f"{at} < {size}"]
+            needed += [f"{at} >= 0", f"{at} < {self.count(size)}"]
         kind = register_type(array.dtype)
         return f"{' && '.join(needed)} ? ({kind}){element} : ({kind})0" if needed else element
 
@@ -297,7 +232,10 @@ class _Printer:
         copies = [x for x in body if isinstance(x, For) and x.kind == "cooperative"]
         if copies:
             self.publish(copies, path)
-        for item in body:
+        waits = barriers(body, path, self.nest, self.grid)
+        for position, item in enumerate(body):
+            if position in waits:
+                self.add(f"__syncthreads();  // {self.arrays[waits[position]]} changes hands")
             if isinstance(item, Let):
                 self.let(item, path)
             elif isinstance(item, Store):
@@ -313,7 +251,7 @@ class _Printer:
             isinstance(x, For | Local) for x in _chain(loop)[-1].body
         ):
             self.vector(_chain(loop), path[:-1])
-        elif loop.kind in (*_GRID_KINDS, *THREAD_AXES):
+        elif loop.kind in (*GRID_KINDS, *THREAD_AXES):
             self.body(loop.body, path)
         else:
             for copy in loop.body if _is_pipelined(path) else ():
@@ -334,7 +272,7 @@ class _Printer:
             self.add(f"{kind} {name}[{size}];")
             if local.initial:
                 with self.counting(
-                    [For("e", size, (), "unrolled" if size <= _MOST_COPIES else "serial")]
+                    [For("e", size, (), "unrolled" if size <= MOST_COPIES else "serial")]
                 ):
                     self.add(f"{name}[e] = {initial};")
 
@@ -344,8 +282,9 @@ class _Printer:
             value = self.load(let.access, path)
         elif let.position:
             position = self.nest.expanded(let.position)
-            terms = (f" + {v} * {n}LL" for v, n in position.terms if self.nest.extents[v] > 1)
-            value = f"{position.constant}LL{''.join(terms)}"
+            moving = ((v, n) for v, n in position.terms if self.nest.extents[v] != 1)
+            terms = (f"{v} * {self.count(n, 'LL')}" for v, n in moving)
+            value = " + ".join([self.count(position.constant, "LL"), *terms])
         else:
             last = let.args[-1]
             given = self.dtypes[last] if isinstance(last, str) else last.dtype
@@ -359,12 +298,12 @@ class _Printer:
         return {item.name: item.dtype for item in self.nest.statements if isinstance(item, Let)}
 
     def may_store(self, access: Access, path: Path, values: Values = None) -> list[str]:
-        if access.array in self.scopes:
+        if access.array in self.scopes and not self.nest.arrays[access.array].is_shared:
             own = [
                 *(loop.variable for loop in self.scopes[access.array]),
                 *self.nest.digits(access),
             ]
-            return self.conditions(path, but_for=own if access.array in self.digits else ())
+            return self.conditions(path, but_for=own if access in self.digits else ())
         # Outside a thread loop, its threads would all store the same value.
         idle = [
             axis
@@ -377,15 +316,13 @@ class _Printer:
     def store(self, store: Store, path: Path) -> None:
         access, combiner = store.access, store.combiner
         array, target = self.nest.arrays[access.array], self.element(access)
-        if array.is_shared:
-            raise Illegal(f"Only cooperative loops can fill {array.name}, which is shared")
         value, *factors = map(self.operand, store.args)
         needed, kind = self.may_store(access, path), register_type(array.dtype)
         inner = path[len(self.scopes.get(access.array, path)) :]
         team = [
             x for x in inner if x.kind in THREAD_AXES and x.variable not in self.nest.digits(access)
         ]
-        if combiner and team and array.name not in self.digits:
+        if combiner and team and access not in self.digits:
             raise Illegal(f"Threads can join {array.name} only if it is always indexed alike")
         if combiner and team:
             term, nothing = (
@@ -513,13 +450,13 @@ class _Printer:
         self.add("__syncthreads();  // the copy is whole")
         if _is_pipelined(path):
             variable = path[-1].variable
-            with self.block(f"if ({variable} + 1 < {path[-1].extent})"):
+            with self.block(f"if ({variable} + 1 < {self.count(path[-1].extent)})"):
                 for copy in copies:
                     self.fetch(copy, path, {variable: Affine.of(variable) + 1}, is_first=False)
 
 
 def _is_pipelined(path: Path) -> bool:
-    return bool(path) and path[-1].kind == "serial" and path[-1].extent > 1
+    return bool(path) and path[-1].kind == "serial" and path[-1].extent != 1
 
 
 def _chain(loop: For) -> list[For]:
