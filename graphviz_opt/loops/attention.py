@@ -53,7 +53,8 @@ def attention_nest(
     def keys_of_the_block(variable: str) -> Iterator[Expr]:
         """A loop of its own for each use, so that each can be scheduled by itself."""
         key, position = "j" if variable == "jj" else f"j{variable}", Affine.of("t") * block
-        splits[key] = Split(key, position + Affine.of(variable), length if length % block else None)
+        is_ragged = isinstance(length, Size) or length % block
+        splits[key] = Split(key, position + Affine.of(variable), length if is_ragged else None)
         with writer.loop(variable, block) as within:
             yield weights.at(within)
 

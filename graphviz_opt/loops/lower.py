@@ -13,9 +13,10 @@ import numpy as np
 
 from graphviz_opt import ops
 from graphviz_opt.ir import Builder, Graph, Node, Spec, Tensor, constants, dims
+from graphviz_opt.ir.graph import buffers
 from graphviz_opt.ir.interpret import evaluate, expansion
 from graphviz_opt.ir.scalar import Expr, NoScalarForm, literal
-from graphviz_opt.ir.sizes import typical, value_of
+from graphviz_opt.ir.sizes import Size, typical, value_of
 from graphviz_opt.ir.spec import FLOAT16, FLOAT32, FLOATS, INT64, Array, accumulator_dtype
 
 from . import lazy
@@ -63,7 +64,11 @@ class Lowering:
         self, graph: Graph, multiply: Multiply, distinct: bool, direct: Direct | None
     ) -> None:
         self.emitter, self.direct = Emitter(), direct
-        self.images = Images(self.emitter, graph) if direct else None
+        # Whether a reshape is a view, which a write would go through, depends on the layout.
+        owners = buffers(graph.nodes)
+        written = (graph.by_id[owners[t].node] for node in graph.nodes for t in node.written)
+        may_permute = direct and all(owner.op is ops.Input for owner in written)
+        self.images = Images(self.emitter, graph) if may_permute else None
         self.multiply, self.distinct = multiply, distinct
 
     def run(self, node: Node, operands: Sequence[Lazy]) -> list[Lazy]:
@@ -72,8 +77,8 @@ class Lowering:
         emitter.begin(node)
         images, finish = self.images, functools.partial(self._epilogue, node, operands)
         image = images.lower(node, operands, finish) if images and node.op.spatial else None
-        if images and node.op is ops.Attention:
-            image = self._attention(node, operands, images)
+        if self.direct and node.op is ops.Attention:
+            image = self._attention(node, operands, self.direct)
         results = self.lower(node, operands) if image is None else [image]
         if node.op.aliases or node.op is ops.Const:
             return results
@@ -108,17 +113,14 @@ class Lowering:
             else place
         )
 
-    def _attention(self, node: Node, operands: Sequence[Lazy], images: Images) -> Lazy | None:
+    def _attention(self, node: Node, operands: Sequence[Lazy], direct: Direct) -> Lazy | None:
         emitter, spec, groups = self.emitter, node.outputs[0].spec, node.attrs.get("groups", 1)
         (*batch, rows, width), (q, keys, v, *terms) = spec.sizes, operands
         depth, length = q.shape[-1], v.shape[-2]
-        if (
-            not all(type(n) is int and 0 < n <= _WIDEST_HEAD for n in (depth, width))
-            or not spec.size
-            or not length
-            or not self.direct
-            or not (block := self.direct.keys_in_a_block(Head(rows, length, width, q.dtype)))
-        ):
+        fits = all(type(n) is int and 0 < n <= _WIDEST_HEAD for n in (depth, width))
+        if not (fits and spec.size and length):
+            return None
+        if not (block := direct.keys_in_a_block(Head(rows, length, width, q.dtype))):
             return None
         heads = (batch[0], batch[1] // groups, groups) if groups > 1 else tuple(batch)
 
@@ -128,34 +130,17 @@ class Lowering:
                 return x.reshape((*x.shape[:2], 1, *x.shape[2:])).broadcast_to((*heads, *matrix))
             return x.broadcast_to((*batch, *matrix)).reshape((*heads, *matrix))
 
-        builder, leaf = (
-            Builder(),
-            Lazy(emitter.pool, Expr("Product", q.dtype), (*batch, rows, length)),
-        )
+        leaf = Lazy(emitter.pool, Expr("Product", q.dtype), (*batch, rows, length))
+        builder = Builder()
         raw, *values = (builder.input("term", Spec(x.shape, x.dtype)) for x in (leaf, *terms))
         body = builder.finish({"scores": ops.adjusted(raw, values, node.attrs["steps"])})
         scores = spread(self._inline(body, [leaf, *terms])[0], (rows, length))
         q, keys, v = (emitter.lazy(emitter.in_memory(x)) for x in (q, keys, v))
-        factors = (
-            spread(q, (rows, depth)),
-            spread(keys, (depth, length), True),
-            spread(v, (length, width), True),
-        )
-        places = list(map(emitter.in_memory, factors))
-        # With the result in the queries' order, joining its heads again is a view.
-        steps = emitter.in_memory(q).broadcast_to((*batch, rows, depth)).strides
-        order = [
-            *sorted(range(len(batch) + 1), key=lambda n: -abs(typical(steps[n]) or 2**62)),
-            len(batch) + 1,
-        ]
-        out = emitter.temporary(q.dtype, [spec.sizes[n] for n in order]).transpose(
-            dims.inverse_order(order)
-        )
-        images.buffers.update([out.buffer] if out != out.buffer.whole() else [])
+        out = self._ordered_like(emitter.in_memory(q), spec.sizes)
         nest, arguments = attention_nest(
-            places[0],
-            places[1],
-            places[2],
+            emitter.in_memory(spread(q, (rows, depth))),
+            emitter.in_memory(spread(keys, (depth, length), True)),
+            emitter.in_memory(spread(v, (length, width), True)),
             scores,
             out.reshape((*heads, rows, width)),
             node.attrs.get("zeroes_nan", False),
@@ -163,6 +148,18 @@ class Lowering:
         )
         emitter.steps.append(Launch(node, nest, arguments))
         return emitter.lazy(out)
+
+    def _ordered_like(self, queries: Layout, shape: Sizes) -> Layout:
+        """Memory for attention's result. In the queries' order, joining its heads is a view."""
+        steps = queries.broadcast_to((*shape[:-1], queries.shape[-1])).strides
+        order = sorted(range(len(shape) - 1), key=lambda n: -abs(typical(steps[n]) or 2**62))
+        moving = [axis for axis in order if shape[axis] != 1]
+        if self.images is None or moving == sorted(moving):
+            return self.emitter.temporary(queries.buffer.dtype, shape)
+        order.append(len(shape) - 1)
+        whole = self.emitter.temporary(queries.buffer.dtype, [shape[axis] for axis in order])
+        self.images.buffers.add(whole.buffer)
+        return whole.transpose(dims.inverse_order(order))
 
     def _epilogue(self, node: Node, operands: Sequence[Lazy], total: Lazy) -> Lazy:
         """Of a convolution."""
@@ -191,6 +188,8 @@ class Lowering:
             start, _, step = (literal(bound, INT64) for bound in _bounds(node))
             counts = lazy.positions(self.emitter.pool, spec.sizes)
             return [counts.with_expr(counts.expr * step + start)]
+        if op is ops.Gather and (chosen := _at_a_fixed_index(node, *operands)) is not None:
+            return [chosen]
         if op is ops.Positions:
             return [lazy.positions(self.emitter.pool, spec.sizes)]
         if op in (ops.MatMul, ops.FusedMatMul):
@@ -311,6 +310,18 @@ class Lowering:
         outputs = [emitter.temporary(np.dtype(spec.dtype), spec.sizes) for spec in specs]
         emitter.steps.append(Call(emitter.node, Evaluation(node), inputs, outputs))
         return list(map(emitter.lazy, outputs)) or [operands[0]]
+
+
+def _at_a_fixed_index(node: Node, x: Lazy, index: Lazy) -> Lazy | None:
+    """`qkv[0]` is a Gather in ONNX, and needs no library call."""
+    axis = node.attrs["axis"] % x.ndim
+    if index.ndim or index.expr.op != "Literal" or isinstance(at := index.expr.payload, Size):
+        return None
+    if not -x.shape[axis] <= int(at) < x.shape[axis]:
+        return None
+    part = slice(int(at), int(at) + 1 or None)
+    chosen = x[[part if n == axis else slice(None) for n in range(x.ndim)]]
+    return chosen.reshape(node.outputs[0].spec.sizes)
 
 
 def _bounds(node: Node) -> list[Any]:

@@ -63,8 +63,7 @@ def make_plan(
     direct: Direct | None = None,
 ) -> Plan:
     """Plan a specialized graph whose inputs have these strides, counted in elements."""
-    writes = any(node.written for node in graph.nodes)
-    lowering = Lowering(graph, multiply, distinct, None if writes else direct)
+    lowering = Lowering(graph, multiply, distinct, direct)
     emitter = lowering.emitter
     inputs = []
     values: dict[Tensor, Lazy] = {}

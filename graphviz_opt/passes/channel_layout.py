@@ -34,11 +34,13 @@ def store_channels_last(node: Match) -> Outcome:
             f"{node.name} makes {counted(lanes, 'channel')} from each window, too few to fill a"
             " vector, so its positions do that, in a matrix of windows (im2col)"
         )
-    if writer := next(iter(node.graph.writers), None):
-        return node.refuse(
-            f"{node.graph.peek(writer).name} writes in place, and which views a write reaches"
-            " depends on the order in memory"
-        )
+    for writer in map(node.graph.node, node.graph.writers):
+        owners = (node.graph.peek(node.aliases.buffer(target).node) for target in writer.written)
+        if not all(owner.op.is_source for owner in owners):
+            return node.refuse(
+                f"{writer.name} writes to a temporary in place, and which views a write reaches"
+                " depends on the order in memory"
+            )
     reason = (
         f"{node.name} makes {lanes} channels from each window, so with its channels last in memory"
         " they fill a vector and no window is copied; elementwise ops and pooling keep that order"

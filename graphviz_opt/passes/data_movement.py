@@ -181,3 +181,19 @@ def join_what_was_split(node: Match) -> Outcome:
         return None
     x = first.inputs[0]
     return node.rewrite(x, f"{node.name} joins the parts of {x.name} as they were")
+
+
+def _empty_padding() -> Graph:
+    builder = Builder()
+    return builder.finish(
+        {"y": ops.Pad(builder.input("x", Spec((3,), "float32")), pads=(0, 0)) + 1}
+    )
+
+
+@rule(ops.Pad, pass_name="data_movement", example=_empty_padding)
+def remove_empty_padding(node: Match) -> Outcome:
+    """Pad(x, pads=0)  ->  x"""
+    if node.node.dynamic or any(node.attrs["pads"]):
+        return None
+    x = node.inputs[0]
+    return node.rewrite(x, f"{node.name} adds nothing to {x.name}")

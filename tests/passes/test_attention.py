@@ -82,6 +82,19 @@ def test_scratch_does_not_grow_with_the_square_of_the_length():
     assert kernel.plan.arena_size == 0 and "[2048]" not in str(kernel.loops)
 
 
+def test_a_cache_that_is_written_in_place_stores_no_scores():
+    def step(q, k, v, new):
+        k[:, -1] = new
+        result = SPELLINGS["plain"](q, k, v, None)
+        result[:, 0] = 0
+        return result
+
+    arrays = [normal(2, 600, 16, seed=seed) for seed in range(3)] + [normal(2, 16)]
+    graph = gvo.optimize(gvo.trace(step, *arrays)).graph
+    assert gvo.kernels(graph)[0].plan.arena_size < 600 * 600
+    assert_close(gvo.compile(graph)(*(x.copy() for x in arrays)), step(*arrays), 4)
+
+
 @pytest.mark.parametrize("rows", [1, 20])
 def test_every_step_of_the_schedule_is_right(rows):
     graph = check(SPELLINGS["boolean"], *operands(rows, 150))
