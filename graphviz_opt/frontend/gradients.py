@@ -56,18 +56,19 @@ def _of_node(
     operands = inputs[: len(node.operands)]
     outputs = [Value(builder, tensor) for tensor in node.outputs]
     upstream = [gradients.get(output.tensor) or ops.zeros_like(output) for output in outputs]
+    if op.is_library and op.gradient is None:
+        problem = f"{node.attrs['function']} has no gradient. Write it with simpler operations."
+        raise untraceable(problem, node.origin[0])
+    if op.spatial and not dims.all_ints((operands[0].shape or (None,) * 3)[2:]):
+        raise _no_gradient(node, " unless the sizes of its spatial axes are fixed")
     if op.gradient is None:
-        if op.is_library:
-            problem = f"{node.attrs['function']} has no gradient. Write it with simpler operations."
-            raise untraceable(problem, node.origin[0])
-        if op.expand is None:
-            place = f" at {node.origin[0].place}" if node.origin[0].place else ""
-            raise Error(f"{node.op} (the node {node.name}{place}) has no gradient")
         return _through_expansion(builder, node, operands, upstream[0], varying)
     attrs = node.attrs_given(inputs)
     if op is ops.Split:
         return op.gradient(upstream, outputs, *operands, **attrs)
     terms = op.gradient(upstream[0], outputs[0], *operands, **attrs)
+    if terms is NotImplemented:  # the rule covers only some forms of the op
+        return _through_expansion(builder, node, operands, upstream[0], varying)
     if op.elementwise and len(operands) > 1:
         return _undo_broadcast(terms, operands, outputs[0])
     if op in (ops.BroadcastTo, ops.MatMul):
@@ -77,6 +78,11 @@ def _of_node(
             for t, x in pairs
         ]
     return terms
+
+
+def _no_gradient(node: Node, condition: str = "") -> Error:
+    place = f" at {node.origin[0].place}" if node.origin[0].place else ""
+    return Error(f"{node.op} (the node {node.name}{place}) has no gradient{condition}")
 
 
 def _undo_broadcast(
@@ -107,7 +113,10 @@ def _through_expansion(
     builder: Builder, node: Node, operands: Sequence[Value], upstream: Value, varying: set[Tensor]
 ) -> list[Value | None]:
     """Differentiate a composite op's decomposition. What the gradient reads of it is recomputed."""
-    assert node.op.expand is not None
+    if node.op.expand is None:
+        raise _no_gradient(node)
+    if node.op.needs_sizes and (node.dynamic or not all(x.spec.is_static for x in operands)):
+        raise _no_gradient(node, " unless its sizes are fixed")
     own = [ops.Identity(operand) for operand in operands]
     start = builder.next_id
     result = node.op.expand(*own, **node.attrs)

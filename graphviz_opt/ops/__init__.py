@@ -9,7 +9,9 @@ from .library import *  # noqa: F403
 from .linalg import *  # noqa: F403
 from .nn import *  # noqa: F403
 from .padding import *  # noqa: F403
+from .pooling import *  # noqa: F403
 from .reduce import *  # noqa: F403
+from .resize import *  # noqa: F403
 from .shape import *  # noqa: F403
 from .spatial import *  # noqa: F403
 from .state import *  # noqa: F403

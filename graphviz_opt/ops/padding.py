@@ -85,9 +85,16 @@ def _pad(x: Value, *fill: Value, pads: Any, mode: str = "constant", axes: Any = 
     return Snapshot(result) if result == x or result.op.aliases else result
 
 
+def _pad_gradient(g: Value, out: Value, x: Value, *fill: Value, pads: Any, **attrs: Any) -> Any:
+    if attrs.get("mode", "constant") != "constant" or not all(item.is_constant for item in fill):
+        return NotImplemented
+    back = -pads if isinstance(pads, Value) else tuple(-pad for pad in pads)
+    return [Pad(g, pads=back, **attrs), *(None for _ in fill)]
+
+
 # `pads` is what to add before each axis, and then what to add after each; a negative one removes.
 # A second operand is the value to pad with, in place of 0. The modes are those of `np.pad`.
-Pad = Op("Pad", _infer_pad, expand=_pad, needs_sizes=True)
+Pad: Op = Op("Pad", _infer_pad, expand=_pad, gradient=_pad_gradient, needs_sizes=True)
 
 
 def _infer_tile(x: Spec, repeats: Any) -> Spec:

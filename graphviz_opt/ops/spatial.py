@@ -1,8 +1,8 @@
-"""Convolution, pooling and resampling on tensors laid out as (batch, channels, *space).
+"""Sliding windows and convolution, on tensors laid out as (batch, channels, *space).
 
-Both decompose, once shapes are static, into a view of all the windows. A convolution copies that
-view into a matrix ("im2col") and multiplies it by the filters; a pooling reduces it. CPU kernels do
-without the copy: see `loops/convolution.py`.
+Once shapes are static, a convolution decomposes into a view of all the windows, which it copies
+into a matrix ("im2col") and multiplies by the filters. CPU kernels do without the copy: see
+`loops/convolution.py`. Its gradients are convolutions again.
 
 `strides` and `dilations` have a number for each spatial axis, and are all 1 if left out. `pads` is
 what to add before each spatial axis and then after each, or "same_upper" or "same_lower", which
@@ -20,14 +20,14 @@ import numpy as np
 
 from graphviz_opt.ir import Dim, Error, Op, Spec, Value, dims
 from graphviz_opt.ir.errors import unknown_name
-from graphviz_opt.ir.spec import FLOATS, INT64, Array, accumulator_dtype
+from graphviz_opt.ir.spec import FLOATS, Array
 
-from .arithmetic import Add, Div
 from .define import NUMBERS, common_dtype
-from .indexing import Gather
-from .linalg import ACTIVATIONS, DEFAULT_LEAK, FusedMatMul, activate
+from .indexing import Slice
+from .linalg import ACTIVATIONS, DEFAULT_LEAK, FusedMatMul, MatMul, activate
+from .nn import LeakyRelu
 from .padding import Pad
-from .reduce import Max, Sum, extreme, reverse
+from .reduce import Sum, reverse
 from .shape import Reshape, Transpose, view
 from .state import Snapshot
 
@@ -69,6 +69,11 @@ class Sweep:
         """How far the last window reaches past the padding, as it can under `ceil_mode`."""
         end = (self.count(size) - 1) * self.stride + self.reach
         return max(end - size - sum(self.margins(size)), 0)
+
+    def places(self, size: int) -> Array:
+        """Where along the axis each element of each window lies."""
+        starts = np.arange(self.count(size)) * self.stride - self.margins(size)[0]
+        return starts[:, None] + np.arange(self.window) * self.dilation
 
     def positions(self, size: Dim) -> Dim | None:
         if isinstance(size, int):
@@ -137,8 +142,15 @@ def _windows(xp: Any, x: Array, window: Sequence[int], **motion: Any) -> Array:
 Windows = view("Windows", _infer_windows, _windows, None)
 
 
-def _padded_windows(x: Value, sweeps: Sequence[Sweep], fill: Any = 0) -> Value:
-    pairs = list(zip(sweeps, x.spec.sizes[2:], strict=True))
+def space_of(x: Value) -> tuple[int, ...]:
+    """The spatial sizes, which a gradient needs as numbers. The batch size may be a symbol."""
+    if x.shape is None or not dims.all_ints(x.shape[2:]):
+        raise Error(f"the spatial axes of {x.spec} need fixed sizes")
+    return x.shape[2:]  # type: ignore[return-value]
+
+
+def padded_windows(x: Value, sweeps: Sequence[Sweep], fill: Any = 0) -> Value:
+    pairs = list(zip(sweeps, space_of(x), strict=True))
     before = [sweep.margins(size)[0] for sweep, size in pairs]
     after = [sweep.margins(size)[1] + sweep.overhang(size) for sweep, size in pairs]
     if any(before) or any(after):
@@ -195,11 +207,13 @@ def _conv(x: Value, filters: Value, *bias: Value, groups: int = 1, **attrs: Any)
     if len(bias) > 1:
         return activate(Conv(x, filters, bias[0], groups=groups, **attrs) + bias[1], **epilogue)
     count, depth, *window = filters.spec.sizes
-    windows = _padded_windows(x, sweeps_of(window, **attrs))
+    windows = padded_windows(x, sweeps_of(window, **attrs))
     rank = len(window)
     batch, _, *positions = windows.spec.sizes[: 2 + rank]
     grouped = (groups,) if groups > 1 else ()
     patch = depth * math.prod(window)
+    if not bias and math.prod(window) > math.prod(positions):
+        return activate(_conv_of_large_windows(windows, filters, groups), **epilogue)
     order = (0, 1, *range(2 + rank, 2 + 2 * rank), *range(2, 2 + rank))
     columns = Reshape(
         Transpose(windows, perm=order), shape=(batch, *grouped, patch, math.prod(positions))
@@ -210,6 +224,95 @@ def _conv(x: Value, filters: Value, *bias: Value, groups: int = 1, **attrs: Any)
     return Reshape(product, shape=(batch, count, *positions))
 
 
+def _conv_of_large_windows(windows: Value, filters: Value, groups: int) -> Value:
+    """As in a gradient. Each window is copied as a row, and the whole batch is one product."""
+    count, depth, *window = filters.spec.sizes
+    batch, _, *positions = windows.spec.sizes[: 2 + len(window)]
+    patch, places = depth * math.prod(window), math.prod(positions)
+    parts = Reshape(windows, shape=(batch, groups, depth, *positions, *window))
+    split = 3 + len(window)
+    parts = Transpose(parts, perm=(1, 0, *range(3, split), 2, *range(split, split + len(window))))
+    rows = Reshape(parts, shape=(groups, batch * places, patch))
+    weights = Reshape(filters, shape=(groups, count // groups, patch))
+    product = MatMul(weights, rows, transpose_b=True)
+    return Snapshot(_swapped(Reshape(product, shape=(count, batch, *positions))))
+
+
+def _swapped(x: Value, groups: int = 1) -> Value:
+    """Exchanges the first two axes within each group: (groups * a, b) becomes (groups * b, a)."""
+    first, second, *space = x.shape or ()
+    if groups == 1:
+        return Transpose(x, perm=(1, 0, *range(2, 2 + len(space))))
+    a, b = (n if isinstance(n, int) else -1 for n in (dims.quotient(first, groups), second))
+    x = Reshape(x, shape=(groups, a, b, *space))
+    x = Transpose(x, perm=(0, 2, 1, *range(3, 3 + len(space))))
+    return Reshape(x, shape=(max(groups * b, -1), a, *space))
+
+
+def _turned(filters: Value, groups: int) -> Value:
+    """Filters that go from a convolution's result back to its operand."""
+    return _swapped(functools.reduce(reverse, range(2, filters.spec.rank or 0), filters), groups)
+
+
+def _cropped(x: Value, space: Sequence[int]) -> Value:
+    if space_of(x) == space:
+        return x
+    rank = len(space)
+    axes = tuple(range(2, 2 + rank))
+    return Slice(x, starts=(0,) * rank, stops=space, steps=(1,) * rank, axes=axes)
+
+
+def _operand_gradient(g: Value, x: Value, filters: Value, groups: int, **motion: Any) -> Value:
+    """Each position hands its gradient back to the window that it was computed from."""
+    sweeps = sweeps_of(space_of(filters), **motion)
+    reaches = [sweep.reach for sweep in sweeps] * 2
+    rest = tuple(reach - 1 - pad for reach, pad in zip(reaches, motion["pads"], strict=True))
+    if all(sweep.stride == 1 for sweep in sweeps) and min(rest) >= 0:
+        return Conv(g, _turned(filters, groups), groups=groups, **motion | {"pads": rest})
+    unread = tuple(
+        (size + sum(sweep.margins(size)) - sweep.reach) % sweep.stride
+        for sweep, size in zip(sweeps, space_of(x), strict=True)
+    )
+    return ConvTranspose(g, filters, groups=groups, extra=unread, **motion)
+
+
+def _filter_gradient(
+    g: Value,
+    x: Value,
+    filters: Value,
+    groups: int,
+    strides: Any = (),
+    dilations: Any = (),
+    **pads: Any,
+) -> Value:
+    """The gradient slides over the operand as a filter, with the batch as the channels to sum."""
+    images = _swapped(_swapped(x), groups) if groups > 1 else x
+    steps = {"strides": dilations, "dilations": strides}
+    slid = Conv(_swapped(images), _swapped(g), groups=groups, **steps, **pads)
+    return _swapped(_cropped(slid, space_of(filters)))
+
+
+def _bias_gradient(g: Value) -> Value:
+    return Sum(g, axes=(0, *range(2, g.spec.rank or 0)))
+
+
+def _conv_gradient(
+    g: Value, out: Value, x: Value, filters: Value, *bias: Value, groups: int = 1, **attrs: Any
+) -> Any:
+    motion = {key: attrs[key] for key in MOTION if key in attrs}
+    motion["pads"] = explicit_pads(space_of(x), space_of(filters), **motion)
+    op, settings = ACTIVATIONS[attrs.get("activation", "linear")]
+    if op is not None and op.gradient is not None:
+        leak = {"alpha": attrs.get("alpha", DEFAULT_LEAK)} if op is LeakyRelu else {}
+        linear = Conv(x, filters, *bias, groups=groups, **motion)  # dropped if `out` is enough
+        g = op.gradient(g, out, linear, **settings, **leak)[0] or g
+    return (
+        _operand_gradient(g, x, filters, groups, **motion),
+        _filter_gradient(g, x, filters, groups, **motion),
+        *(_bias_gradient(g), g)[: len(bias)],
+    )
+
+
 # activation(convolution + bias + residual). The filters are (count, channels / groups, *window).
 # The bias, of shape (count,), is optional, and so is the residual, which is shaped like the result.
 # `channels_last` is how CPU kernels lay the result out in memory.
@@ -217,136 +320,12 @@ Conv: Op = Op(
     "Conv",
     _infer_conv,
     expand=_conv,
+    gradient=_conv_gradient,
     flops=lambda inputs, output, **attrs: 2 * math.prod(inputs[1][1:]) * math.prod(output),
     contracts=True,
     spatial=True,
     needs_sizes=True,
 )
-
-
-def _pooling(name: str, expand: Any, accepts: Any) -> Op:
-    def infer(x: Spec, window: Sequence[int], count_pads: bool = False, **motion: Any) -> Spec:
-        dtype, sweeps = common_dtype(x, accepts=accepts), sweeps_of(window, **motion)
-        if x.shape is None:
-            return Spec([None] * (len(window) + 2), dtype)
-        _check_rank(x, len(window))
-        return Spec((*x.shape[:2], *_positions(x.shape, sweeps)), dtype)
-
-    def flops(inputs: Any, output: Sequence[int], window: Sequence[int], **attrs: Any) -> int:
-        return math.prod(window) * math.prod(output)
-
-    return Op(name, infer, expand=expand, flops=flops, spatial=True, needs_sizes=True)
-
-
-def _max_pool(x: Value, window: Sequence[int], **motion: Any) -> Value:
-    windows = _padded_windows(x, sweeps_of(window, **motion), extreme(x.dtype, highest=False))
-    return Max(windows, axes=tuple(range(-len(window), 0)))
-
-
-def _covered(sweep: Sweep, size: int, count_pads: bool) -> Array:
-    """How many elements of each window along one axis count towards its average."""
-    before, after = sweep.margins(size)
-    starts = np.arange(sweep.count(size)) * sweep.stride - before
-    places = starts[:, None] + np.arange(sweep.window) * sweep.dilation
-    first, end = (-before, size + after) if count_pads else (0, size)
-    return ((places >= first) & (places < end)).sum(axis=1)
-
-
-def _avg_pool(x: Value, window: Sequence[int], count_pads: bool = False, **motion: Any) -> Value:
-    sweeps = sweeps_of(window, **motion)
-    windows = _padded_windows(x, sweeps).cast(accumulator_dtype(x.dtype))
-    covered = [_covered(s, n, count_pads) for s, n in zip(sweeps, x.spec.sizes[2:], strict=True)]
-    counts: Array = np.maximum(functools.reduce(np.multiply.outer, covered), 1)
-    totals = Sum(windows, axes=tuple(range(-len(window), 0)))
-    return Div(totals, counts.astype(windows.dtype)).cast(x.dtype)
-
-
-# `window` is the size on each spatial axis. With `ceil_mode`, a last window may hang over the end.
-MaxPool = _pooling("MaxPool", _max_pool, NUMBERS)
-# Padding is left out of each average, unless `count_pads` is set.
-AvgPool = _pooling("AvgPool", _avg_pool, FLOATS)
-
-
-# Where the result's element `i` lies in an axis that goes from `old` to `new` elements.
-# Runtimes compute this in float32, whose rounding decides which neighbour is the nearest.
-RESIZE_GRIDS: dict[str, Any] = {
-    "half_pixel": lambda i, scale, old, new: (i + 0.5) / scale - 0.5,
-    "pytorch_half_pixel": lambda i, scale, old, new: (i + 0.5) / scale - 0.5 if new > 1 else i * 0,
-    "asymmetric": lambda i, scale, old, new: i / scale,
-    "align_corners": lambda i, scale, old, new: i * (old - 1) / max(new - 1, 1),
-}
-_TIE = 1e-6  # a place that is this close to halfway counts as halfway, as in ONNX Runtime
-RESIZE_ROUNDINGS: dict[str, Any] = {
-    "round_prefer_floor": lambda place: np.ceil(place - 0.5 - _TIE),
-    "round_prefer_ceil": lambda place: np.floor(place + 0.5 + _TIE),
-    "floor": np.floor,
-    "ceil": np.ceil,
-}
-
-
-def _scaled(size: Dim, scale: float) -> Dim | None:
-    if not 0 < scale < math.inf:
-        raise Error(f"a scale of {scale} is not a positive number")
-    if isinstance(size, int):
-        return int(np.float32(size) * np.float32(scale))
-    return dims.product([size, int(scale)]) if scale == int(scale) else None
-
-
-def _infer_resize(x: Spec, mode: str, sizes: Any = None, scales: Any = None, **attrs: Any) -> Spec:
-    dtype = x.dtype if mode == "nearest" else common_dtype(x, accepts=FLOATS)
-    given = scales if sizes is None else sizes
-    if x.shape is None or given is None:
-        return Spec(sizes if x.rank is None else [None] * x.rank, dtype)
-    if len(given) != len(x.shape):
-        raise Error(f"{x} needs {len(x.shape)} sizes or scales, not {len(given)}")
-    return Spec(map(_scaled, x.shape, scales) if sizes is None else sizes, dtype)
-
-
-def _kernel(distance: Array, mode: str, a: float) -> Array:
-    """The weight of a neighbour: a triangle, or Keys' cubic with the coefficient `a`."""
-    if mode == "linear":
-        return 1 - distance
-    near = ((a + 2) * distance - (a + 3)) * distance**2 + 1
-    return np.where(distance <= 1, near, a * (((distance - 5) * distance + 8) * distance - 4))
-
-
-def _resample(x: Value, axis: int, places: Array, mode: str, rounding: str, cubic: float) -> Value:
-    def at(indices: Array) -> Value:
-        return Gather(x, np.clip(indices, 0, x.spec.sizes[axis] - 1).astype(INT64), axis=axis)
-
-    if mode == "nearest":
-        return at(RESIZE_ROUNDINGS[rounding](places))
-    terms: list[Value] = []
-    for offset in (0, 1) if mode == "linear" else (-1, 0, 1, 2):
-        neighbour = np.floor(places) + offset
-        weights = _kernel(abs(places - neighbour), mode, cubic).astype(x.dtype)
-        terms.append(at(neighbour) * weights.reshape(-1, *[1] * (len(x.spec.sizes) - axis - 1)))
-    return functools.reduce(Add, terms)
-
-
-def _resize(
-    x: Value,
-    mode: str,
-    grid: str,
-    sizes: Any = None,
-    scales: Any = None,
-    rounding: str = "round_prefer_floor",
-    cubic: float = -0.75,
-) -> Value:
-    result = x if mode == "nearest" else x.cast(accumulator_dtype(x.dtype))
-    target = _infer_resize(x.spec, mode, sizes, scales).sizes
-    if target == x.shape:  # even if a scale is a little over 1
-        return Snapshot(x)
-    for axis, (old, new) in enumerate(zip(x.spec.sizes, target, strict=True)):
-        scale = np.float32(scales[axis] if sizes is None else max(new, 1) / max(old, 1))
-        if scale != 1:
-            places = RESIZE_GRIDS[grid](np.arange(new, dtype=np.float32), scale, old, new)
-            result = _resample(result, axis, places.astype(float), mode, rounding, cubic)
-    return result.cast(x.dtype)
-
-
-# Takes `sizes` or `scales`, with a number for each axis. `mode` is nearest, linear or cubic.
-Resize = Op("Resize", _infer_resize, expand=_resize, spatial=True, needs_sizes=True)
 
 
 def _spreads(
@@ -389,7 +368,7 @@ def _conv_transpose(
 ) -> Value:
     """A convolution, with the filters turned round, of the operand with zeros spread through it."""
     batch, channels, *space = x.spec.sizes
-    _, count, *window = filters.spec.sizes
+    window = space_of(filters)
     strides, dilations, befores, afters = zip(*_spreads(window, **motion), strict=True)
     x = Reshape(x, shape=(batch, channels, *(n for size in space for n in (size, 1))))
     gaps = (*[0] * len(space), *(stride - 1 for stride in strides))
@@ -399,19 +378,27 @@ def _conv_transpose(
     ends = (reach - cut - (n - 1) for reach, cut, n in zip(reaches, afters, strides, strict=True))
     axes = tuple(range(2, 2 + len(space)))
     x = Pad(x, pads=(*map(operator.sub, reaches, befores), *ends), axes=axes)
-    filters = functools.reduce(reverse, axes, filters)
-    filters = Reshape(filters, shape=(groups, channels // groups, count, math.prod(window)))
-    filters = Transpose(filters, perm=(0, 2, 1, 3))
-    filters = Reshape(filters, shape=(groups * count, channels // groups, *window))
-    return Conv(x, filters, *bias, groups=groups, dilations=dilations)
+    return Conv(x, _turned(filters, groups), *bias, groups=groups, dilations=dilations)
+
+
+def _conv_transpose_gradient(
+    g: Value, out: Value, x: Value, filters: Value, *bias: Value, groups: int = 1, **motion: Any
+) -> Any:
+    motion.pop("extra", None)
+    return (
+        _cropped(Conv(g, filters, groups=groups, **motion), space_of(x)),
+        _filter_gradient(x, g, filters, groups, **motion),
+        *(_bias_gradient(g) for _ in bias),
+    )
 
 
 # The transpose of Conv. The filters are (channels, count / groups, *window). `pads` are numbers,
 # and are cut off the result; `extra` is added to the end of each of its spatial axes.
-ConvTranspose = Op(
+ConvTranspose: Op = Op(
     "ConvTranspose",
     _infer_conv_transpose,
     expand=_conv_transpose,
+    gradient=_conv_transpose_gradient,
     contracts=True,
     spatial=True,
     needs_sizes=True,

@@ -60,7 +60,6 @@ def test_every_op_has_a_way_out():
         "Opaque",
         "Assign",
         "Put",
-        "Windows",
         "Library",
         "Draw",
     }

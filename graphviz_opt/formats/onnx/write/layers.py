@@ -151,6 +151,17 @@ writes("LocalResponseNorm")(
 )
 
 
+@writes("Windows")
+def _windows(out: Draft, x: Wire, window: Any, **motion: Any) -> Wire:
+    """A gather makes two axes of each: the positions and the window. They are then sorted."""
+    shape: Any = x.spec.shape
+    rank, kept = rank_of(x), rank_of(x) - len(window)
+    for axis, sweep in reversed(list(enumerate(ops.sweeps_of(window, **motion), kept))):
+        x = out.add("Gather", x, sweep.places(shape[axis]), axis=axis)
+    end = rank + len(window)
+    return transpose(out, x, (*range(kept), *range(kept, end, 2), *range(kept + 1, end, 2)))
+
+
 def _window_attrs(x: Wire, window: Any, pads: Any = (), **steps: Any) -> dict[str, Any] | None:
     """A node's attributes, or None if its padding has to be computed at run time."""
     attrs = {key: numbers for key, numbers in steps.items() if set(numbers) - {1}}
@@ -245,10 +256,22 @@ def _write_pool(ours: str, theirs: str) -> None:
         if (attrs := _window_attrs(x, **options)) is None:
             return _padded_pool(theirs, x, count_pads, **options)
         rounds_up = ceil_mode and not isinstance(options.get("pads"), str)
-        if rounds_up and x.spec.is_static:  # older opsets count a window that is all padding
-            rounds_up = getattr(ops, ours).infer(x.spec, **options) != out.node.outputs[0].spec
+        surplus: dict[int, int] = {}  # before opset 22, a last window may be all padding
+        if rounds_up and x.spec.shape and dims.all_ints(x.spec.shape[2:]):
+            space: Any = x.spec.shape[2:]
+            pairs = list(zip(ops.sweeps_of(ceil_mode=True, **options), space, strict=True))
+            rounded_down = getattr(ops, ours).infer(x.spec, **options)
+            rounds_up = rounded_down.shape[2:] != tuple(sweep.count(n) for sweep, n in pairs)
+            for axis, (sweep, size) in enumerate(pairs if rounds_up and out.opset < 22 else (), 2):
+                count = sweep.count(size)
+                if (count - 1) * sweep.stride + sweep.reach < size + sum(sweep.margins(size)):
+                    surplus[axis] = count
         flags = {"ceil_mode": rounds_up, "count_include_pad": count_pads}
-        return out.add(theirs, x, **attrs, **{key: 1 for key, on in flags.items() if on})
+        result = out.add(theirs, x, **attrs, **{key: 1 for key, on in flags.items() if on})
+        starts, stops, steps = (0,) * len(surplus), tuple(surplus.values()), (1,) * len(surplus)
+        return out.apply(
+            "Slice", result, starts=starts, stops=stops, steps=steps, axes=tuple(surplus)
+        )
 
 
 _write_pool("MaxPool", "MaxPool")
