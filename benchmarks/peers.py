@@ -20,6 +20,13 @@ def in_jax(function):
     def zero_state(like, size):
         return jax.numpy.zeros((len(like), size), like.dtype)
 
+    def conv(x, weight, bias, padding):
+        return jax.lax.conv(x, weight, (1, 1), [(padding, padding)] * 2) + bias[:, None, None]
+
+    def max_pool(x, size):
+        window = (1, 1, size, size)
+        return jax.lax.reduce_window(x, -math.inf, jax.lax.max, window, window, "VALID")
+
     if function.__name__ in ("sigmoid", "softmax", "gelu"):
         return getattr(jax.nn, function.__name__)
     scope = dict(function.__globals__)
@@ -27,7 +34,8 @@ def in_jax(function):
         if isinstance(scope.get(name), types.FunctionType):
             scope[name] = in_jax(scope[name])
     scope["np"] = jax.numpy
-    scope["nn"] = types.SimpleNamespace(**vars(jax.nn), zero_state=zero_state)
+    own = {"zero_state": zero_state, "conv": conv, "max_pool": max_pool}
+    scope["nn"] = types.SimpleNamespace(**vars(jax.nn), **own)
     return types.FunctionType(function.__code__, scope, function.__name__, function.__defaults__)
 
 

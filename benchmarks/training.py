@@ -8,6 +8,7 @@ from peers import in_jax, jax_step
 from workloads import WORKLOADS, normal, normals
 
 import graphviz_opt as gvo
+from graphviz_opt import nn
 from graphviz_opt.examples import EXAMPLES, programs
 
 SMALL = {  # 1,024 elements in each result
@@ -47,12 +48,31 @@ def long_lstm():
     return params, normal(16, 32, 48), np.tanh(normal(32, 96)), RATE
 
 
+def cnn_loss(params, x, labels):
+    x = nn.max_pool(nn.relu(nn.conv(x, params["w1"], params["b1"], padding=1)), 2)
+    x = nn.max_pool(nn.relu(nn.conv(x, params["w2"], params["b2"], padding=1)), 2)
+    scores = x.reshape(x.shape[0], -1) @ params["w3"]
+    return -(labels * np.log(nn.softmax(scores))).sum(axis=1).mean()
+
+
+def cnn():
+    params = {
+        "w1": normal(16, 1, 3, 3, scale=1 / 3),
+        "b1": normal(16, scale=0.1),
+        "w2": normal(32, 16, 3, 3, scale=1 / 12),
+        "b2": normal(32, scale=0.1),
+        "w3": normal(32 * 7 * 7, 10, scale=1 / 40),
+    }
+    return params, normal(32, 1, 28, 28), np.eye(10, dtype="float32")[np.arange(32) % 10], RATE
+
+
 STEPS = {  # the loss, and the arguments of a step
     "sgd": (programs.regression_loss, EXAMPLES["linear_regression"].arguments),
     "mlp": (programs.mlp_loss, EXAMPLES["mlp"].arguments),
     "mlp_wide": (programs.mlp_loss, wide_mlp),
     "lstm": (programs.lstm_loss, EXAMPLES["lstm_training"].arguments),
     "lstm_long": (programs.lstm_loss, long_lstm),
+    "cnn": (cnn_loss, cnn),
 }
 
 

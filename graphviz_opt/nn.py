@@ -3,7 +3,8 @@
 import functools
 import operator
 import secrets
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -13,24 +14,33 @@ from .frontend.dispatch import lower, lowered
 from .frontend.elementwise import result_type
 from .frontend.randomness import new_stream
 from .frontend.recording import current_recording
-from .frontend.shaping import axes_of
+from .frontend.shaping import arange, axes_of
 from .frontend.snapshot import is_input
 from .frontend.tracer import Tracer, lift, record, recording_of, unlisted
-from .ir import Error, Value
+from .ir import Error, Op, Value, dims
+from .ir.errors import unknown_name
 from .ir.spec import FLOAT64, Array
 from .run.jit import Jitted
 
 __all__ = [
+    "attention",
+    "avg_pool",
+    "conv",
     "dropout",
     "erf",
     "fused_matmul",
     "gelu",
     "layer_norm",
+    "max_pool",
     "relu",
+    "rms_norm",
     "sigmoid",
+    "silu",
     "softmax",
     "zero_state",
 ]
+Sizes = int | Sequence[int]  # one number for all the spatial axes, or one for each
+_PADDINGS: dict[str, Any] = {"valid": (), "same": "same_upper"}
 
 
 def _also_on_arrays(traced: Callable[..., Array]) -> Callable[..., Array]:
@@ -71,8 +81,16 @@ def _axis(axis: Any) -> int:
         raise Error(f"axis must be one integer, not {axis!r}") from None
 
 
+def _number(name: str, given: Any) -> float:
+    try:
+        return float(given)
+    except (TypeError, ValueError):
+        raise Error(f"{name} must be one number, not {given!r}") from None
+
+
 _relu = _also_on_arrays(lambda x: record(ops.Relu, x))
 _sigmoid = _also_on_arrays(lambda x: record(ops.Sigmoid, *_floats(x)))
+_silu = _also_on_arrays(lambda x: record(ops.Silu, *_floats(x)))
 _erf = _also_on_arrays(lambda x: record(ops.Erf, *_floats(x)))
 _gelu = _also_on_arrays(lambda x, tanh: record(ops.Gelu, *_floats(x), approximate=tanh))
 _softmax = _also_on_arrays(lambda x, axis: record(ops.Softmax, *_floats(x), axis=axis))
@@ -86,6 +104,11 @@ def relu(x: Array) -> Array:
 def sigmoid(x: Array) -> Array:
     """1 / (1 + exp(-x))"""
     return _sigmoid(_array(x))
+
+
+def silu(x: Array) -> Array:
+    """x * sigmoid(x)"""
+    return _silu(_array(x))
 
 
 def erf(x: Array) -> Array:
@@ -125,6 +148,189 @@ def layer_norm(
     return _layer_norm(
         _array(x), _optional(scale), _optional(bias), _axis(axis), repr(float(epsilon))
     )
+
+
+@_also_on_arrays
+def _rms_norm(x: Any, scale: Any, axis: int, epsilon: str) -> Array:
+    operands = _floats(x, *([] if scale is None else [scale]))
+    first = axes_of(operands[0].ndim, axis)[0] - operands[0].ndim
+    return record(ops.RMSNorm, *operands, axis=first, epsilon=float(epsilon))
+
+
+def rms_norm(x: Array, scale: Array = None, epsilon: Any = 1e-5, axis: int = -1) -> Array:
+    """x / sqrt(mean(x ** 2) + epsilon) * scale, over the axes from `axis` on."""
+    if isinstance(epsilon := lower(epsilon), Tracer):
+        mean = (x * x).mean(tuple(range(axis % x.ndim, x.ndim)), keepdims=True)
+        return x / np.sqrt(mean + epsilon) * (1 if scale is None else scale)
+    return _rms_norm(_array(x), _optional(scale), _axis(axis), repr(_number("epsilon", epsilon)))
+
+
+def _repeated_heads(x: Any, count: int) -> Any:
+    *batch, heads, length, width = x.shape
+    copies = np.broadcast_to(x[..., None, :, :], (*batch, heads, count, length, width))
+    return copies.reshape(*batch, heads * count, length, width)
+
+
+@_also_on_arrays
+def _attention(q: Any, k: Any, v: Any, mask: Any, is_causal: bool, scale: Any) -> Array:
+    """Plain NumPy, in which the pass `attention_recognition` finds the op."""
+    recording = recording_of(q, k, v, mask, scale)
+    q, k, v = _floats(lift(recording, q), k, v)
+    shapes = f"{dims.show(q.dims)}, {dims.show(k.dims)} and {dims.show(v.dims)}"
+    rank = min(q.ndim, k.ndim, v.ndim)
+    if rank < 2 or dims.differ(q.dims[-1], k.dims[-1]) or dims.differ(k.dims[-2], v.dims[-2]):
+        raise Error(
+            "attention takes queries (..., L, E), keys (..., S, E) and values (..., S, Ev),"
+            f" not {shapes}"
+        )
+    if rank > 2 and dims.differ(q.dims[-3], k.dims[-3]) and q.dims[-3] != 1:
+        if not k.dims[-3] or q.dims[-3] % k.dims[-3]:
+            raise Error(f"The keys' heads must divide those of the queries, unlike in {shapes}")
+        k, v = (_repeated_heads(x, q.dims[-3] // k.dims[-3]) for x in (k, v))
+    scores = q @ k.mT * lift(recording, q.shape[-1] ** -0.5 if scale is None else scale, q.dtype)
+    if is_causal:
+        scores = np.where(arange(k.shape[-2]) <= arange(q.shape[-2])[:, None], scores, -np.inf)
+    if mask is None:
+        return softmax(scores) @ v
+    if (mask := lift(recording, mask)).dtype.kind in "iu":
+        raise Error("mask must be booleans to keep or floats to add, not integers")
+    if mask.dtype != bool:  # the `where` keeps the NaN of an empty row out of the gradients
+        scores, mask = scores + mask.astype(q.dtype), mask != -np.inf
+    weights = softmax(np.where(mask, scores, -np.inf))
+    return np.where(np.isnan(weights), 0, weights) @ v
+
+
+def attention(
+    query: Array,
+    key: Array,
+    value: Array,
+    mask: Array = None,
+    is_causal: bool = False,
+    scale: Any = None,
+) -> Array:
+    """softmax(query @ key.mT * scale + mask) @ value, for operands (..., heads, length, size).
+
+    A boolean mask is true where a query may see a key, and a query that sees none gives zeros.
+    With `is_causal`, query i sees the keys up to i. The scale is 1 / sqrt(size) unless it is given.
+    If keys and values have fewer heads, each serves a group of neighbouring heads of the queries.
+    """
+    if scale is not None and not isinstance(scale := lower(scale), Tracer):
+        scale = _number("scale", scale)
+    return _attention(
+        _array(query), _array(key), _array(value), _optional(mask), bool(is_causal), scale
+    )
+
+
+def _per_axis(name: str, given: Any, rank: int, least: int = 1) -> tuple[int, ...]:
+    with suppress(TypeError):
+        numbers = tuple(map(operator.index, given if np.iterable(given) else [given] * rank))
+        if len(numbers) == rank and min(numbers) >= least:
+            return numbers
+    raise Error(
+        f"{name} must be an integer of {least} or more, or one for each of {rank} spatial axes,"
+        f" not {given!r}"
+    )
+
+
+def _motion(rank: int, stride: Any, padding: Any, dilation: Any = 1) -> dict[str, Any]:
+    """PyTorch's arguments as the attributes that move a window, less those that do nothing."""
+    if isinstance(padding, str):
+        if padding not in _PADDINGS:
+            raise unknown_name("padding", padding, _PADDINGS)
+        pads = _PADDINGS[padding]
+    else:
+        pads = _per_axis("padding", padding, rank, least=0) * 2
+    steps = {
+        "strides": _per_axis("stride", stride, rank),
+        "dilations": _per_axis("dilation", dilation, rank),
+    }
+    return {key: n for key, n in steps.items() if max(n) > 1} | (
+        {"pads": pads} if any(pads) else {}
+    )
+
+
+def _images(x: Any) -> tuple[Any, int]:
+    """The operand, and its number of spatial axes."""
+    if (rank := np.ndim(x := _array(x))) < 3:
+        raise Error(f"Expected an array of shape (batch, channels, *space), not one of {rank} axes")
+    return x, rank - 2
+
+
+@functools.lru_cache(maxsize=256)
+def _sliding(op: Op, **attrs: Any) -> Callable[..., Array]:
+    """A function for each setting: as arguments, numbers that change would be run-time inputs."""
+
+    def slide(*operands: Any) -> Array:
+        result = record(op, *(operands if op is ops.MaxPool else _floats(*operands)), **attrs)
+        if 0 in result.dims[2:]:
+            raise Error(f"The window does not fit {result.value.inputs[0].spec}")
+        return result
+
+    return _also_on_arrays(slide)
+
+
+def conv(
+    x: Array,
+    weight: Array,
+    bias: Array = None,
+    stride: Sizes = 1,
+    padding: Sizes | str = 0,
+    dilation: Sizes = 1,
+    groups: int = 1,
+) -> Array:
+    """Slides filters (count, channels / groups, *window) over x, (batch, channels, *space).
+
+    `padding` adds so many zeros at both ends of each axis, or is "valid" for none, or "same" for
+    as many as leave ceil(size / stride) positions. As in PyTorch, the filters are not flipped.
+    """
+    x, rank = _images(x)
+    attrs = _motion(rank, stride, padding, dilation)
+    if np.ndim(weight := _array(weight)) != rank + 2:
+        raise Error(f"weight needs {rank + 2} axes, as x has: (count, channels / groups, *window)")
+    if not isinstance(groups, int | np.integer) or groups < 1:
+        raise Error(f"groups must be an integer of 1 or more, not {groups!r}")
+    attrs |= {"groups": int(groups)} if groups > 1 else {}
+    return _sliding(ops.Conv, **attrs)(x, weight, *([] if bias is None else [_array(bias)]))
+
+
+def _pool(op: Op, x: Any, size: Any, stride: Any, *spacing: Any, **flags: Any) -> Array:
+    x, rank = _images(x)
+    window = _per_axis("kernel_size", size, rank)
+    attrs = _motion(rank, window if stride is None else stride, *spacing)
+    if isinstance(pads := attrs.get("pads"), tuple) and np.any(
+        np.multiply(pads[:rank], 2) > window
+    ):
+        raise Error(f"padding must be at most half of kernel_size, not {pads[:rank]} for {window}")
+    return _sliding(op, window=window, **attrs, **{key: True for key in flags if flags[key]})(x)
+
+
+def max_pool(
+    x: Array,
+    kernel_size: Sizes,
+    stride: Sizes | None = None,
+    padding: Sizes | str = 0,
+    dilation: Sizes = 1,
+    ceil_mode: bool = False,
+) -> Array:
+    """The largest element of each window. The first of equals gets the whole gradient.
+
+    The stride is the window's size unless it is given, and the rest is as in `conv`. With
+    `ceil_mode`, a last window may hang over the end.
+    """
+    return _pool(ops.MaxPool, x, kernel_size, stride, padding, dilation, ceil_mode=ceil_mode)
+
+
+def avg_pool(
+    x: Array,
+    kernel_size: Sizes,
+    stride: Sizes | None = None,
+    padding: Sizes | str = 0,
+    ceil_mode: bool = False,
+    count_include_pad: bool = True,
+) -> Array:
+    """The mean of each window, as in `max_pool`. Padding counts as zeros, or else not at all."""
+    flags = {"ceil_mode": ceil_mode, "count_pads": count_include_pad}
+    return _pool(ops.AvgPool, x, kernel_size, stride, padding, **flags)
 
 
 @_also_on_arrays
