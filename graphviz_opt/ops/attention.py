@@ -10,7 +10,7 @@ from .arithmetic import IsNaN, Where
 from .define import common_dtype
 from .indexing import AFTER_LAST, Concat, Slice
 from .linalg import MatMul
-from .nn import Softmax
+from .nn import Softmax, Tanh
 from .shape import BroadcastTo, ExpandDims, Reshape
 
 # What may happen to the scores before the softmax, each with how many terms it takes. "keep" leaves
@@ -18,6 +18,7 @@ from .shape import BroadcastTo, ExpandDims, Reshape
 SCORE_STEPS: dict[str, tuple[int, Any]] = {
     "multiply": (1, lambda scores, term: scores * term),
     "divide": (1, lambda scores, term: scores / term),
+    "cap": (1, lambda scores, term: Tanh(scores / term) * term),
     "add": (1, lambda scores, term: scores + term),
     "keep": (2, lambda scores, mask, filler: Where(mask, scores, filler)),
     "drop": (2, lambda scores, mask, filler: Where(mask, filler, scores)),

@@ -14,6 +14,7 @@ from graphviz_opt.ir.spec import INT64, Array, DType
 from .define import no_gradient
 
 Sizes = Sequence[Dim | None] | None
+_LONGEST_QUOTIENT = 100  # characters in the name of a size
 
 
 def view(name: str, infer: Any, evaluate: Any, gradient: Any) -> Op:
@@ -104,6 +105,8 @@ def reshaped(old: dims.Shape | None, shape: Sizes, copy_zeros: bool = False) -> 
     missing = dims.quotient(count, rest) if -1 in new else 1
     if dims.all_ints([count, rest]) and (missing is None or (-1 not in new and count != rest)):
         raise Error(f"cannot reshape {dims.show(old)} into {tuple(shape)}")
+    if missing is None and len(spelling := f"?({count}/{rest})") < _LONGEST_QUOTIENT:
+        missing = dims.Unknown(spelling)  # so that equal reshapes give equal sizes
     return [missing if size == -1 else size for size in new]
 
 

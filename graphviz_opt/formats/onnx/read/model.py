@@ -37,7 +37,7 @@ from ..structure import (
     tensors_in,
 )
 from ..tensors import DTYPE_OF, array_of, dense_array_of, is_foreign, spec_of
-from . import elementwise, layers, shapes  # noqa: F401 (they fill the table)
+from . import attention, elementwise, layers, shapes  # noqa: F401 (they fill the table)
 from .functions import inlined
 from .opaque import OpaqueReader
 from .table import Context, convert

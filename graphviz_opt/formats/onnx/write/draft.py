@@ -91,7 +91,7 @@ class Draft:
     def __init__(self, opset: int, is_from_onnx: bool) -> None:
         self.opset, self.is_from_onnx = opset, is_from_onnx
         self.steps: list[DraftNode] = []
-        self.transposes: dict[tuple[Wire, tuple[int, ...]], Wire] = {}
+        self._made: dict[Hashable, Wire] = {}
         self._small: dict[Hashable, Wire] = {}
 
     def step(
@@ -105,6 +105,15 @@ class Draft:
     def add(self, op: str, *inputs: Any, **attrs: Any) -> Wire:
         """Add an ONNX node. A number takes the last wire's dtype, and None leaves an input out."""
         return self.add_many(op, 1, *inputs, **attrs)[0]
+
+    def once(self, key: Hashable, make: Callable[[], Wire]) -> Wire:
+        """For what the writers of several nodes may each need, such as a mask."""
+        if key not in self._made:
+            self._made[key] = make()
+        return self._made[key]
+
+    def shared(self, op: str, *inputs: Wire, **attrs: Hashable) -> Wire:
+        return self.once((op, inputs, *attrs.items()), lambda: self.add(op, *inputs, **attrs))
 
     def add_many(self, op: str, count: int, *inputs: Any, **attrs: Any) -> list[Wire]:
         """A dtype that the op lacks is carried in a wider one, and the results are cast back."""

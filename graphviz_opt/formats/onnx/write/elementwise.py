@@ -305,4 +305,5 @@ def _gelu(out: Draft, x: Wire, approximate: bool) -> Wire:
     return x * (_call("Erf", x / math.sqrt(2)) + 1) * 0.5
 
 
-writes("Silu")(lambda out, x: out.add("Swish", x) if out.opset >= 24 else x * _call("Sigmoid", x))
+# ONNX Runtime has Swish in the opset that introduced it, and in no later one.
+writes("Silu")(lambda out, x: out.add("Swish", x) if out.opset == 24 else x * _call("Sigmoid", x))

@@ -85,9 +85,7 @@ def transpose(out: Draft, x: Wire, perm: Any) -> Wire:
         x, order = earlier.inputs[0], tuple(earlier.attrs["perm"][axis] for axis in order)
     if list(order) == sorted(order):
         return x
-    if (x, order) not in out.transposes:  # several products may have taken it as their flag
-        out.transposes[x, order] = out.add("Transpose", x, perm=order)
-    return out.transposes[x, order]
+    return out.shared("Transpose", x, perm=order)  # several products may have it as their flag
 
 
 @writes("Pad")
