@@ -38,7 +38,8 @@ class Op(str):
     evaluate: Callable[..., Any] | None = None
     # (*values) -> the same result from simpler ops, which an op with no `evaluate` is run as
     expand: Callable[..., Value | Sequence[Value]] | None = None
-    # The VJP: (upstream gradient, output, *values) -> a gradient or None for each operand
+    # The VJP: (upstream gradient, output, *values) -> a gradient or None for each operand,
+    # or NotImplemented for a form of the op that is differentiated as it expands
     gradient: Callable[..., Sequence[Value | None]] | None = None
     # (*expressions) -> one element of the result, for generated kernels
     scalar: Callable[..., Expr] | None = None

@@ -6,7 +6,7 @@ import pytest
 
 import graphviz_opt as gvo
 from tests.formats import conformance
-from tests.formats.onnx_models import ops_in, saved
+from tests.formats.onnx_models import ops_in, run_in_runtime, saved
 
 pytestmark = pytest.mark.slow
 
@@ -32,3 +32,18 @@ def test_every_single_node_can_be_saved_again():
             assert model.graph.node == case.model.graph.node, case.name
         optimized = saved(gvo.optimize(graph).graph)
         assert len(ops_in(optimized)) <= len(model.graph.output), case.name
+
+
+def test_attention_and_rotary_embeddings_run_and_move_to_other_opsets():
+    """Only those in bfloat16, and those that return their scores, are opaque."""
+    for case in conformance.cases():
+        node, *others = case.model.graph.node
+        is_opaque = "bf16" in case.name or any(node.output[3:])
+        if node.op_type in ("Attention", "RotaryEmbedding") and not others and not is_opaque:
+            assert conformance.outcome(case, "eager") == "passed", case.name
+            (inputs, outputs), graph = case.data_sets[0], gvo.load(case.model)
+            for opset in (20, 23 if case.model.opset_import[0].version > 23 else 24):
+                model = saved(graph, opset)
+                assert (node.op_type in ops_in(model)) == (opset >= 23), case.name
+                feeds = conformance.feeds_of(case.model, inputs)
+                conformance.compare(case, run_in_runtime(model, feeds), outputs)
