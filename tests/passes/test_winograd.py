@@ -5,6 +5,7 @@ import pytest
 
 import graphviz_opt as gvo
 from graphviz_opt import ops
+from graphviz_opt.formats import to_onnx
 from tests.loops.test_convolution import in_runtime
 from tests.passes.trials import build, optimized, run
 from tests.support import assert_close, normal, ops_of
@@ -32,7 +33,9 @@ def test_the_tile_follows_from_the_permissions(body, shape, allow, tile):
     (expected,) = in_runtime(result.original, {"x": x})
     for mode in ("eager", "fused"):
         assert_close(run(result.graph, mode, x=x)["out"], expected, 10 * tile)
-    assert_close(in_runtime(result.graph, {"x": x})[0], expected, 10 * tile)
+    assert_close(in_runtime(result.graph, {"x": x})[0], expected)
+    saved = to_onnx(result.graph).graph
+    assert saved.node[0].op_type == "Conv" and len(saved.initializer) <= 2
 
 
 def test_by_default_an_infinite_pixel_spoils_only_its_windows():

@@ -24,7 +24,7 @@ _MOST_REMEMBERED_BYTES = 2**26
 _LINEAR = {"Sum", "Mean", "MatMul", "Einsum", "Conv", "ConvTranspose", "AvgPool", "Resize"}
 _SUMS = {
     *_LINEAR, "Prod", "Softmax", "LogSoftmax", "LayerNorm", "RMSNorm", "InstanceNorm",
-    "LocalResponseNorm", "Attention",
+    "LocalResponseNorm", "Attention", "Winograd",
 }  # fmt: skip
 _EXACT_IN_KERNELS = {
     "Add", "Sub", "Mul", "Div", "Neg", "Abs", "Sqrt", "Square", "Reciprocal", "Cast", "Where",

@@ -223,6 +223,12 @@ def _conv(
     return _activated(out, result + bias[1] if bias[1:] else result, activation, alpha)
 
 
+@writes("Winograd")
+def _winograd(out: Draft, x: Wire, filters: Wire, _: Wire, *terms: Wire, **attrs: Any) -> Wire:
+    del attrs["tile"]
+    return _conv(out, x, filters, *terms, **attrs)
+
+
 @writes("ConvTranspose")
 def _conv_transpose(
     out: Draft, *operands: Wire, groups: int = 1, extra: Any = (), **options: Any
