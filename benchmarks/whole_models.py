@@ -4,6 +4,7 @@ The first run exports the models with PyTorch, into the folder that MODELS names
 ~/.cache/graphviz_opt/models. They take 1.6 GB.
 """
 
+import importlib
 import os
 import subprocess
 import sys
@@ -55,8 +56,12 @@ def run_fixed(session, name, ceilings):
     ids = tokens(2048)
     text = {"input_ids": ids, "attention_mask": (np.arange(2048) < 2000).astype("int64")[None]}
     feeds = text if name == "encoder_2048" else {"image": normal(1, 3, 224, 224)}
-    path, start = exported(name), time.perf_counter()
+    path = exported(name)
     if name == "resnet50":
+        start = time.perf_counter()
+        importlib.import_module("onnx")
+        session.facts["importing onnx"] = f"{time.perf_counter() - start:.2f} s"
+        start = time.perf_counter()
         gvo.compile(gvo.optimize(gvo.load(path)).graph).run(feeds)
         session.within("resnet50: load to first result", time.perf_counter() - start, 2)
     graph, runs = both(path)

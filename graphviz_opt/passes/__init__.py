@@ -27,6 +27,7 @@ from . import (
     neutral_elements,
     prune,
     reciprocal,
+    rematerialization,
     shape_folding,
     weight_folding,
     winograd,
@@ -63,6 +64,7 @@ _IN_ORDER = (
     winograd,
     channel_layout,
     matmul_fusion,
+    rematerialization,
     loop_fusion,
 )
 DEFAULT_PIPELINE = tuple(_pass_in(module).name for module in _IN_ORDER)

@@ -38,6 +38,21 @@ def test_one_kernel(function, passes):
     assert len(gvo.kernels(gvo.optimize(gvo.trace(function, x), passes=passes).graph)) == 1
 
 
+@pytest.mark.parametrize("overwrites", [False, True])
+def test_centred_columns_are_computed_again_unless_their_source_has_changed(overwrites):
+    def standardize(x):
+        centred = x - x.mean(0)
+        deviation = np.sqrt((centred**2).mean(0))
+        if overwrites:
+            x[0] = 5
+        return centred / deviation
+
+    x = normal(900, 40)
+    check_against_numpy(standardize, x)
+    plan = gvo.kernels(gvo.optimize(gvo.trace(standardize, x)).graph)[0].plan
+    assert (plan.arena_size >= x.nbytes) == overwrites
+
+
 def test_it_makes_no_cycle():
     def function(x):
         early = np.exp(x) + 1

@@ -66,8 +66,13 @@ _PACKED: dict[tuple[Any, ...], Array] = {}
 
 
 @guarded_by(None)
-def compiled(nests: Iterable[Nest], is_plain: bool = True) -> dict[Nest, Compiled]:
-    """Each distinct nest is compiled once. Plain ones get our schedule first."""
+def compiled(
+    nests: Iterable[Nest], is_plain: bool = True, launches: Sequence[Launch] = ()
+) -> dict[Nest, Compiled]:
+    """Each distinct nest is compiled once. Plain ones get our schedule first.
+
+    While LLVM works on one batch, the next is printed, and then the weights of `launches` packed.
+    """
     setting = threads.count() if is_plain else None
     found = {nest: _CACHE.get((nest, setting)) for nest in nests}
     ready = {nest: item for nest, item in found.items() if item is not None}
@@ -75,8 +80,16 @@ def compiled(nests: Iterable[Nest], is_plain: bool = True) -> dict[Nest, Compile
     batches = [new[at : at + _NESTS_IN_A_MODULE] for at in range(0, len(new), _NESTS_IN_A_MODULE)]
     printed = (_printed(batch, is_plain) for batch in batches)
     if len(batches) > 1 and threads.count() > 1:
-        with ThreadPoolExecutor(1) as llvm:  # which works on one batch while the next is printed
-            modules = list(llvm.map(_module, printed))
+        with ThreadPoolExecutor(1) as llvm:
+            jobs = [(batch, llvm.submit(_module, batch)) for batch in printed]
+            finals = dict(zip(new, (nest for batch, _ in jobs for nest, _ in batch), strict=True))
+            for launch in (launch for launch in launches if launch.nest in finals):
+                for parameter, at in zip(
+                    finals[launch.nest].parameters, launch.arguments, strict=True
+                ):
+                    if parameter.panel:
+                        _packed(at, parameter.panel)
+            modules = [job.result() for _, job in jobs]
     else:
         modules = list(map(_module, printed))
     for key, item in zip(new, itertools.chain(*modules), strict=True):
@@ -147,7 +160,8 @@ class Binding:
 
     def __init__(self, plan: Plan) -> None:
         self.plan = plan
-        self.kernels = compiled(s.nest for s in plan.steps if isinstance(s, Launch))
+        launches = [step for step in plan.steps if isinstance(step, Launch)]
+        self.kernels = compiled((launch.nest for launch in launches), launches=launches)
         buffers = [*(layout.buffer for layout in plan.inputs), *plan.output_buffers]
         self.positions = {buffer: position for position, buffer in enumerate(buffers)}
         self.scratch = extreme(max, 0, *(item.scratch_bytes for item in self.kernels.values()))
