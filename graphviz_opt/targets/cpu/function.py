@@ -173,7 +173,10 @@ class Function:
         yield counter
         following = self.let(f"add nsw i64 {counter}, 1")
         goes_on = self.let(f"icmp slt i64 {following}, {stop}")
-        self.do(f"br i1 {goes_on}, label %{body}, label %{after}")
+        # LLVM takes the deepest loop for the hottest, and would give its values the registers.
+        trips = min(stop - start, 2**16) if type(start) is type(stop) is int else 0
+        weights = f', !prof !{{!"branch_weights", i32 {trips - 1}, i32 1}}' * (trips > 1)
+        self.do(f"br i1 {goes_on}, label %{body}, label %{after}{weights}")
         pairs = zip([(counter, start), *entering], [["i64", following], *carried], strict=True)
         self.lines[header:header] = [
             f"  {name} = phi {kind} [{first}, %{before}], [{last}, %{self.block}]"
