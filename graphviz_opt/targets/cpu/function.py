@@ -18,6 +18,7 @@ Index = str | int  # a register's name, or a number that is known already
 # Variables, as [type, value] pairs. Code in a loop or a branch finds the current value there and
 # leaves the next one, and gets phi nodes for it.
 Carried = Sequence[list[str]]
+_USUAL_TRIPS = 128  # of a loop whose bounds are only known at run time
 _ARITHMETIC: dict[type, str] = {ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul"}
 
 
@@ -174,7 +175,7 @@ class Function:
         following = self.let(f"add nsw i64 {counter}, 1")
         goes_on = self.let(f"icmp slt i64 {following}, {stop}")
         # LLVM takes the deepest loop for the hottest, and would give its values the registers.
-        trips = min(stop - start, 2**16) if type(start) is type(stop) is int else 0
+        trips = min(stop - start, 2**16) if type(start) is type(stop) is int else _USUAL_TRIPS
         weights = f', !prof !{{!"branch_weights", i32 {trips - 1}, i32 1}}' * (trips > 1)
         self.do(f"br i1 {goes_on}, label %{body}, label %{after}{weights}")
         pairs = zip([(counter, start), *entering], [["i64", following], *carried], strict=True)
