@@ -37,9 +37,10 @@ from ..structure import (
     tensors_in,
 )
 from ..tensors import DTYPE_OF, array_of, dense_array_of, is_foreign, spec_of
-from . import attention, elementwise, layers, shapes  # noqa: F401 (they fill the table)
+from . import shapes
 from .functions import inlined
 from .opaque import OpaqueReader
+from .origins import origin_of
 from .table import Context, convert
 
 
@@ -159,7 +160,7 @@ class _Reader:
 
     def read_node(self, node: NodeProto) -> None:
         builder, name = self.builder, name_of(node)
-        builder.begin(Origin(self.origin_names.fresh(name), node.op_type, scope=_scope(node)))
+        builder.begin(origin_of(node, self.origin_names.fresh(name)))
         inputs = [self.values[item] if item else None for item in node.input]
         wanted = [item in self.read and item != "" for item in node.output]
         ctx = Context(node, builder, self.opsets, wanted, self.path, self.opaque)
@@ -221,18 +222,6 @@ def _check_size(tensor: Tensor) -> None:
     check_tensor_size(
         tensor.name, spec.shape or (), 1 if spec.dtype is None else spec.dtype.itemsize
     )
-
-
-def _scope(node: NodeProto) -> tuple[str, ...]:
-    """The modules around a node, which PyTorch's exporters record in one of two ways."""
-    for entry in node.metadata_props:
-        if entry.key == "pkg.torch.onnx.name_scopes":
-            paths = list(filter(None, re.findall(r"'([^']*)'", str(entry.value))[:-1]))
-            return tuple(
-                path.removeprefix(f"{outer}.")
-                for outer, path in zip(["", *paths], paths, strict=False)
-            )
-    return tuple(filter(None, node.name.split("/")[:-1]))
 
 
 def file_op_counts(path: str) -> Counter[str] | None:

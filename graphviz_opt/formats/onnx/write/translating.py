@@ -16,7 +16,6 @@ from graphviz_opt.ir.errors import listing
 from graphviz_opt.ir.graph import buffers, walk
 from graphviz_opt.ir.interpret import expansion
 
-from . import attention, elementwise, layers, reductions  # noqa: F401 (they fill the table)
 from .draft import WRITERS, Draft, Expand, NodeOutput, Wire, shape_of
 from .shapes import gather, positions_in, reshape, scatter, wrap_index
 

@@ -1,0 +1,1 @@
+"""If, Loop and Scan, whose bodies become regions."""

@@ -1,0 +1,1 @@
+"""If and Loop, whose regions become bodies."""

@@ -1,0 +1,1 @@
+"""Control flow: ops that run their regions once, or again and again."""
