@@ -71,6 +71,7 @@ class Op(str):
     pure: bool = True  # may be folded, and merged with an equal node
     regions: tuple[str, ...] = ()  # the attributes that are closed graphs: see `Node.regions`
     inlines: bool = False  # is just its one region, run once. Rules leave that region as it is
+    repeats: bool = False  # its region's results become that region's inputs
 
     registry: ClassVar[dict[str, Op]] = {}
     built_in: ClassVar[frozenset[str]] = frozenset()  # set once `ops` has defined them all

@@ -4,10 +4,12 @@ import heapq
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
 
-from graphviz_opt.ir import Editor, Graph, Op, Patch
+from graphviz_opt.ir import Editor, Graph, Node, Op, Patch
+from graphviz_opt.ir.aliasing import Aliases
 from graphviz_opt.ir.errors import listing
 from graphviz_opt.ir.graph import Order
 
+from .cliffs import Cliffs, Fate
 from .commit import attempt
 from .history import PassRun, Refusal, Step
 from .match import Refused, Scratch
@@ -64,16 +66,24 @@ class _PassDriver:
 
     def run_in_regions(self) -> Iterator[PassRun]:
         """From inside, a rule cannot see which cliffs follow, or which inputs share memory."""
-        permissions = self.scratch.permissions
-        if "reassociate" not in permissions:
-            permissions -= {"rounding"}
         for node in map(self.editor.peek, list(self.editor)):
             if node.op.regions and not node.op.inlines and not node.written:
                 for name in node.op.regions:
-                    inner = self.editor.inside(node.id, name)
+                    inner, permissions = self.editor.inside(node.id, name), self.scratch.permissions
+                    if "reassociate" not in permissions and self.leads_to_a_cliff(node, inner):
+                        permissions -= {"rounding"}
                     yield _PassDriver(
                         self.definition, inner, permissions, self.steps, self.outermost
                     ).run()
+
+    def leads_to_a_cliff(self, owner: Node, region: Editor) -> bool:
+        """Whether a region's results do: after their owner, or in its next iteration."""
+        if any(self.scratch.cliffs.after(tensor, Fate.ABSOLUTE) for tensor in owner.outputs):
+            return True
+        if not owner.op.repeats:
+            return False
+        cliffs, nodes = Cliffs(region, Aliases(region)), map(region.peek, region)
+        return any(cliffs.after(n.outputs[0], Fate.ABSOLUTE) for n in nodes if n.op == "Input")
 
     def rules_for(self, op: Op) -> Sequence[Rule]:
         if op not in self.rules:

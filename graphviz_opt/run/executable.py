@@ -1,8 +1,12 @@
 """The part of a graph that some outputs need, prepared once for each input signature."""
 
+import functools
 import itertools
+import sys
 from collections.abc import Callable, Iterable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from graphviz_opt import ops, targets
 from graphviz_opt.ir import Error, Graph, Node, Output, Spec, Tensor
@@ -11,12 +15,13 @@ from graphviz_opt.ir.graph import buffers
 from graphviz_opt.ir.liveness import needed
 from graphviz_opt.ir.spec import Array, is_on_gpu
 from graphviz_opt.targets import BoundedCache, Runner
+from graphviz_opt.targets.eager import failure, on_device
 
 from . import arguments
-from .general import General, Signature, has_changed, types_of
+from .general import Plans
 from .specialize import Segment, specialize, split
 
-_MOST_GENERAL_PLANS, _CALLS_WORTH_COMPILING = 8, 100
+_CALLS_WORTH_COMPILING = 100
 _MOST_SIGNATURES = 32
 
 
@@ -54,8 +59,12 @@ class Executable:
         self.segments = split(self.graph, self.tensors)
         self._by_signature: BoundedCache[Runners] = BoundedCache(_MOST_SIGNATURES)
         self._by_segment: BoundedCache[Runner] = BoundedCache(_MOST_SIGNATURES * len(self.segments))
-        self._generals: list[General | None] = []  # None for each attempt that failed
-        self._missed: list[Signature] = []  # the signatures that none of them has fitted
+        self._plans = list(map(Plans, self.segments))
+        self._regions = {
+            region: Executable(region, region.outputs, (), mode, device, unread_inputs=True)
+            for segment in self.segments
+            for region in (segment.control.regions if segment.control else ())
+        }
 
     def runner(self, arrays: Sequence[Array]) -> Runner:
         """The function to call on these arrays, and on any others with their signature."""
@@ -66,18 +75,33 @@ class Executable:
         return self._by_signature.get(key) or self._by_signature.keep(key, self._prepare(arrays))
 
     def specialized(self, arrays: Sequence[Array]) -> list[tuple[Graph, list[Array]]]:
-        """Each segment with static shapes, and its inputs. Only the last is not run to get them."""
+        """Each segment with static shapes, and its inputs. Only the last is not run to get them.
+
+        For an If or a Loop they are those of each region that it runs, as it first runs.
+        """
         arguments.check_types(self.sources, arrays)
         values = dict(zip(self.tensors, arrays, strict=True))
-        pieces = []
+        pieces, seen = [], set()
+
+        def run_and_note(region: Graph, given: Sequence[Array], xp: Any) -> Sequence[Array]:
+            if region not in seen:
+                seen.add(region)
+                pieces.extend(self._regions[region].specialized(given))
+            return self._run_region(region, given, xp)
+
         for segment in self.segments:
             inputs = [values[tensor] for tensor in segment.inputs]
-            pieces.append((self._specialize(segment, inputs), inputs))
-            if segment is not self.segments[-1]:
-                copies = [array.copy(order="K") for array in inputs]
-                results = self._plan(segment, copies)(*copies)
-                values.update(zip(segment.inputs, copies, strict=True))
-                values.update(zip((out.tensor for out in segment.outputs), results, strict=True))
+            if segment.control:
+                with ops.loops_bounded():
+                    results = _controlled(segment, np, run_and_note)(*inputs)
+            else:
+                pieces.append((self._specialize(segment, inputs), inputs))
+                if segment is self.segments[-1]:
+                    break
+                inputs = [array.copy(order="K") for array in inputs]
+                results = self._plan(segment, inputs)(*inputs)
+            values.update(zip(segment.inputs, inputs, strict=True))
+            values.update(zip((out.tensor for out in segment.outputs), results, strict=True))
         return pieces
 
     def _prepare(self, arrays: Sequence[Array]) -> Runners:
@@ -89,7 +113,7 @@ class Executable:
         on_gpu = list(map(is_on_gpu, arrays))
         is_cuda = self.device == "cuda" or (self.device == "auto" and any(on_gpu))
         if len(self.segments) > 1 or not first.deciding.isdisjoint(first.inputs):
-            run = self._run_segments
+            run = functools.partial(self._run_segments, "cuda" if is_cuda else "cpu")
             if is_cuda:  # between segments everything stays on the GPU, so that a view remains one
                 run = self._with_transfers(run, arrays)
         elif self.mode != "fused" or (any(on_gpu) and not is_cuda):
@@ -110,24 +134,11 @@ class Executable:
         transferring: Runner = targets.generator("cuda").with_transfers(run, arrays, self.written)
         return transferring
 
-    def _fused(self, arrays: Sequence[Array], device: str) -> Runner:
-        return self._general(arrays, device) or self._plan(self.segments[0], arrays)
-
-    def _general(self, arrays: Sequence[Array], device: str) -> Runner | None:
-        """From the second signature on, sizes that have changed are bound at each call."""
-        if (types := types_of(arrays)) is None:
-            return None
-        generals = (item for item in self._generals if item and item.device == device)
-        run = next(filter(None, (item.runner(types) for item in generals)), None)
-        if run is None and len(self._generals) < _MOST_GENERAL_PLANS:
-            self._missed = [*self._missed[-_MOST_GENERAL_PLANS:], types]
-            if has_changed(self._missed):
-                general = General.of(self.segments[0], self._missed, device)
-                self._generals.insert(0, general)
-                run = general.runner(types) if general else None
-        if run is None:
-            return None
-        calls, chosen, segment = itertools.count(1), [run], self.segments[0]
+    def _fused(self, arrays: Sequence[Array], device: str, index: int = 0) -> Runner:
+        segment = self.segments[index]
+        if (run := self._plans[index].runner(arrays, device)) is None:
+            return self._plan(segment, arrays)
+        calls, chosen = itertools.count(1), [run]
 
         def run_and_count(*arrays: Array) -> Sequence[Array]:
             """A size that keeps coming back is worth kernels of its own."""
@@ -146,22 +157,54 @@ class Executable:
         prepare = targets.choose(self.mode, self.device, arrays)
         return prepare(self._specialize(segment, arrays), arrays, len(self.segments) == 1)
 
-    def _run_segments(self, *arrays: Array) -> Sequence[Array]:
+    def _prepare_segment(self, index: int, arrays: Sequence[Array], device: str) -> Runner:
+        segment = self.segments[index]
+        if segment.control:
+            xp = sys.modules["cupy"] if device == "cuda" else np
+            return _controlled(segment, xp, self._run_region)
+        # A general plan takes its inputs to be distinct, and no value to decide a shape.
+        is_plain = not self.graph.effects and segment.deciding.isdisjoint(segment.inputs)
+        if self.mode == "fused" and is_plain and any(map(is_on_gpu, arrays)) == (device == "cuda"):
+            return self._fused(arrays, device, index)
+        return self._plan(segment, arrays)
+
+    def _run_region(self, region: Graph, arrays: Sequence[Array], xp: Any) -> Sequence[Array]:
+        return self._regions[region].runner(arrays)(*arrays)
+
+    def _run_segments(self, device: str, *arrays: Array) -> Sequence[Array]:
         values = dict(zip(self.tensors, arrays, strict=True))
         results: Sequence[Array] = ()
         for index, segment in enumerate(self.segments):
             inputs = [values[tensor] for tensor in segment.inputs]
             key = (
                 index,
+                device,
                 *((type(array), array.shape, array.strides, array.dtype) for array in inputs),
                 *(values[item].tobytes() for item in segment.inputs if item in segment.deciding),
             )
             run = self._by_segment.get(key) or self._by_segment.keep(
-                key, self._plan(segment, inputs)
+                key, self._prepare_segment(index, inputs, device)
             )
             results = run(*inputs)
             values.update(zip((output.tensor for output in segment.outputs), results, strict=True))
         return results
+
+
+def _controlled(segment: Segment, xp: Any, run_region: ops.RunRegion) -> Runner:
+    """Python takes the branch, or goes round the loop, so that it can be interrupted."""
+    *sources, node = segment.nodes
+    fixed = {source.outputs[0]: on_device(source.attrs["value"], xp) for source in sources}
+    evaluate: Any = node.op.evaluate
+
+    def run(*arrays: Array) -> Sequence[Array]:
+        values = fixed | dict(zip(segment.inputs, arrays, strict=True))
+        try:
+            results = evaluate(xp, *map(values.get, node.inputs), **node.attrs, run=run_region)
+        except (Error, ValueError) as error:
+            raise failure(node, error) from None
+        return [results[output.tensor.slot] for output in segment.outputs]
+
+    return run
 
 
 def _on_first_call(prepare: Callable[[Sequence[Array]], Runner]) -> Runner:

@@ -14,6 +14,8 @@ from graphviz_opt.targets import Runner
 
 from .specialize import Segment, specialize
 
+_MOST_GENERAL_PLANS = 8
+
 
 class Typed(NamedTuple):
     """An array's type. Strides are in elements, and 0 along an axis of size 1."""
@@ -95,6 +97,28 @@ class General:
                 run: Runner = self.bind(values)
                 return run
         return None
+
+
+class Plans:
+    """The general plans of one segment. From its second signature on, a changed size is bound."""
+
+    def __init__(self, segment: Segment) -> None:
+        self.segment = segment
+        self._generals: list[General | None] = []  # None for each attempt that failed
+        self._missed: list[Signature] = []  # the signatures that none of them has fitted
+
+    def runner(self, arrays: Sequence[Array], device: str) -> Runner | None:
+        if (types := types_of(arrays)) is None:
+            return None
+        generals = (item for item in self._generals if item and item.device == device)
+        run = next(filter(None, (item.runner(types) for item in generals)), None)
+        if run is None and len(self._generals) < _MOST_GENERAL_PLANS:
+            self._missed = [*self._missed[-_MOST_GENERAL_PLANS:], types]
+            if has_changed(self._missed):
+                general = General.of(self.segment, self._missed, device)
+                self._generals.insert(0, general)
+                run = general.runner(types) if general else None
+        return run
 
 
 def _symbolic(history: Sequence[Signature]) -> tuple[dict[str, tuple[int, int]], list[Typed]]:

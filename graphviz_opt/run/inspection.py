@@ -61,6 +61,9 @@ def original(graph: Graph, node: Node) -> Node:
     """A copy that an output needs has no node of its own, and is credited to that output's."""
     if node.name in graph and graph[node.name].op is node.op:
         return graph[node.name]
+    for owner in (item for item in graph.nodes if not item.op.inlines):
+        if any(inner.name == node.name for inner in owner.nested()):
+            return owner
     names = [tensor.name for tensor in node.inputs if tensor.name in graph]
     return graph[names[0]] if names else graph.by_id[graph.outputs[0].tensor.node]
 

@@ -26,6 +26,15 @@ class Segment:
     outputs: tuple[Output, ...]
     deciding: frozenset[Tensor]  # what shapes and axes are computed from, inputs included
 
+    @property
+    def control(self) -> Node | None:
+        """An If or a Loop is a segment by itself, since its results' shapes depend on data."""
+        return self.nodes[-1] if self.nodes and _is_control(self.nodes[-1]) else None
+
+
+def _is_control(node: Node) -> bool:
+    return node.op in (ops.If, ops.Loop)
+
 
 def split(graph: Graph, arguments: Sequence[Tensor]) -> list[Segment]:
     """Most graphs are one segment, whose inputs are the arguments."""
@@ -56,6 +65,10 @@ def _runs(graph: Graph) -> list[list[Node]]:
     for node in graph.nodes:
         if node.op in (ops.Input, ops.Variable):
             varying.update(node.outputs)
+        elif _is_control(node):
+            runs[-1:] = [*filter(None, runs[-1:]), [node], []]
+            varying.update(node.outputs)
+            pending = set()
         elif node.op is not ops.Const:
             if not pending.isdisjoint(node.dynamic_inputs.values()):
                 runs.append([])

@@ -3,14 +3,14 @@
 import os
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import onnx
 from google.protobuf.message import DecodeError
-from onnx import ModelProto, NodeProto, TensorProto, version_converter
+from onnx import GraphProto, ModelProto, NodeProto, TensorProto, version_converter
 
 from graphviz_opt import ops
 from graphviz_opt.formats.importing import (
@@ -19,6 +19,7 @@ from graphviz_opt.formats.importing import (
     Names,
     check_nesting,
     check_tensor_size,
+    require,
 )
 from graphviz_opt.ir import Error, Graph, Origin, Tensor, Value, constants
 from graphviz_opt.ir.errors import InvalidNode, unknown_name
@@ -37,11 +38,13 @@ from ..structure import (
     tensors_in,
 )
 from ..tensors import DTYPE_OF, array_of, dense_array_of, is_foreign, spec_of
-from . import shapes
+from . import control, shapes
 from .functions import inlined
 from .opaque import OpaqueReader
 from .origins import origin_of
 from .table import Context, convert
+
+_DEEPEST_REGION = 6  # a body may be read several times, and so may each one inside it
 
 
 def parse_model(data: bytes) -> ModelProto:
@@ -75,7 +78,8 @@ def read_model(model: ModelProto, path: Path | None, outputs: Sequence[str] | No
         ) from None
     program = inlined(model) if model.functions else model
     declared = [output.name for output in model.graph.output]
-    reader = _Reader(program, path, outputs or declared)
+    reader = _Reader(program, path)
+    reader.expect(program.graph, outputs or declared)
     reader.read_sources(model)
     for node in in_order(program.graph.node, reader.values):
         reader.read_node(node)
@@ -114,21 +118,42 @@ class _Builder(ImportBuilder):
 
 
 class _Reader:
-    def __init__(self, model: ModelProto, path: Path | None, outputs: Sequence[str]) -> None:
-        self.path, self.opsets = path, opsets_of(model)
+    """Reads one graph of a model: its own, or the body of a node."""
+
+    def __init__(self, model: ModelProto, path: Path | None, depth: int = 0) -> None:
+        self.model, self.path, self.opsets, self.depth = model, path, opsets_of(model), depth
         self.builder = _Builder()
         self.values: dict[str, Value] = {}
         self.opaque = OpaqueReader(self.builder, model, path)
-        self.read = set(outputs)
         self.names, self.origin_names = Names(), Names()
         self.sources: dict[Origin, Source] = {}
-        for node in model.graph.node:
+
+    def expect(self, graph: GraphProto, outputs: Sequence[str]) -> None:
+        self.read = set(outputs)
+        for node in graph.node:
             self.read.update(node.input, captures(node))
             self.names.taken.update(node.output, [node.name])
         self.unclaimed = set(self.names.taken)  # kept for the nodes that the file gives them to
 
-    def read_sources(self, model: ModelProto) -> None:
-        graph = model.graph
+    def inner(self) -> "_Reader":
+        require(self.depth < _DEEPEST_REGION)
+        reader = _Reader(self.model, self.path, self.depth + 1)
+        reader.builder.origin = replace(self.builder.origin, op="")
+        reader.sources, reader.origin_names = self.sources, self.origin_names
+        return reader
+
+    def read_body(self, body: GraphProto, given: Mapping[str, Value]) -> list[Value]:
+        outputs = [output.name for output in body.output]
+        self.expect(body, outputs)
+        self.values |= given
+        self.names.taken.update(node.name for node in self.builder.nodes.values())
+        self._add_weights(self._weights(body))
+        self.unclaimed.difference_update(node.name for node in self.builder.nodes.values())
+        for node in in_order(body.node, self.values):
+            self.read_node(node)
+        return list(map(self.find, outputs))
+
+    def _weights(self, graph: GraphProto) -> dict[str, Array | TensorProto]:
         weights: dict[str, Array | TensorProto] = {
             t.name: array_of(t, self.path) if t.data_type in DTYPE_OF else t
             for t in graph.initializer
@@ -136,11 +161,18 @@ class _Reader:
         weights |= {t.values.name: dense_array_of(t, self.path) for t in graph.sparse_initializer}
         if len(weights) < len(graph.initializer) + len(graph.sparse_initializer):
             raise Error("two initializers have the same name")
+        return weights
+
+    def read_sources(self, model: ModelProto) -> None:
+        graph, weights = model.graph, self._weights(model.graph)
         for item in graph.input:
             weight = weights.get(item.name)
             # Before IR version 4 every weight had to be listed as an input too.
             if weight is None or not (model.ir_version < 4 or isinstance(weight, TensorProto)):
                 self._read_input(item, weights.pop(item.name, None))
+        self._add_weights(weights)
+
+    def _add_weights(self, weights: Mapping[str, Array | TensorProto]) -> None:
         for name, weight in weights.items():
             if isinstance(weight, TensorProto):
                 self.values[name] = self.opaque.weight(weight)
@@ -165,13 +197,13 @@ class _Reader:
         wanted = [item in self.read and item != "" for item in node.output]
         ctx = Context(node, builder, self.opsets, wanted, self.path, self.opaque)
         try:
-            results = convert(ctx, inputs)
+            results = control.convert(ctx, self, inputs) if bodies(node) else convert(ctx, inputs)
             if is_opaque := results is None:
                 for made in builder.made():
                     del builder.nodes[made.id]
                 results = self.opaque.node(node, inputs, [self.values[n] for n in captures(node)])
             self._name(node, results or ())
-            if not is_opaque and node.op_type != "Constant":
+            if not is_opaque and node.op_type != "Constant" and not bodies(node):
                 self.sources[builder.origin] = Source.of(node, self.values, builder)
         except Error as error:
             cause = error.cause if isinstance(error, InvalidNode) else error
@@ -229,7 +261,9 @@ def file_op_counts(path: str) -> Counter[str] | None:
     model = _parsed(path)
     if model is None:
         return None
-    return Counter(str(node.op_type) for node in model.graph.node if node.op_type != "Constant")
+    return Counter(
+        str(node.op_type) for node in nested(model.graph.node) if node.op_type != "Constant"
+    )
 
 
 def weight_files(path: str | os.PathLike[str]) -> set[Path]:

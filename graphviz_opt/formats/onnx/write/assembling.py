@@ -1,14 +1,24 @@
 """Turns a graph into an ONNX model, with its large weights kept apart as arrays."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import replace
 
-from onnx import ModelProto, NodeProto, TensorProto, TypeProto, ValueInfoProto, defs, helper
+from onnx import (
+    GraphProto,
+    ModelProto,
+    NodeProto,
+    TensorProto,
+    TypeProto,
+    ValueInfoProto,
+    defs,
+    helper,
+)
 
 from graphviz_opt import ops
 from graphviz_opt.formats.importing import Names
 from graphviz_opt.ir import Error, Graph, Origin, Spec, dims
+from graphviz_opt.ir.constants import fingerprint, freeze
 from graphviz_opt.ir.graph import buffers
 from graphviz_opt.ir.liveness import needed
 from graphviz_opt.ir.spec import Array
@@ -18,7 +28,7 @@ from ..schemas import NEWEST_OPSET, OLDEST_OPSET
 from ..structure import domain_of, nested, opsets_of
 from ..tensors import CODES, is_complete, is_foreign, spec_of, type_of
 from . import restoring
-from .draft import Draft, DraftNode, Wire
+from .draft import Body, Draft, DraftNode, Wire, live_steps
 from .restoring import restore_sources, source_of
 from .translating import Translator, check_expressible
 
@@ -35,6 +45,7 @@ def assemble(graph: Graph, opset: int | None) -> tuple[ModelProto, Weights, set[
     header = ModelProto.FromString(graph.metadata.get("onnx", b""))
     is_from_onnx, sources = "onnx" in graph.metadata, graph.metadata.get("onnx_sources", {})
     draft = Draft(_checked_opset(opset, header), is_from_onnx)
+    draft.sources, draft.source_opset = sources, opsets_of(header).get("", draft.opset)
     running = needed(graph, graph.outputs, graph.effects)
     check_expressible(running)
     _check_variables(graph, running)
@@ -43,10 +54,10 @@ def assemble(graph: Graph, opset: int | None) -> tuple[ModelProto, Weights, set[
     if not results:
         raise Error("The graph cannot be saved as ONNX: it has no outputs")
 
-    restore_sources(draft, sources, opsets_of(header).get("", draft.opset))
+    restore_sources(draft, sources, draft.source_opset)
     names = {wire: node.name for node, wire in zip(graph.inputs, inputs.values(), strict=True)}
     outputs = _name_outputs(graph, draft, results, names)
-    steps = _live(draft.steps, outputs)
+    steps = live_steps(draft.steps, outputs)
     assembler = _Assembler(header, draft, names, sources)
     assembler.add_steps(steps)
     model = assembler.model
@@ -150,17 +161,6 @@ def _is_weight(step: DraftNode) -> bool:
     return step.original is not None and "_onnx_tensor" in step.original.attrs
 
 
-def _live(steps: Sequence[DraftNode], outputs: Sequence[Wire]) -> list[DraftNode]:
-    """Writers that look through a step may leave it unread."""
-    read: set[Wire | None] = set(outputs)
-    kept = []
-    for step in reversed(steps):
-        if not read.isdisjoint(step.outputs):
-            read.update(step.inputs)
-            kept.append(step)
-    return kept[::-1]
-
-
 def _agrees(said: Spec, spec: Spec) -> bool:
     sizes = zip(said.shape or (), spec.shape or (), strict=False)
     fits = spec.rank in (None, said.rank) and not any(dims.differ(*pair) for pair in sizes)
@@ -181,6 +181,9 @@ class _Assembler:
         self.tensor_names, self.node_names = Names(names.values()), Names()
         self.ends = set(names.values())
         self.weights: dict[str, Array] = {}
+        # Each region has its own copy of a weight, and the file gets one.
+        self.has_bodies = any(step.bodies for step in draft.steps)
+        self.stored: dict[Hashable, str] = {}
         self.types = {item.name: item.type for item in header.graph.input}
         self.model = deepcopy(header)
         self.model.ClearField("functions")
@@ -237,13 +240,28 @@ class _Assembler:
 
     def _node(self, step: DraftNode, inputs: list[str], outputs: list[str]) -> NodeProto:
         attrs, name = {} if step.is_verbatim else step.attrs, self.node_names.fresh(step.hint)
-        node = helper.make_node(step.op, inputs, outputs, name, **attrs)
+        attrs = attrs | {key: self._body(f"{name}/{key}", x) for key, x in step.bodies.items()}
+        own = inputs[: len(inputs) - step.captured]
+        node = helper.make_node(step.op, own, outputs, name, **attrs)
         if step.is_verbatim:
             node.attribute.extend(step.attrs.values())
             self.inherited.update(outputs)
         if source := source_of(step, self.sources):
             copy_notes(source.node, node)
         return node
+
+    def _body(self, name: str, body: Body) -> GraphProto:
+        """Its weights are the model's, where two branches can share one."""
+
+        def declared(wires: Sequence[Wire]) -> list[ValueInfoProto]:
+            return [helper.make_value_info(self._name(wire), type_of(wire.spec)) for wire in wires]
+
+        inputs = declared(body.inputs)
+        nodes = [
+            self._node(step, [*map(self._name, step.inputs)], [*map(self._name, step.outputs)])
+            for step in body.steps
+        ]
+        return helper.make_graph(nodes, name, inputs, declared(body.outputs))
 
     def _name(self, wire: Wire | None) -> str:
         if wire is None:
@@ -252,7 +270,12 @@ class _Assembler:
             stem = wire.hint or (f"{wire.step.hint}_output" if wire.step else "constant")
             self.names[wire] = self.tensor_names.fresh(stem)
             if wire.array is not None:
-                self.weights[self.names[wire]] = wire.array
+                name = self.names[wire]
+                if self.has_bodies:
+                    name = self.names[wire] = self.stored.setdefault(
+                        fingerprint(freeze(wire.array)), name
+                    )
+                self.weights[name] = wire.array
         return self.names[wire]
 
     def _restore(

@@ -6,17 +6,19 @@ is only known at run time is a wire too. A composite op with no writer is writte
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from onnx import defs, numpy_helper
 
-from graphviz_opt.ir import Error, Node, Spec, constants, dims
+from graphviz_opt.ir import Error, Node, Origin, Spec, constants, dims
 from graphviz_opt.ir.scalar import Arithmetic
 from graphviz_opt.ir.spec import INT64, Array, DType
 
+from ..header import Source
 from ..schemas import result_dtype, schema_of, widened_dtype
 from ..tensors import CODES
 
@@ -81,6 +83,15 @@ class DraftNode:
     outputs: list[Wire] = field(default_factory=list)
     original: Node | None = None
     is_verbatim: bool = False  # its attributes are those of a node of the source file
+    # Its graph attributes. The wires that they read from outside follow its own inputs.
+    bodies: dict[str, Body] = field(default_factory=dict)
+    captured: int = 0
+
+
+class Body(NamedTuple):
+    inputs: Sequence[Wire]
+    steps: Sequence[DraftNode]
+    outputs: Sequence[Wire]
 
 
 class Draft:
@@ -92,7 +103,17 @@ class Draft:
         self.opset, self.is_from_onnx = opset, is_from_onnx
         self.steps: list[DraftNode] = []
         self._made: dict[Hashable, Wire] = {}
+        self.sources: Mapping[Origin, Source] = {}  # the nodes of the file that it came from
+        self.source_opset = opset
         self._small: dict[Hashable, Wire] = {}
+
+    @contextmanager
+    def inner_scope(self) -> Iterator[None]:
+        """For the steps of a body, which nothing outside it may use."""
+        outer = self.steps, self._made
+        self.steps, self._made = [], dict(self._made)
+        yield
+        self.steps, self._made = outer
 
     def step(
         self, op: str, inputs: Sequence[Wire | None], attrs: dict[str, Any], specs: Sequence[Spec]
@@ -213,6 +234,17 @@ class Draft:
             return self.constant(np.array(numbers, INT64).reshape(-1))
         wire = numbers.cast(INT64)
         return wire if numbers.spec.rank in (1, None) else self.add("Reshape", wire, self.ints(-1))
+
+
+def live_steps(steps: Sequence[DraftNode], outputs: Sequence[Wire]) -> list[DraftNode]:
+    """Writers that look through a step may leave it unread."""
+    read: set[Wire | None] = set(outputs)
+    kept = []
+    for step in reversed(steps):
+        if not read.isdisjoint(step.outputs):
+            read.update(step.inputs)
+            kept.append(step)
+    return kept[::-1]
 
 
 class Expand(Exception):

@@ -121,7 +121,7 @@ def restore_sources(draft: Draft, sources: Mapping[Origin, Source], opset: int) 
         place = min(places[step] for step in steps if step in ends)
         if operands is None or is_revised([node], {"": opset}, {"": draft.opset}):
             continue
-        if all(places[wire.step] < place for wire in operands if wire and wire.step):
+        if all(places.get(wire.step, -1) < place for wire in operands if wire and wire.step):
             places[_restored_node(draft, node, origin.name, operands, results)] = place
     draft.steps.sort(key=places.__getitem__)
 

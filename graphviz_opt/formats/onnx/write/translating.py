@@ -16,6 +16,7 @@ from graphviz_opt.ir.errors import listing
 from graphviz_opt.ir.graph import buffers, walk
 from graphviz_opt.ir.interpret import expansion
 
+from .control import write_control
 from .draft import WRITERS, Draft, Expand, NodeOutput, Wire, shape_of
 from .shapes import gather, positions_in, reshape, scatter, wrap_index
 
@@ -82,6 +83,8 @@ class Translator:
             return [self._overwrite(node, inputs)]
         if op.inlines:
             return self._inline(node.regions[0], inputs, keeps_names=True)
+        if op in (ops.If, ops.Loop):
+            return write_control(self.draft, node, inputs, self._inline)
         operands = inputs[: len(node.operands)]
         given = zip(node.dynamic_inputs.items(), inputs[len(operands) :], strict=True)
         attrs = {**node.attrs, **{key: _attribute(tensor, wire) for (key, tensor), wire in given}}
@@ -94,7 +97,9 @@ class Translator:
             pass
         return self._inline(_expansion(node), operands, keeps_names=False)
 
-    def _inline(self, body: Graph, operands: Sequence[Wire], keeps_names: bool) -> list[Wire]:
+    def _inline(
+        self, body: Graph, operands: Sequence[Wire], keeps_names: bool = True
+    ) -> list[Wire]:
         inputs = {node.outputs[0]: wire for node, wire in zip(body.inputs, operands, strict=True)}
         inner = Translator(self.draft, body, inputs)
         for tensor, wire in inputs.items():
