@@ -263,7 +263,8 @@ def _sliding(op: Op, **attrs: Any) -> Callable[..., Array]:
     def slide(*operands: Any) -> Array:
         result = record(op, *(operands if op is ops.MaxPool else _floats(*operands)), **attrs)
         if 0 in result.dims[2:]:
-            raise Error(f"The window does not fit {result.value.inputs[0].spec}")
+            window = attrs.get("window") or operands[1].shape[2:]
+            raise Error(f"The window {window} does not fit {result.value.inputs[0].spec}")
         return result
 
     return _also_on_arrays(slide)
@@ -286,7 +287,10 @@ def conv(
     x, rank = _images(x)
     attrs = _motion(rank, stride, padding, dilation)
     if np.ndim(weight := _array(weight)) != rank + 2:
-        raise Error(f"weight needs {rank + 2} axes, as x has: (count, channels / groups, *window)")
+        raise Error(
+            "x is (batch, channels, *space) and weight is (count, channels / groups, *window), so"
+            f" they need as many axes, but x has {rank + 2} and weight has {np.ndim(weight)}"
+        )
     if not isinstance(groups, int | np.integer) or groups < 1:
         raise Error(f"groups must be an integer of 1 or more, not {groups!r}")
     attrs |= {"groups": int(groups)} if groups > 1 else {}

@@ -208,6 +208,8 @@ def _gather(x: Tracer, indices: list[Tracer], axis: int) -> Any:
 @handles("setitem")
 def setitem(x: Tracer, index: Any, value: Any) -> None:
     items = index if isinstance(index, tuple) else (index,)
+    if np.ndim(value) == 0 and sum(map(_is_array, items)) == 1:  # scores[mask] = -inf
+        items = tuple(lift(x.recording, i) if _is_plain_mask(i) else i for i in items)
     if any(map(is_traced_mask, items)) and _set_where(x, items, lift(x.recording, value, x.dtype)):
         return None
     entries, windows = _windows(x, _entries(x, index))
@@ -223,6 +225,10 @@ def setitem(x: Tracer, index: Any, value: Any) -> None:
     elif not _is_same_view(view, value):
         write(view, value)
     return None
+
+
+def _is_plain_mask(item: Any) -> bool:
+    return type(item) is np.ndarray and item.dtype.kind == "b" and item.ndim > 0
 
 
 def _set_where(x: Tracer, items: tuple[Any, ...], value: Tracer) -> bool:

@@ -4,6 +4,7 @@ import ast
 import dis
 import functools
 import importlib.machinery
+import itertools
 import linecache
 import os
 import pickle
@@ -79,6 +80,18 @@ def user_origin(outermost: FrameType | None = None) -> Origin:
     scope = tuple(item.f_code.co_name for item in reversed(frames))
     code, line = frames[0].f_code, frames[0].f_lineno
     return origin_at(code.co_filename, line, statement_at(code, line, frames[0].f_lasti), scope)
+
+
+def may_catch(outermost: FrameType | None) -> bool:
+    """Whether one of the user's running functions has an `except`, or `contextlib.suppress`."""
+    return any(_catches(frame.f_code) for frame in _frames(outermost))
+
+
+@functools.lru_cache(maxsize=4096)
+def _catches(code: CodeType) -> bool:
+    names = [step.opname for step in dis.get_instructions(code)]
+    is_bare = ("PUSH_EXC_INFO", "POP_TOP") in itertools.pairwise(names)
+    return is_bare or "CHECK_EXC_MATCH" in names or "suppress" in code.co_names
 
 
 def running_loops(outermost: FrameType | None) -> Iterator[Origin]:

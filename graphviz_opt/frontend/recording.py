@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
@@ -21,7 +21,7 @@ from graphviz_opt.ir.graph import walk
 from graphviz_opt.ir.interpret import evaluate_if_known, interpret
 from graphviz_opt.ir.spec import FLOATS, Array, checked_dtype, is_on_gpu
 
-from .location import TracingError, located, running_loops, untraceable, user_origin
+from .location import TracingError, located, may_catch, running_loops, untraceable, user_origin
 from .script import Script, Texts, same
 
 if TYPE_CHECKING:
@@ -201,6 +201,8 @@ class Recording:
             raise untraceable(
                 "this traced value has outlived its trace. Return it instead of storing it."
             )
+        if self.choices.shapes and may_catch(self.outermost):
+            raise untraceable("this could raise at another size, and the function may catch that")
         self.builder.origin = self._origin or user_origin(self.outermost)
         if self.builder.next_id > self._next_notice:
             self._notice_length()
@@ -277,6 +279,11 @@ class Recording:
                 inputs = [self.read(tracer.parent), *tracer.value.inputs[1:]]
                 tracer.value = self.builder.copy(node, inputs)[tracer.value.tensor.slot]
         return tracer.value
+
+    def expect(self, holds: Callable[[], Any]) -> None:
+        """Has `jit` guard a fact about symbolic sizes, where NumPy would raise without it."""
+        if self.choices.shapes and not holds():
+            raise untraceable("the sizes do not fit")
 
     def refuse_concrete_target(self) -> NoReturn:
         raise untraceable(f"a traced value cannot be written into this array. {UNSEEN_ARRAY}")

@@ -92,7 +92,7 @@ def var(
     if ddof == 0:
         return mean(squares, axis, dtype, keepdims=keepdims)
     count = math.prod(a.shape[index] for index in axes_of(a.ndim, axis)) - ddof
-    count = count if isinstance(count, Tracer) else max(count, 0)
+    count = count * (count > 0)
     return sum_(squares, axis, dtype, keepdims=keepdims) / count
 
 

@@ -146,6 +146,9 @@ class Texts:
         self._pattern = _LETTER.join(map(re.escape, disguise.split("{}"))) or _MARKER
         self._count, self._options = 0, np.get_printoptions()
 
+    def __len__(self) -> int:
+        return self._count
+
     def disguises(self, attributes: set[str]) -> tuple[str, ...]:
         """Those that are worth another trace, of code that names these attributes."""
         return _DISGUISES[: 3 if attributes & _INSPECTING else 1] if self.by_marker else ()

@@ -112,6 +112,7 @@ def _diagonals(function: Any, keep: np.ufunc) -> None:
         if not any(map(_is_symbolic, (N, M, k))):
             sizes = (None if size is None else operator.index(size) for size in (N, M, k))
             return lift(like.recording, function(*sizes, dtype)).copy()
+        like.recording.expect(lambda: N >= 0 and (M is None or M >= 0))
         return keep(arange(N if M is None else M) - k, arange(N)[:, None]).astype(dtype)
 
 
@@ -278,6 +279,10 @@ def squeeze(a: Tracer, axis: Any = None) -> Any:
 def broadcast_to(array: Any, shape: Any) -> Any:
     sizes = size_vector(shape)
     result = record(ops.BroadcastTo, array, shape=sizes)
+    if not (isinstance(sizes, tuple) and result.value.spec.is_static):
+        wanted = list(shape) if np.iterable(shape) else [shape]
+        pairs = list(zip(np.shape(array)[::-1], wanted[::-1], strict=False))
+        result.recording.expect(lambda: all(own == size or own == 1 for own, size in pairs))
     if isinstance(sizes, tuple) and ops.enlarges(result.dims, sizes):
         raise untraceable(f"shape {dims.show(array.dims)} does not broadcast to {sizes}")
     return result

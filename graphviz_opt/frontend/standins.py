@@ -220,7 +220,11 @@ def repeated(recording: Recording, function: Any, args: Args, kwargs: Kwargs) ->
         return script.constant(detached(item))
 
     args, kwargs = mapped(_lower_unless_number, (args, kwargs))
-    value = function(*mapped(_real, args), **mapped(_real, kwargs))
+    try:
+        value = function(*mapped(_real, args), **mapped(_real, kwargs))
+    except Exception:
+        fixed((args, kwargs))  # the function may catch it, and other values may raise nothing
+        raise
     named = [f"**{{{script.constant(key)}: {expression(item)}}}" for key, item in kwargs.items()]
     return value, script.read(script.call(function, [*map(expression, args), *named]))
 

@@ -19,7 +19,15 @@ from .standins import Number, new_input
 from .tracer import SymbolicSize, Tracer
 
 # The graph does these too, and so knows the shapes that are made from them.
-_KEEP_SHAPES = (operator.add, operator.sub, operator.mul, operator.floordiv, operator.neg, int)
+_KEEP_SHAPES = (
+    operator.add,
+    operator.sub,
+    operator.mul,
+    operator.floordiv,
+    operator.mod,
+    operator.neg,
+    int,
+)
 
 
 @handles("array_input")

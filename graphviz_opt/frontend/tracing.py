@@ -36,6 +36,7 @@ class Capture:
     sources: Sequence[Source]
     choices: Choices  # as they were settled
     looked_at: set[str]  # the paths of the numbers and arrays whose values Python has needed
+    texts: int  # how often it has asked for the text of a traced value
 
 
 def capture(fn: Callable[..., Any], args: Args, kwargs: Kwargs, choices: Choices) -> Capture:
@@ -72,7 +73,8 @@ def _with_script(recording: Recording, returned: Any, origin: Origin) -> Capture
     positions = [("position", tracer) for tracer in recording.positions.values()]
     graph = graph_of(recording, [*results.outputs, *positions])
     sources = [recording.sources[node.id] for node in graph.inputs]
-    return Capture(graph, script, sources, recording.choices, recording.values.looked_at)
+    looked_at, texts = recording.values.looked_at, len(recording.texts)
+    return Capture(graph, script, sources, recording.choices, looked_at, texts)
 
 
 def _written(recording: Recording, returned: Any, origin: Origin, shared: set[Memory]) -> Results:

@@ -49,6 +49,9 @@ def attention_nest(
         own = zip(variables, layout.shape[-2:], layout.strides[-2:], strict=True)
         return writer.element(layout, writer.in_memory_order([*moving, *own]), is_own=True)
 
+    def settled(factor: Expr) -> Expr:
+        return where(factor > 0, factor, 0) if zeroes_nan else factor
+
     @contextmanager
     def keys_of_the_block(variable: str) -> Iterator[Expr]:
         """A loop of its own for each use, so that each can be scheduled by itself."""
@@ -87,18 +90,18 @@ def attention_nest(
             writer.store(total.at(), total.at() * shrink.at())
             with keys_of_the_block("l") as own:
                 weight = apply("ExpUpToZero", own - shift.at())
-                writer.store(own, weight)
+                writer.store(own, settled(weight))
                 writer.store(total.at(), weight, combiner="Add")
             with writer.loop("d", width) as d:
                 part = writer.local("part", zero)
                 with keys_of_the_block("m") as own:
                     writer.store(part.at(), own, value, combiner="Add")
-                writer.store(sums.at(d), sums.at(d) * shrink.at() + part.at())
+                writer.store(sums.at(d), sums.at(d) * settled(shrink.at()) + part.at())
         with writer.loop("e", width) as e:
             weighted, whole = sums.at(e), total.at()
             result = weighted * (1 / whole)
-            if zeroes_nan:
-                result = where(whole > 0, result, where(whole.equals(0), weighted, 0))
+            if zeroes_nan:  # every weight is then 0, which an infinite value still turns into NaN
+                result = where(whole > 0, result, weighted * 0 + 0)
             writer.store(matrix(out, "i", "e"), result)
     nest = replace(writer.finish(), splits=tuple(splits.values()), is_attention=True)
     return nest, writer.arguments

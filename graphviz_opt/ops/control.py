@@ -17,11 +17,12 @@ from graphviz_opt.ir.spec import Array
 # How a region is run. An executor passes its own, which is compiled.
 RunRegion = Callable[[Graph, Sequence[Array], Any], Sequence[Array]]
 NO_TRIP_COUNT = np.int64(np.iinfo(np.int64).max)
+_BELIEVABLE_TRIPS = 100_000
 _most_iterations: ContextVar[int | None] = ContextVar("most iterations", default=None)
 
 
 @contextmanager
-def loops_bounded(most: int = 10_000) -> Iterator[None]:
+def loops_bounded(most: int = 2_000) -> Iterator[None]:
     """For a run on made-up inputs, on which a loop need never end."""
     token = _most_iterations.set(most)
     try:
@@ -92,7 +93,7 @@ def _loop(
     for iteration in range(int(trips)):
         if not goes_on:
             break
-        if iteration == most:
+        if iteration == most and trips > _BELIEVABLE_TRIPS:
             raise Error(f"it has not ended after {most:,} iterations, which is the limit here")
         counter = xp.asarray(iteration, np.int64)
         goes_on, *results = run(body, [counter, goes_on, *state, *captured], xp)

@@ -88,6 +88,9 @@ def _max_pool_gradient(g: Value, out: Value, x: Value, window: Sequence[int], **
 
 def _averaged(totals: Value, x: Value, sweeps: Sequence[Sweep], count_pads: bool) -> Value:
     """Divided by how many elements of each window count."""
+    margins = (n for s, size in zip(sweeps, space_of(x), strict=True) for n in s.margins(size))
+    if not any(sweep.ceil_mode for sweep in sweeps) and (count_pads or not any(margins)):
+        return totals / math.prod(sweep.window for sweep in sweeps)
     covered = []
     for sweep, size in zip(sweeps, space_of(x), strict=True):
         (before, after), places = sweep.margins(size), sweep.places(size)

@@ -191,7 +191,10 @@ def _infer_conv(
     _check_rank(Spec(shape, dtype), rank - 2)
     uneven = groups < 1 or (isinstance(kernel[0], int) and kernel[0] % groups)
     if uneven or dims.differ(shape[1], dims.product([kernel[1], groups])):
-        raise Error(f"the filters {filters} do not fit {x} with groups={groups}")
+        raise Error(
+            f"the filters {filters} do not fit {x} with groups={groups}: they are (count, channels"
+            " / groups, *window), and images are (batch, channels, *space)"
+        )
     offsets = bias[0].shape if bias else None
     if offsets is not None and (len(offsets) != 1 or dims.differ(offsets[0], kernel[0])):
         raise Error(f"the bias {bias[0]} does not have a number for each of {kernel[0]} filters")

@@ -1,24 +1,34 @@
 """Finds attention and rotary embeddings where they are spelt out, and makes each one node."""
 
+from typing import Any
+
 import numpy as np
 
 from graphviz_opt import ops
 from graphviz_opt.ir import Builder, Graph, Spec, Value, dims
 from graphviz_opt.ir.errors import byte_size, listing
-from graphviz_opt.ir.spec import FLOAT32, FLOAT64, Array
+from graphviz_opt.ir.spec import BOOL, FLOAT32, FLOAT64, Array
 from graphviz_opt.rewrite import Match, Outcome, rule
 
 from .matching import collapse, either_order, is_filled_with, needed_elsewhere
 
 _PASS = "attention_recognition"
-_MOST_STEPS = 6
+_MOST_STEPS = 8
 # The product of queries and keys, what it then goes through, and those steps' names and terms.
 Scores = tuple[Value, list[Value], list[str], list[Value]]
+
+
+def _changes_width(value: Value) -> bool:
+    """`scores / np.sqrt(size)` is float64, and is often cast back."""
+    return value.op is ops.Cast and {value.dtype, value.inputs[0].dtype} == {FLOAT32, FLOAT64}
 
 
 def _scores(value: Value, depth: int = 0) -> Scores | None:
     if value.op is ops.MatMul:
         return value, [], [], []
+    if _changes_width(value) and depth < _MOST_STEPS:
+        found = _scores(value.inputs[0], depth + 1)
+        return found and (found[0], [*found[1], value], *found[2:])
     ways = [("multiply", x, [term]) for x, term in either_order(value, ops.Mul)]
     ways += [("add", x, [term]) for x, term in either_order(value, ops.Add)]
     if value.op is ops.Div:
@@ -65,6 +75,33 @@ def _before_repeating(value: Value) -> tuple[Value, int] | None:
     )
 
 
+def _zeroes_nan(value: Value) -> bool:
+    if value.op is not ops.Where:
+        return False
+    test, filler, weights = value.inputs
+    is_test = test.op is ops.IsNaN and test.inputs[0] == weights
+    return is_test and is_filled_with(filler, 0) and value.shape == weights.shape
+
+
+def _near_miss(node: Match, value: Value) -> Outcome:
+    """A refusal, if a product leads to a softmax and that to this product, but by other ops."""
+    path = []
+    while value.inputs and value.op is not ops.MatMul and len(path) < 2 * _MOST_STEPS:
+        path.append(value)
+        value = max(value.inputs, key=lambda x: (not x.op.is_source, x.spec.size or 0))
+    kinds = [item.op for item in path]
+    if value.op is not ops.MatMul or ops.Softmax not in kinds:
+        return None
+    after = kinds.index(ops.Softmax)
+    others = [x for x in path[after + 1 :] if x.op not in (ops.Mul, ops.Div, ops.Add, ops.Where)]
+    if not (others := [x for x in (*path[:after], *others) if not _changes_width(x)]):
+        return None
+    return node.refuse(
+        f"{node.name} looks like attention, but {others[-1].name} ({others[-1].op}) comes between"
+        " its products, where the kernel can only scale and mask the scores"
+    )
+
+
 def _attention() -> Graph:
     builder = Builder()
     q, keys, v = (builder.input(name, Spec((3, 3))) for name in ("q", "keys", "v"))
@@ -75,18 +112,18 @@ def _attention() -> Graph:
 def recognise_attention(node: Match) -> Outcome:
     """Softmax(q @ k.T * scale + mask) @ v  ->  Attention(q, k.T, v, scale, mask), for any mask."""
     weights, v = node.inputs
-    inside, attrs = [weights], {}
-    if weights.op is ops.Where and is_filled_with(weights.inputs[1], 0):
-        test, _, weights = weights.inputs
-        if (
-            test.op is not ops.IsNaN
-            or test.inputs[0] != weights
-            or inside[0].shape != weights.shape
-        ):
-            return None
-        inside, attrs = [*inside, test, weights], {"zeroes_nan": True}
-    if weights.op is not ops.Softmax or not (found := _scores(weights.inputs[0])):
-        return None
+    inside, attrs = list[Value](), dict[str, Any]()
+    while weights.op is not ops.Softmax:
+        if _changes_width(weights):
+            inside, weights = [*inside, weights], weights.inputs[0]
+        elif _zeroes_nan(weights):
+            inside, weights = [*inside, weights, weights.inputs[0]], weights.inputs[2]
+            attrs["zeroes_nan"] = True
+        else:
+            return _near_miss(node, weights)
+    inside.append(weights)
+    if not (found := _scores(weights.inputs[0])):
+        return _near_miss(node, node.inputs[0])
     product, through, steps, terms = found
     q, keys = product.inputs
     if min(x.spec.rank or 0 for x in (q, keys, v)) < 2 or node.attrs.get("transpose_a"):
@@ -95,7 +132,7 @@ def recognise_attention(node: Match) -> Outcome:
         return None  # a dense layer before a softmax, and another after it
     if dims.axis_in(rank := weights.spec.rank or 0, weights.attrs["axis"]) != rank - 1:
         return node.refuse(f"{weights.name} is not over the keys, which are its last axis")
-    if node.dtype not in (FLOAT32, FLOAT64):
+    if weights.dtype not in (FLOAT32, FLOAT64):
         return node.refuse(f"{node.name} is attention, but in {node.dtype}, which has no kernel")
     inside = [product, *through, *reversed(inside)]
     if use := needed_elsewhere(node, inside):
@@ -109,6 +146,7 @@ def recognise_attention(node: Match) -> Outcome:
         if scale.shape == () and scale.fill is not None and 2**-12 <= abs(scale.fill) <= 1:
             q, keys = q * scale, x
             break
+    v = v.inputs[0] if _changes_width(v) and v.dtype == FLOAT64 else v
     shared = _before_repeating(keys), _before_repeating(v)
     if shared[0] and shared[1] and shared[0][1] == shared[1][1] and node.spec.rank == 4:
         (keys, attrs["groups"]), (v, _) = shared  # type: ignore[assignment, misc]
@@ -121,7 +159,9 @@ def recognise_attention(node: Match) -> Outcome:
         f"{listing(value.node.name for value in (*inside, node))} compute attention, which can take"
         f" the keys a block at a time, and need not store the scores{size}"
     )
-    return node.rewrite(ops.Attention(q, keys, v, *terms, steps=tuple(steps), **attrs), reason)
+    operands = (x if x.dtype == BOOL else x.cast(weights.dtype) for x in (q, keys, v, *terms))
+    result = ops.Attention(*operands, steps=tuple(steps), **attrs)
+    return node.rewrite(result.cast(node.dtype), reason)
 
 
 def _half_of(value: Value) -> tuple[Value, int] | None:

@@ -77,7 +77,7 @@ def recognise_softmax(node: Match) -> Outcome:
         exponent, axes = found
         x = _less_its_maximum(exponent, axes)
         if x is None:
-            because = "exp(1000) overflows, so this gives NaN where Softmax gives 1"
+            because = "without each row's own maximum, exp may overflow, or a whole row vanish"
             refusal = node.needs("rounding", "finite", "reassociate", because=because)
         else:
             because = f"Softmax multiplies by 1/sum, and {RECIPROCAL_ROUNDS}"
@@ -201,19 +201,20 @@ def _rms_norm(x: Array) -> Array:
 @rule(ops.Div, ops.Mul, pass_name=_PASS, example=_rms_norm)
 def recognise_rms_norm(node: Match) -> Outcome:
     """x / sqrt(mean(x ** 2) + epsilon)  ->  RMSNorm(x), over the last axes."""
-    for x, radicand in _over_roots(node) if node.dtype in FLOATS else ():
+    for numerator, radicand in _over_roots(node) if node.dtype in FLOATS else ():
         for spread, small in either_order(radicand, ops.Add):
             square, axes = _mean(spread) or (spread, ())
-            axis, rank = -len(axes), x.spec.rank or 0
+            axis, rank, x = -len(axes), numerator.spec.rank or 0, _squared(square)
             is_last = bool(axes) and axes == tuple(range(rank + axis, rank))
-            if not is_last or _squared(square) != x or not keeps_shape(node, x):
+            if not is_last or x is None or not keeps_shape(node, x):
                 continue
-            if small.fill is not None and 0 <= small.fill < math.inf:
-                norm = ops.RMSNorm(x, axis=axis, epsilon=float(small.fill))
+            pairs = either_order(numerator, ops.Mul) if numerator != x else ()
+            scale = [other for own, other in pairs if own == x and _fits_one_row(other, x, axis)]
+            if (numerator == x or scale) and small.fill is not None and 0 <= small.fill < math.inf:
+                norm = ops.RMSNorm(x, *scale[:1], axis=axis, epsilon=float(small.fill))
                 because = f"RMSNorm multiplies by 1/sqrt(mean), and {RECIPROCAL_ROUNDS}"
-                return node.needs("rounding", because=because) or collapse(
-                    node, norm, "the RMS norm"
-                )
+                refusal = node.needs("rounding", because=because)
+                return refusal or collapse(node, norm, "the RMS norm")
     return None
 
 

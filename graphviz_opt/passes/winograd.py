@@ -42,8 +42,10 @@ def use_winograd(node: Match) -> Outcome:
     (x, weights, *terms), attrs = node.inputs, dict(node.attrs)
     steps = {*attrs.pop("strides", ()), *attrs.pop("dilations", ()), attrs.pop("groups", 1)}
     filters = weights.constant
-    if filters is None or filters.shape[2:] != (3, 3) or steps != {1}:
+    if (weights.shape or ())[2:] != (3, 3) or steps != {1}:
         return None
+    if filters is None:
+        return node.refuse(f"{weights.name} is no constant, so each call would transform it anew")
     if node.dtype not in (FLOAT32, FLOAT64) or not dims.all_ints((node.shape or (None,) * 4)[2:]):
         return None
     if (channels := min(filters.shape[:2])) < _FEWEST_CHANNELS:

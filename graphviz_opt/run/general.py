@@ -148,20 +148,23 @@ def _symbolic(history: Sequence[Signature]) -> tuple[dict[str, tuple[int, int]],
     types = []
     for at, item in enumerate(history[-1]):
         shape = tuple(formulas.get(axes[at, axis], size) for axis, size in enumerate(item.shape))
-        types.append(Typed(item.dtype, shape, _strides(item, shape)))
+        earlier = [other[at].strides for other in history if len(other[at].shape) == len(shape)]
+        have_changed = [len(set(seen) - {0}) > 1 for seen in zip(*earlier, strict=True)]
+        types.append(Typed(item.dtype, shape, _strides(item, shape, have_changed)))
     return places, types
 
 
-def _strides(example: Typed, shape: Sequence[int]) -> tuple[int, ...]:
-    """An axis that steps over all of the one before it in memory is taken to go on doing so."""
+def _strides(example: Typed, shape: Sequence[int], have_changed: Sequence[bool]) -> tuple[int, ...]:
+    """An axis that steps over all of the one before it in memory is taken to go on doing so.
+
+    So is one that has changed, with the same gap: the rows of `x[:, 1:]` are one element apart.
+    """
     strides, reach, formula = list(example.strides), 1, 1
     for axis in sorted(range(len(shape)), key=lambda axis: abs(strides[axis])):
-        if strides[axis]:
-            strides[axis] = formula if strides[axis] == reach else strides[axis]
-            reach, formula = (
-                example.strides[axis] * example.shape[axis],
-                strides[axis] * shape[axis],
-            )
+        if step := strides[axis]:
+            if step == reach or have_changed[axis]:
+                strides[axis] = formula + step - reach
+            reach, formula = step * example.shape[axis], strides[axis] * shape[axis]
     return tuple(strides)
 
 

@@ -109,7 +109,7 @@ class Jitted:
             warnings.warn(
                 f"{self!r} has been compiled {_SUSPICIOUSLY_MANY} times. Each new string or range"
                 " in its arguments or state does that, and so does each size that Python needs as a"
-                " number, as in range(len(x)).",
+                " number, as in range(len(x)), cache[:position] or the length of a list.",
                 stacklevel=3,
             )
         trace = functools.partial(capture, self.__wrapped__, args, kwargs)

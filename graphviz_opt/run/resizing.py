@@ -93,18 +93,21 @@ def _serves_as_well(general: Capture, exact: Capture) -> bool:
         return False  # each size would be compiled anyway
     if not general.looked_at <= exact.looked_at:
         return False  # then a position in a cache, say, would be fixed in the sizes' place
+    if general.texts != exact.texts:
+        return False  # the text of a size could be compared, or be a key
     ours, theirs = _outcome(general), _outcome(exact)
     return len(ours) == len(theirs) and all(map(_agree, ours, theirs))
 
 
 def _outcome(found: Capture) -> Sequence[Array]:
-    """The results and the written arrays. Code can tell a symbol from a number, by its text."""
+    """The results, the written arrays, and which results are views of which arguments."""
     arrays = [on_host(source.example) for source in found.sources]
     program = Program(found.graph, "eager", "cpu")
     written = program.prepare(arrays).written
     arrays = [array.copy("K") if at in written else array for at, array in enumerate(arrays)]
-    with np.errstate(all="ignore"):
-        return [*program.prepare(arrays).runners.checked(*arrays), *(arrays[at] for at in written)]
+    results = program.prepare(arrays).runners.checked(*arrays)
+    are_views = np.array([any(np.may_share_memory(y, x) for x in arrays) for y in results])
+    return [*results, *(arrays[at] for at in written), are_views]
 
 
 def _agree(a: Array, b: Array) -> bool:

@@ -158,3 +158,11 @@ def test_a_slice_is_pythons():
         for part in (slice(start, stop, step) for start in bounds for stop in bounds):
             start, count, step = sizes.sliced(size, part)
             assert list(range(size)[part]) == [start + n * step for n in range(count)]
+
+
+def test_rows_with_a_gap_between_them(plans):
+    program = gvo.compile(gvo.trace(lambda x: x.sum(1), gvo.Spec((4, "n"))))
+    for n in range(5, 20):
+        x = whole_numbers(4, n)[:, 1:]
+        assert_close(program(x), x.sum(1))
+    assert len(plans) == 2

@@ -27,8 +27,15 @@ def heads(x):
 
 
 def reports(x):
-    print(f"{len(x)} rows of {x.shape}, mean {x.mean():.2f}")
+    print(f"mean {x.mean():.2f}")
     return x.shape, len(x) / 2, {"count": x.size}
+
+
+def guarded(x):
+    try:
+        return x.reshape(-1, 4), 1 / (len(x) - 4)
+    except ZeroDivisionError:
+        return -x
 
 
 def in_place(x):
@@ -48,6 +55,8 @@ GENERAL = {
     "differences": lambda x: np.concatenate([x[:1], x[1:] - x[:-1], x[-1:]]).mean(0),
     "tri": lambda x: np.tri(len(x)) @ x + np.eye(len(x), k=1) @ x,
     "range": lambda x: x[np.arange(0, len(x), 2)] * np.arange(1, 9),
+    "even": lambda x: x[: len(x) - len(x) % 2] * 2,
+    "pooled": lambda x: nn.avg_pool(x.T[None], 2),
     "half": lambda x: x[: len(x) // 2].sum(0) * float(len(x)) if len(x) else 0,
 }
 OTHERS = {
@@ -60,6 +69,11 @@ OTHERS = {
     "squeeze": lambda x: x[2:].squeeze(),
     "library": lambda x: np.linalg.qr(x[:, :3].astype(float))[1].shape,
     "text": lambda x: x * len(repr(x.shape)),
+    "caught": guarded,
+    "key": lambda x: x * {"(13, 8)": 2}.get(str(x.shape), 1),
+    "printed": lambda x: print(f"{len(x)} rows of {x.shape}"),
+    "bytes": lambda x: np.clip((x > 0).astype("uint8") * 200, 0, len(x) * 8),
+    "variance": lambda x: x.var(0, ddof=3),
     "table": lambda x: x * {3: 1.0, 5: 2.0}.get(len(x), 3.0),
     "noise": lambda x: x + np.random.normal(size=x.shape),
 }
@@ -102,6 +116,21 @@ def test_sizes_that_part_company_or_broadcast():
     check_calls(lambda a, b: (a - b, a.shape == b.shape), *calls)
     calls = [(normal(m, 2), normal(n, 2)) for m, n in [*shapes[:2], (3, 4), (9, 2), (5, 8), (6, 6)]]
     assert check_calls(lambda a, b: a @ b.T / (len(a) + len(b)), *calls) == 3
+
+
+def test_a_row_by_its_position_stays_a_view():
+    last = gvo.jit(lambda x: x[len(x) - 1])
+    assert all(np.shares_memory(last(x := normal(n, 2)), x) for n in SIZES)
+
+
+def test_a_caught_error_in_pythons_arithmetic_is_for_that_number_alone():
+    def scaled(x, rate):
+        try:
+            return x * (1 / rate)
+        except ZeroDivisionError:
+            return x
+
+    check_calls(scaled, *((normal(3), rate) for rate in (0.0, 2.0, 0.0, 4.0)))
 
 
 def test_other_layouts_and_dtypes():

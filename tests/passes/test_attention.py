@@ -29,10 +29,18 @@ def grouped(q, k, v, mask):
     return softmax(np.where(mask, q @ repeated(k).mT * 0.25, -1e9)) @ repeated(v)
 
 
+def assigned(q, k, v, mask):
+    scores = q @ k.mT
+    scores /= np.sqrt(q.shape[-1])
+    scores[..., ~np.tri(*mask.shape, dtype=bool)] = -np.inf
+    return softmax(scores) @ v
+
+
 SPELLINGS = {
     "plain": lambda q, k, v, mask: softmax(q @ k.mT / 3) @ v,
     "boolean": lambda q, k, v, mask: softmax(np.where(mask, q @ k.mT / 4, -np.inf)) @ v,
     "inverted": lambda q, k, v, mask: softmax(np.where(~mask, -1e9, (q / 4) @ k.mT)) @ v,
+    "assigned": assigned,
     "pytorch": like_pytorch,
     "grouped": grouped,
 }
@@ -73,7 +81,20 @@ def test_infinities_and_nan_stay_where_they_were(name):
     q, k, v, mask = (array.copy() for array in operands(9, 300, dtype="float64"))
     q[0, 0, 2, 0], k[0, 1, 200, 0], k[0, 2, 5, 3], v[1, 0, 290, 1] = np.nan, np.inf, -np.inf, np.nan
     q[1, 1] *= 1e4
+    v[0, 0, 7, 2] = np.inf
     check(SPELLINGS[name], q, k, v, mask)
+
+
+def test_the_textbooks_scale_which_makes_float64():
+    def textbook(q, k, v):
+        return softmax(q @ k.mT / np.sqrt(16) + np.triu(np.full((9, 9), -np.inf), 1)) @ v
+
+    arrays = operands(9, 9)[:3]
+    graph = gvo.optimize(gvo.trace(textbook, *arrays)).graph
+    assert "Attention" in ops_of(graph)
+    np.testing.assert_allclose(
+        gvo.compile(graph)(*arrays), textbook(*arrays), atol=1e-6, strict=True
+    )
 
 
 def test_scratch_does_not_grow_with_the_square_of_the_length():
@@ -136,6 +157,7 @@ def test_new_lengths_the_gpu_and_a_saved_file():
         (lambda q: (lambda p: (p @ q, p))(nn.softmax(q @ q.mT)), "so the scores must be stored"),
         (lambda q: nn.softmax(q @ q.mT, -2) @ q, "not over the keys"),
         (lambda q: (lambda h: nn.softmax(h @ h.mT) @ h)(q.astype("f2")), "in float16"),
+        (lambda q: nn.softmax(np.tanh(q @ q.mT) * 30) @ q, "tanh (Tanh) comes between"),
     ],
 )
 def test_refusals(function, reason):

@@ -48,7 +48,8 @@ class Runner:
     def __call__(self, inputs: Arrays) -> Arrays:
         feeds = {node.name: inputs[node.name] for node in self.graph.inputs if node.name in inputs}
         copies = {name: feeds[name].copy(order="K") for name in self.written}
-        outputs = self._program.run(feeds | copies)
+        with ops.loops_bounded():
+            outputs = self._program.run(feeds | copies)
         results = {name: np.asarray(array) for name, array in outputs.items()}
         return results | {name + WRITTEN: array for name, array in copies.items()}
 
@@ -186,7 +187,7 @@ class NoisyRunner:
         graph = self.runner.graph
         own = {node.name: inputs.get(node.name, node.attrs.get("default")) for node in graph.inputs}
         written = {name: own[name].copy(order="K") for name in self.runner.written}
-        with np.errstate(all="ignore"):
+        with np.errstate(all="ignore"), ops.loops_bounded():
             results = graph.walk((own | written).values(), self._evaluate)
         named = {out.name: array for out, array in zip(graph.outputs, results, strict=True)}
         return named | {name + WRITTEN: array for name, array in written.items()}

@@ -121,7 +121,7 @@ def _is_causal(step: Step, rows: dims.Dim, columns: dims.Dim) -> bool:
     name, (mask, *filler) = step
     if name == "add" and (parts := _inputs(mask, "Where")) and _number(parts[1]) == 0:
         name, mask, filler = "keep", parts[0], parts[2:]
-    if name not in _MASKS or (filler and (_number(filler[0]) or 0) > _HIDING):
+    if name not in _MASKS or (filler and not (_number(filler[0]) or 0) <= _HIDING):
         return False
     if mask.array is None:
         ahead, behind = ("LessOrEqual", "GreaterOrEqual") if name == "keep" else ("Greater", "Less")
