@@ -195,6 +195,12 @@ class Graph:
         written = {owners[tensor] for node in self.nodes for tensor in node.written}
         return tuple(at for at, node in enumerate(self.inputs) if node.outputs[0] in written)
 
+    @property
+    def node_count(self) -> int:
+        """With the nodes of branches and loops. A fused node is one."""
+        regions = (r for node in self.nodes if not node.op.inlines for r in node.regions)
+        return len(self.nodes) + sum(region.node_count for region in regions)
+
     def all_nodes(self) -> Iterator[Node]:
         """Every node, each followed by those in its regions."""
         for node in self.nodes:

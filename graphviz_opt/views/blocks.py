@@ -6,6 +6,8 @@ import math
 from dataclasses import dataclass, field
 from itertools import groupby
 
+from graphviz_opt.ir.editor import Region
+
 from .labels import is_backward, short_name
 from .timeline import Timeline
 
@@ -43,8 +45,15 @@ class Blocks:
         original = [key for key in timeline.versions if timeline.at(key, 0)]
         self.ops = self._ops_among(original)
         self._scopes = self._scopes_of(self.ops)
-        if len(self.ops) > MOST_UNDIVIDED:
-            self._divide(self.ops)
+        self._by_region: dict[Region, Block] = {(): self.all[0]}
+        by_region: dict[Region, list[int]] = {}
+        for key in self.ops:
+            by_region.setdefault(timeline.regions.get(key, ()), []).append(key)
+        for way, ops in by_region.items():
+            if len(ops) > MOST_UNDIVIDED:
+                self._divide(self._block_of(way), ops)
+            elif timeline.regions:
+                self.home.update(dict.fromkeys(ops, self._block_of(way).index))
         self._place_the_rest(original)
         for key in timeline.versions:
             self.all[self.home[key]].members.append(key)
@@ -78,6 +87,8 @@ class Blocks:
         for key in keys:
             version, sources = timeline.versions[key][0], self._first_sources(key)
             distance = 1 + max((distances.get(s, _LONGEST_PREPARATION) for s in sources), default=0)
+            if version.op == "Input" and sources:  # a region's, which may change with each run
+                continue
             if version.is_constant:
                 distances[key] = 0
             elif sources and distance <= _LONGEST_PREPARATION and timeline.outgoing[key]:
@@ -107,8 +118,16 @@ class Blocks:
             return scopes
         return {key: (phases.get(key, "forward"), *scope) for key, scope in scopes.items()}
 
-    def _divide(self, ops: list[int]) -> None:
-        pending = [(self.all[0], _Group("", ops, 0))]
+    def _block_of(self, way: Region) -> Block:
+        """A branch, or the body of a loop, is a block however small it is."""
+        if way not in self._by_region:
+            owner, name = way[-1]
+            title = f"{short_name(self.timeline.versions[owner][0].name, 20)}: {name}"
+            self._by_region[way] = self._add_block(title, self._block_of(way[:-1]))
+        return self._by_region[way]
+
+    def _divide(self, whole: Block, ops: list[int]) -> None:
+        pending = [(whole, _Group("", ops, 0))]
         for block, group in pending:
             for part in self._parts(group):
                 if len(part.ops) < _LEAST_OPS:
@@ -187,7 +206,7 @@ class Blocks:
 
     def _place_the_rest(self, original: list[int]) -> None:
         timeline, home = self.timeline, self.home
-        first = {key: timeline.versions[key][0] for key in original}
+        first = {key: timeline.versions[key][0] for key in original if key not in timeline.regions}
         for op in ("Input", "Output"):
             ports = [key for key, item in first.items() if item.op == op and not item.is_constant]
             if len(ports) <= _MOST_PORTS:
@@ -195,12 +214,24 @@ class Blocks:
         for key in reversed(original):
             readers = [edge.target for edge in timeline.outgoing[key]]
             self._place(key, readers or [edge.source for edge in timeline.incoming[key]])
+        copies: dict[int, list[int]] = {}  # by time, the nodes of regions that were rebuilt
+        for key in timeline.regions.keys() - set(original).union(*timeline.touched):
+            copies.setdefault(timeline.versions[key][0].born, []).append(key)
         for time, touched in enumerate(timeline.touched):
+            for key in sorted(copies.get(time, ()), key=lambda k: k not in timeline.replaces):
+                self._place_copy(key)
             # A new node goes where its predecessor was, or else beside what it is connected to.
             for key in [key for key in reversed(touched) if key not in home]:
                 near = self._predecessor(key, touched)
                 near += [edge.target for edge in timeline.outgoing[key] if edge.born == time]
                 self._place(key, [*near, *(edge.source for edge in timeline.incoming[key])])
+
+    def _place_copy(self, key: int) -> None:
+        timeline, way = self.timeline, self.timeline.regions[key]
+        if (old := timeline.replaces.get(key)) is not None:
+            self._by_region.setdefault(way, self._block_of(timeline.regions[old]))
+            self.home[key] = self.home[old]
+        self._place(key, [])
 
     def _predecessor(self, key: int, touched: list[int]) -> list[int]:
         """The node that this one replaces. Of forward and backward ones, the last forward one."""
@@ -215,4 +246,7 @@ class Blocks:
         return [max(forward)[1] if forward else old]
 
     def _place(self, key: int, near: list[int]) -> None:
-        self.home.setdefault(key, next((self.home[k] for k in near if k in self.home), 0))
+        regions, way = self.timeline.regions, self.timeline.regions.get(key, ())
+        homes = (self.home[k] for k in near if k in self.home and regions.get(k, ()) == way)
+        if key not in self.home:
+            self.home[key] = next(homes, None) or self._block_of(way).index

@@ -61,7 +61,7 @@ def face_of(version: Version, constant_inputs: Sequence[tuple[int, Version]] = (
         return Face(name, "input", (), "port")
     if node.op == "Variable":
         return Face(name, "variable", (), "state")
-    rows = _body_rows(node) if node.regions else _attribute_rows(node)
+    rows = _body_rows(node) if node.op.inlines else _attribute_rows(node)
     rows += [_constant_row(node, position, source) for position, source in constant_inputs]
     if len(rows) > _MOST_ROWS:
         rows[_MOST_ROWS - 1 :] = [f"and {len(rows) - _MOST_ROWS + 1} more"]
@@ -156,6 +156,8 @@ def _attribute_rows(node: Node) -> list[str]:
 def _constant_row(reader: Node, position: int, source: Version) -> str:
     assert source.node is not None
     text, operands = constant_text(source.node), len(reader.operands)
+    if reader.op.regions and not reader.op.inlines:
+        return text
     if position >= operands:
         return f"{reader.dynamic[position - operands]} = {text}"
     role = chr(ord("A") + position) if position < 26 else f"#{position}"

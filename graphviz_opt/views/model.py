@@ -115,7 +115,7 @@ class ViewModel:
 
     def _figures(self, with_costs: bool) -> list[Json]:
         graphs = self.result.original, self.result.graph
-        figures = {"nodes": [f"{len(graph.nodes):,}" for graph in self._counted]}
+        figures = {"nodes": [f"{graph.node_count:,}" for graph in self._counted]}
         if with_costs:
             with suppress(Error):  # a graph that cannot run has none, and its timing panel says why
                 inputs = self.subject.inputs()
@@ -210,7 +210,11 @@ def _version(version: Version, origins: dict[Origin, int]) -> Json:
         "moreOrigins": max(0, len(node.origin) - _MOST_LISTED),
         "backward": is_backward(node),
         "body": [
-            _inner_text(n, region) for region in node.regions for n in region.nodes if n.inputs
+            _inner_text(n, region)
+            for region in node.regions
+            if node.op.inlines
+            for n in region.nodes
+            if n.inputs
         ],
     }
     return record | {key: value for key, value in details.items() if value}

@@ -13,6 +13,7 @@ from itertools import groupby
 from typing import NamedTuple
 
 from graphviz_opt.ir import Editor, Graph, Node, Patch, Tensor
+from graphviz_opt.ir.editor import Region
 from graphviz_opt.rewrite import Result
 
 FOREVER = 2**30
@@ -97,6 +98,7 @@ class Timeline:
         self.became: dict[int, int] = {}
         self.touched: list[list[int]] = [[]]  # by time: the nodes that the step changed
         self.replaces: dict[int, int] = {}  # a new node is drawn where its predecessor was
+        self.regions: dict[int, Region] = {}  # of the nodes inside an If or a Loop
         for node in graph.nodes:
             self._add(node)
         for position, output in enumerate(graph.outputs):
@@ -162,12 +164,12 @@ class Timeline:
     def _record(self, patch: Patch, editor: Editor) -> None:
         """Notes what a patch changed. The editor has applied it, and says where edges now start."""
         self.end += 1
-        if patch.region:  # which is drawn as its owner's box
-            self.touched.append([patch.region[0][0]])
-            return
+        for owner, name in patch.region:
+            editor = editor.inside(owner, name)
         rewritten = [after for _, after in patch.changed]
-        for node in (*patch.removed, *rewritten):
-            self._remove(node.id)
+        inner = [key for node in (*patch.removed, *rewritten) for key in self._inside(node)]
+        for key in (*(node.id for node in (*patch.removed, *rewritten)), *inner):
+            self._remove(key)
         for old in dict.fromkeys([*(tensor.node for tensor in patch.forwarded), *patch.became]):
             for edge in [edge for edge in self.outgoing[old] if edge.died == FOREVER]:
                 tensor = edge.tensor and editor.current(edge.tensor)
@@ -176,11 +178,31 @@ class Timeline:
                     edge.died = self.end
                     self._connect(source, edge.target, tensor, edge.position)
         for node in (*patch.added, *rewritten):
-            self._add(node)
+            self._add(node, patch.region)
         self.became.update(patch.became)
+        self._note_copies(inner, [*patch.added, *rewritten])
         self._note_embedded_constants(patch)
         self._note_replacements(patch)
         self.touched.append([node.id for node in (*rewritten, *patch.removed, *patch.added)])
+
+    def _inside(self, owner: Node) -> list[int]:
+        """The living nodes of its regions, at any depth."""
+        if owner.op.inlines or not owner.op.regions:
+            return []
+        within = (key for key, way in self.regions.items() if owner.id in dict(way))
+        return [key for key in within if self.versions[key][-1].died == FOREVER]
+
+    def _note_copies(self, old: list[int], new: list[Node]) -> None:
+        """A region is rebuilt whole when its owner is, and its nodes keep only their names."""
+        keys = [key for node in new for key in (node.id, *self._inside(node))] if old else []
+
+        def label(key: int) -> tuple[str, list[str]]:
+            return self.versions[key][-1].name, [name for _, name in self.regions.get(key, ())]
+
+        copies = {str(label(key)): key for key in keys}
+        for key in old:
+            if (copy := copies.get(str(label(key)))) is not None:
+                self.became[key], self.replaces[copy] = copy, key
 
     def _note_replacements(self, patch: Patch) -> None:
         """A new node takes the place of one that became it, or else of one with the same op."""
@@ -208,9 +230,21 @@ class Timeline:
                 for kernel in kernels.intersection(map(patch.became.get, readers)):
                     self.became[node.id] = kernel
 
-    def _add(self, node: Node) -> None:
+    def _add(self, node: Node, way: Region = ()) -> None:
+        """Operands flow into a region's inputs, and its results into its owner."""
         self.versions.setdefault(node.id, []).append(Version(node.name, node, born=self.end))
-        for position, tensor in enumerate(node.inputs):
+        self.regions |= {node.id: way} if way else {}
+        own = len(node.inputs)
+        for name in () if node.op.inlines else node.op.regions:
+            region = node.attrs[name]
+            own = len(node.inputs) - len(region.inputs)
+            for inner in region.nodes:
+                self._add(inner, (*way, (node.id, name)))
+            for tensor, port in zip(node.inputs[own:], region.inputs, strict=True):
+                self._connect(tensor.node, port.id, tensor, 0)
+            for position, output in enumerate(region.outputs, own):
+                self._connect(output.tensor.node, node.id, output.tensor, position)
+        for position, tensor in enumerate(node.inputs[:own]):
             self._connect(tensor.node, node.id, tensor, position)
         for earlier in node.control:
             self._connect(earlier, node.id, None, -1)

@@ -11,6 +11,8 @@ import pytest
 import graphviz_opt as gvo
 from graphviz_opt.formats import to_onnx
 from graphviz_opt.ir.verify import verify
+from graphviz_opt.measure.inputs import Subject
+from graphviz_opt.views.model import ViewModel
 from tests.backends.cuda.emulator.install import emulated_gpu
 from tests.support import MODES, assert_close, normal, shared_data
 
@@ -156,6 +158,20 @@ HALVING = """(float x) => (float y) <bool yes = {1}, float three = {3}, float ze
 def test_a_division_stays_if_the_next_iteration_has_a_cliff():
     result = agrees(parsed(HALVING), {"x": np.float32(81)}, {"x": np.float32(0.5)})
     assert "Div" in ops_in(result.graph)
+
+
+def test_regions_are_blocks_that_keep_their_nodes_when_rebuilt():
+    result = gvo.optimize(gvo.load(parsed(GROWING)))
+    view = ViewModel(Subject(result))
+    assert [block["name"] for block in view.model["blocks"]] == ["model", "all: body"]
+    alive = [
+        node for node in view.model["nodes"] if view.timeline.at(node["id"], view.timeline.end)
+    ]
+    homes = {node["versions"][-1]["op"]: node["block"] for node in alive}
+    assert (homes["Tanh"], homes["Loop"], homes["Concat"]) == (0, 0, 1)
+    assert len(alive) == result.graph.node_count + len(result.graph.outputs)
+    pictures = view.resources(f"step/{n + 1}" for n in range(len(result.steps)))
+    assert not any("error" in picture for picture in pictures.values())
 
 
 def test_an_endless_loop_can_be_interrupted_and_does_not_hang_a_check():
