@@ -375,7 +375,8 @@ def lift(recording: Recording, item: Any, dtype: Any = None) -> Any:
         if not limits.min <= item.number <= limits.max:  # which is guarded
             raise untraceable(f"the integer {item.known()} does not fit {limits.dtype}")
     elif item.weak and item.dtype.kind == "i" and np.dtype(dtype).kind in "iu":
-        recording.expect(lambda: np.iinfo(dtype).min <= item <= np.iinfo(dtype).max)
+        size: Any = item
+        recording.expect(lambda: np.iinfo(dtype).min <= size <= np.iinfo(dtype).max)
     return record(ops.Cast, item, dtype=np.dtype(dtype))
 
 

@@ -85,7 +85,7 @@ def _zeroes_nan(value: Value) -> bool:
 
 def _near_miss(node: Match, value: Value) -> Outcome:
     """A refusal, if a product leads to a softmax and that to this product, but by other ops."""
-    path = []
+    path: list[Value] = []
     while value.inputs and value.op is not ops.MatMul and len(path) < 2 * _MOST_STEPS:
         path.append(value)
         value = max(value.inputs, key=lambda x: (not x.op.is_source, x.spec.size or 0))
@@ -149,7 +149,7 @@ def recognise_attention(node: Match) -> Outcome:
     v = v.inputs[0] if _changes_width(v) and v.dtype == FLOAT64 else v
     shared = _before_repeating(keys), _before_repeating(v)
     if shared[0] and shared[1] and shared[0][1] == shared[1][1] and node.spec.rank == 4:
-        (keys, attrs["groups"]), (v, _) = shared  # type: ignore[assignment, misc]
+        (keys, attrs["groups"]), (v, _) = shared  # type: ignore[misc]
     keys, v = (
         _swapped(keys, product.attrs.get("transpose_b")),
         _swapped(v, node.attrs.get("transpose_b")),
