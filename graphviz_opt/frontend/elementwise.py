@@ -323,5 +323,7 @@ handles(np.isin)(lambda x, options: np.any(np.expand_dims(x, -1) == np.ravel(opt
 
 
 def _vecdot(x: Any, y: Any) -> Any:
+    if dims.differ(x.dims[-1], y.dims[-1]):
+        raise untraceable(f"vectors of {x.dims[-1]} and {y.dims[-1]} elements have no dot product")
     recording_of(x, y).expect(lambda: np.shape(x)[-1] == np.shape(y)[-1])
     return np.any(x & y, -1) if x.dtype == BOOL else np.sum(x * y, -1, x.dtype)
