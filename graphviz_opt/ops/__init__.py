@@ -5,6 +5,7 @@ from graphviz_opt.ir import Op
 from .arithmetic import *  # noqa: F403
 from .attention import *  # noqa: F403
 from .control import *  # noqa: F403
+from .defined import *  # noqa: F403
 from .indexing import *  # noqa: F403
 from .library import *  # noqa: F403
 from .linalg import *  # noqa: F403
@@ -12,6 +13,8 @@ from .nn import *  # noqa: F403
 from .padding import *  # noqa: F403
 from .pooling import *  # noqa: F403
 from .quantization import *  # noqa: F403
+from .randomness import *  # noqa: F403
+from .recurrent import *  # noqa: F403
 from .reduce import *  # noqa: F403
 from .resize import *  # noqa: F403
 from .shape import *  # noqa: F403

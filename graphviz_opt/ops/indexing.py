@@ -340,18 +340,20 @@ GatherND = Op(
 
 
 def _scatter(name: str, gather: Op, index_of: Any) -> Op:
-    def infer(x: Spec, indices: Spec, updates: Spec, add: bool = False, **attrs: Any) -> Spec:
+    def infer(x: Spec, indices: Spec, updates: Spec, combine: str = "", **attrs: Any) -> Spec:
         picked: Any = gather.infer(x, indices, **attrs)
         if picked.is_static and updates.is_static and picked.shape != updates.shape:
             raise Error(f"the updates are {updates}, where the indices pick {picked}")
         return Spec(x.shape, common_dtype(x, updates))
 
     def evaluate(
-        xp: Any, x: Array, indices: Array, updates: Array, add: bool = False, **attrs: Any
+        xp: Any, x: Array, indices: Array, updates: Array, combine: str = "", **attrs: Any
     ) -> Array:
+        if xp is not np and combine not in ("", "add"):  # CuPy has these for few dtypes, or none
+            return xp.asarray(evaluate(np, x.get(), indices.get(), updates.get(), combine, **attrs))
         result, index = xp.array(x, order="C"), index_of(xp, x, indices, **attrs)
-        if add:
-            xp.add.at(result, index, updates)
+        if combine:
+            getattr(xp, combine).at(result, index, updates)
         else:
             result[index] = updates
         return result
@@ -359,9 +361,23 @@ def _scatter(name: str, gather: Op, index_of: Any) -> Op:
     return Op(name, infer, evaluate)
 
 
-# A copy of the first operand, with updates put (or with `add`, added) where the gather would read.
+# A copy of the first operand, with updates put where the gather would read. `combine` names the
+# ufunc that joins them to what is there.
 ScatterElements = _scatter("ScatterElements", GatherElements, _along_axis)
 ScatterND = _scatter("ScatterND", GatherND, _coordinates)
+
+
+def _infer_non_zero(x: Spec, count: Any) -> Spec:
+    return Spec((x.rank, count), INT64)
+
+
+def _non_zero(xp: Any, x: Array, count: int) -> Array:
+    return xp.argwhere(x).T.astype(INT64, order="C")
+
+
+# The coordinates of the elements that are not 0, a row for each axis. A shape must follow from
+# attributes, so their `count` is one, computed at run time.
+NonZero = Op("NonZero", _infer_non_zero, _non_zero, jumps="at zero")
 
 
 def _infer_top_k(x: Spec, k: Any, axis: int, largest: bool) -> list[Spec]:

@@ -61,7 +61,7 @@ def _overlaid(x: Value, axis: int, sweep: Sweep, size: int) -> Value:
     return functools.reduce(Add, pieces)
 
 
-def _from_windows(windows: Value, sweeps: Sequence[Sweep], space: Sequence[int]) -> Value:
+def from_windows(windows: Value, sweeps: Sequence[Sweep], space: Sequence[int]) -> Value:
     """The transpose of `padded_windows`: each element gets the sum of its places in the windows."""
     rank = len(sweeps)
     pairs = (axis for first in range(2, 2 + rank) for axis in (first, first + rank))
@@ -83,7 +83,7 @@ def _max_pool_gradient(g: Value, out: Value, x: Value, window: Sequence[int], **
     order = np.arange(math.prod(window), dtype="float32").reshape(window)
     candidates = Where(Equal(windows, ExpandDims(out, axes=axes)), order, np.float32("inf"))
     is_first = Equal(Min(candidates, axes=axes, keepdims=True), order)
-    return [_from_windows(Where(is_first, ExpandDims(g, axes=axes), 0), sweeps, space_of(x))]
+    return [from_windows(Where(is_first, ExpandDims(g, axes=axes), 0), sweeps, space_of(x))]
 
 
 def _averaged(totals: Value, x: Value, sweeps: Sequence[Sweep], count_pads: bool) -> Value:
@@ -110,7 +110,7 @@ def _avg_pool_gradient(
     sweeps = sweeps_of(window, **motion)
     shares = _averaged(g.cast(accumulator_dtype(g.dtype)), x, sweeps, count_pads)
     windows = BroadcastTo(ExpandDims(shares, axes=tuple(range(-len(window), 0))), shape=window)
-    return [_from_windows(windows, sweeps, space_of(x)).cast(x.dtype)]
+    return [from_windows(windows, sweeps, space_of(x)).cast(x.dtype)]
 
 
 # `window` is the size on each spatial axis. With `ceil_mode`, a last window may hang over the end.

@@ -20,7 +20,7 @@ def test_node_tests():
         except Exception as error:
             failures.append(f"{case.name}: {error!r:.200}")
     assert not failures
-    assert tally["passed"] >= 990
+    assert tally["passed"] >= 1650
 
 
 def test_every_single_node_can_be_saved_again():
@@ -35,11 +35,11 @@ def test_every_single_node_can_be_saved_again():
 
 
 def test_attention_and_rotary_embeddings_run_and_move_to_other_opsets():
-    """Only those in bfloat16, and those that return their scores, are opaque."""
+    """Those in bfloat16, and those that return their scores, are not read as our own op."""
     for case in conformance.cases():
         node, *others = case.model.graph.node
-        is_opaque = "bf16" in case.name or any(node.output[3:])
-        if node.op_type in ("Attention", "RotaryEmbedding") and not others and not is_opaque:
+        is_apart = "bf16" in case.name or any(node.output[3:])
+        if node.op_type in ("Attention", "RotaryEmbedding") and not others and not is_apart:
             assert conformance.outcome(case, "eager") == "passed", case.name
             (inputs, outputs), graph = case.data_sets[0], gvo.load(case.model)
             for opset in (20, 23 if case.model.opset_import[0].version > 23 else 24):

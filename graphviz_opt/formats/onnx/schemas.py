@@ -43,6 +43,22 @@ LOGICAL: dict[str, Op] = {name: getattr(ops, name) for name in ("And", "Or", "Xo
 REDUCTIONS: dict[str, Op] = {
     f"Reduce{name}": getattr(ops, name) for name in ("Sum", "Mean", "Prod", "Max", "Min")
 }
+SCATTER_COMBINERS = {
+    "none": "",
+    "add": "add",
+    "mul": "multiply",
+    "max": "maximum",
+    "min": "minimum",
+}
+RECURRENT_ATTRIBUTES = {
+    **{name: name for name in ("direction", "activations", "clip")},
+    "hidden_size": "size",
+    "layout": "batch_first",
+    "activation_alpha": "alphas",
+    "activation_beta": "betas",
+    "input_forget": "couples_gates",
+    "linear_before_reset": "resets_late",
+}
 # What the standard allows but ONNX Runtime does not implement.
 _RUNTIME_GAPS = {
     "Relu": "int16 int64",

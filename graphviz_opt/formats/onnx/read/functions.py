@@ -38,7 +38,7 @@ def inlined(model: ModelProto) -> ModelProto:
         while waiting:
             node = waiting.pop()
             if function := functions.get((node.domain, node.op_type, node.overload)):
-                waiting += reversed(_instance(function, node, names))
+                waiting += reversed(instance(function, node, names))
             else:
                 done.append(deepcopy(node))
         del graph.node[:]
@@ -47,7 +47,7 @@ def inlined(model: ModelProto) -> ModelProto:
     return result
 
 
-def _instance(function: FunctionProto, call: NodeProto, names: Names) -> list[NodeProto]:
+def instance(function: FunctionProto, call: NodeProto, names: Names) -> list[NodeProto]:
     """A function's nodes for one call, in a name scope that is the call's."""
     scope = name_of(call)
     arguments = [*call.input, *[""] * len(function.input)]

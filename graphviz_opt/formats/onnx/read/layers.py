@@ -3,8 +3,6 @@
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
 from graphviz_opt import ops
 from graphviz_opt.formats.importing import MOST_AXES, require, static_rank
 from graphviz_opt.ir import Error, Op, Value, dims
@@ -110,22 +108,47 @@ def _resize(
     exclude_outside: int = 0,
     antialias: int = 0,
     keep_aspect_ratio_policy: str = "stretch",
+    axes: Any = (),
 ) -> Value:
-    grid = coordinate_transformation_mode
-    require(ctx.opset >= 11 and grid in ops.RESIZE_GRIDS and nearest_mode in ops.RESIZE_ROUNDINGS)
-    require(not exclude_outside and not antialias and keep_aspect_ratio_policy == "stretch")
+    if ctx.opset < 11:
+        return _upsample(ctx, x, roi, mode)
+    grid, fit = coordinate_transformation_mode, keep_aspect_ratio_policy
+    require(
+        grid in (*ops.RESIZE_GRIDS, "tf_crop_and_resize") and fit in ("stretch", *ops.RESIZE_FITS)
+    )
+    require(nearest_mode in ops.RESIZE_ROUNDINGS)
     require(mode == "nearest" or (mode in ("linear", "cubic") and x.dtype in FLOATS))
     attrs: dict[str, Any] = {"mode": mode, "grid": grid}
     attrs |= {"rounding": nearest_mode} if mode == "nearest" else {}
     attrs |= {"cubic": cubic_coeff_a} if mode == "cubic" else {}
+    options = {"axes": axes, "antialias": antialias, "excludes_outside": exclude_outside}
+    attrs |= {key: value for key, value in options.items() if value}
+    if grid == "tf_crop_and_resize":
+        require(roi is not None and roi.spec.size != 0)
+        attrs |= {"box": roi, "fill": float(extrapolation_value)}
     if sizes is not None and sizes.spec.size != 0:
+        attrs |= {} if fit == "stretch" else {"fit": fit}
         return ops.Resize(x, sizes=integers(sizes), **attrs)
+    require("box" not in attrs)  # the standard counts the box in the new size, and runtimes do not
+    return ops.Resize(x, scales=_scales(scales), **attrs)
+
+
+def _scales(scales: Any) -> Any:
+    if isinstance(scales, tuple):
+        return scales
     if scales is None or scales.spec.rank not in (1, None) or scales.dtype not in {FLOAT32, None}:
         raise Error("it needs sizes, or a float32 vector of scales")
-    # ONNX's own tests and ONNX Runtime place the corners differently if a size is not whole.
-    are_whole = scales.constant is not None and not np.any(scales.constant % 1)
-    require(grid != "align_corners" or are_whole)
-    return ops.Resize(x, scales=scales, **attrs)
+    return scales
+
+
+@reads("Upsample")
+def _upsample(ctx: Context, x: Value, scales: Any, mode: str = "nearest") -> Value:
+    """What Resize was before opset 11."""
+    require(mode == "nearest" or (mode == "linear" and x.dtype in FLOATS))
+    attrs = {"mode": mode, "grid": "asymmetric"}
+    if mode == "nearest":
+        attrs["rounding"] = "floor" if ctx.node.op_type == "Upsample" else "by_scale"
+    return ops.Resize(x, scales=_scales(scales), **attrs)
 
 
 @reads("MaxPool", "AveragePool")

@@ -8,8 +8,9 @@ from onnx import NodeProto, SparseTensorProto, TensorProto
 from graphviz_opt import ops
 from graphviz_opt.formats.importing import Unsupported, require, static_rank
 from graphviz_opt.ir import Error, Node, Value, dims
-from graphviz_opt.ir.spec import FLOAT32, INT64
+from graphviz_opt.ir.spec import BOOL, FLOAT32, INT64
 
+from ..schemas import SCATTER_COMBINERS
 from ..tensors import DTYPE_OF, array_of, dense_array_of
 from .table import Context, dtype_of, integer, integers, known, length_of, reads, scalar
 
@@ -119,14 +120,28 @@ reads("GatherND")(
 def _scatter_elements(
     ctx: Context, *operands: Value, axis: int = 0, reduction: str = "none"
 ) -> Value:
-    require(reduction in ("none", "add"))
-    return ops.ScatterElements(*operands, axis=axis, add=reduction == "add")
+    require(reduction in SCATTER_COMBINERS)
+    return ops.ScatterElements(*operands, axis=axis, combine=SCATTER_COMBINERS[reduction])
 
 
 @reads("ScatterND")
 def _scatter_nd(ctx: Context, *operands: Value, reduction: str = "none") -> Value:
-    require(reduction in ("none", "add"))
-    return ops.ScatterND(*operands, add=reduction == "add")
+    require(reduction in SCATTER_COMBINERS)
+    return ops.ScatterND(*operands, combine=SCATTER_COMBINERS[reduction])
+
+
+@reads("NonZero")
+def _non_zero(ctx: Context, x: Value) -> Value:
+    dtype_of(x)
+    require(static_rank(x) > 0)  # for a scalar, ONNX Runtime gives one row and the standard none
+    flags = (x if x.dtype == BOOL else ops.NotEqual(x, 0)).cast(INT64)
+    return ops.NonZero(x, count=ops.Sum(flags, axes=tuple(range(static_rank(x)))))
+
+
+@reads("Compress")
+def _compress(ctx: Context, x: Value, condition: Value, axis: int | None = None) -> Value:
+    x = ops.Reshape(x, shape=(-1,)) if axis is None else x
+    return ops.Gather(x, ops.Squeeze(_non_zero(ctx, condition), axes=(0,)), axis=axis or 0)
 
 
 @reads("Slice")

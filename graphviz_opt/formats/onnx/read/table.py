@@ -22,6 +22,8 @@ from .opaque import OpaqueReader
 
 Reader = TypeVar("Reader", bound=Callable[..., Any])
 READERS: dict[str, Callable[..., Any]] = {}
+DEFINITIONS: dict[str, Callable[..., Any]] = {}
+ANY_OP = "*"  # the reader of an op that has a definition, and no reader of its own that fits
 
 
 @dataclass(frozen=True)
@@ -48,41 +50,70 @@ def reads(*names: str) -> Callable[[Reader], Reader]:
     return register
 
 
+def defines(*names: str) -> Callable[[Reader], Reader]:
+    """For an op that stays one node. Its reader is called when it runs, with static shapes."""
+
+    def register(reader: Reader) -> Reader:
+        DEFINITIONS.update(dict.fromkeys(names, reader))
+        return reader
+
+    return register
+
+
 def convert(ctx: Context, inputs: Sequence[Value | None]) -> Sequence[Value | None] | None:
     """A node's results, or None if it has to be opaque."""
-    node = ctx.node
-    reader = None if domain_of(node.domain) else READERS.get(node.op_type)
-    schema = schema_of(node.op_type, ctx.opset)
-    if reader is None or schema is None or schema.since_version > NEWEST_OPSET:
+    node, domain = ctx.node, domain_of(ctx.node.domain)
+    schema: Any = schema_of(node.op_type, ctx.opsets.get(domain, 0), domain)
+    if schema is None or schema.since_version > NEWEST_OPSET:
         return None
-    if node.op_type != "SequenceAt" and any(v and v.tensor in ctx.opaque.foreign for v in inputs):
+    readers = [READERS[node.op_type]] if node.op_type in READERS and not domain else []
+    if node.op_type in DEFINITIONS or schema.all_function_opset_versions:
+        readers.append(READERS[ANY_OP])
+    is_foreign = any(value and value.tensor in ctx.opaque.foreign for value in inputs)
+    if not readers or (is_foreign and node.op_type != "SequenceAt"):
         return None
-    _validate(node, ctx.opset)
+    if not schema.deprecated:  # the checker refuses these, though runtimes and old files have them
+        _validate(node, ctx.opsets)
     if None in inputs and schema.inputs[-1].option == schema.FormalParameterOption.Variadic:
         raise Error("one of its inputs has no name")
-    attrs = {item.name: _attribute(item) for item in node.attribute}
+    first = ctx.builder.next_id
+    for reader in readers:
+        try:
+            return run_reader(reader, ctx, inputs)
+        except Unsupported:
+            for abandoned in range(first, ctx.builder.next_id):
+                ctx.builder.nodes.pop(abandoned, None)
+    return None
+
+
+def run_reader(
+    reader: Callable[..., Any], ctx: Context, inputs: Sequence[Value | None]
+) -> list[Value | None]:
+    attrs = attributes_of(ctx.node)
+    require(accepts(reader, len(inputs), tuple(attrs)))
     try:
-        require(accepts(reader, len(inputs), tuple(attrs)))
         results = reader(ctx, *inputs, **attrs)
-        results = [results] if isinstance(results, Value) else list(results)
-        require(not any(ctx.wanted[len(results) :]))
-    except Unsupported:
-        return None
     except TypeError as error:  # an operand of an undeclared type, which the checker lets through
         raise Error(f"its inputs do not have the types that it needs ({error})") from error
+    results = [results] if isinstance(results, Value) else list(results)
+    require(not any(ctx.wanted[len(results) :]))
     return results
 
 
-def _validate(node: NodeProto, opset: int) -> None:
+def _validate(node: NodeProto, opsets: Mapping[str, int]) -> None:
     """Leaves readers sure of how many inputs they get and what types their attributes have."""
     if node.op_type == "Constant":
         return  # the checker would look for external data in the current folder
-    context = checker.C.CheckerContext()
-    context.ir_version, context.opset_imports = IR_VERSION, {"": opset, "ai.onnx": opset}
+    context, opset = checker.C.CheckerContext(), opsets.get("", 0)
+    context.ir_version, context.opset_imports = IR_VERSION, {**opsets, "ai.onnx": opset}
     try:
         checker.check_node(node, context)
     except ONNX_ERRORS as error:
         raise Error(f"it is not valid in opset {opset}: {first_line(error)}") from None
+
+
+def attributes_of(node: NodeProto) -> dict[str, Any]:
+    return {item.name: _attribute(item) for item in node.attribute}
 
 
 def _attribute(attribute: AttributeProto) -> Any:

@@ -1,3 +1,11 @@
 """To ONNX: `translating` drafts the nodes, `assembling` names them, and `saving` writes them."""
 
-from . import attention, control, elementwise, layers, quantization, reductions  # noqa: F401 (they fill the table)
+from . import (  # noqa: F401 (they fill the table)
+    attention,
+    control,
+    elementwise,
+    layers,
+    quantization,
+    randomness,
+    reductions,
+)

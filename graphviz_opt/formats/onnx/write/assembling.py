@@ -19,6 +19,7 @@ from ..structure import domain_of, nested, opsets_of
 from ..tensors import CODES, is_complete, is_foreign, spec_of, type_of
 from . import restoring
 from .draft import Draft, DraftNode, Wire
+from .randomness import without_counters
 from .restoring import restore_sources, source_of
 from .translating import Translator, check_expressible
 
@@ -31,7 +32,7 @@ def assemble(graph: Graph, opset: int | None) -> tuple[ModelProto, Weights, set[
     if not isinstance(graph, Graph):
         hint = ": pass its .graph" if hasattr(graph, "graph") else ""
         raise Error(f"Only a graph can be saved, not a {type(graph).__name__}{hint}")
-    graph = _without_stores(graph)
+    graph = without_counters(_without_stores(graph))
     header = ModelProto.FromString(graph.metadata.get("onnx", b""))
     is_from_onnx, sources = "onnx" in graph.metadata, graph.metadata.get("onnx_sources", {})
     draft = Draft(_checked_opset(opset, header), is_from_onnx)
@@ -262,6 +263,8 @@ class _Assembler:
         restoring.rewire(node, inputs, outputs)
         if node.name:
             node.name = self.node_names.fresh(node.name)
+        if source := source_of(step, self.sources):
+            copy_notes(source.node, node)
         for name, data in zip(node.output, step.original.attrs["_onnx_types"], strict=True):
             if name and data:
                 self.types[name] = TypeProto.FromString(data)

@@ -12,15 +12,18 @@ from graphviz_opt import ops
 from graphviz_opt.ir import Spec, dims
 from graphviz_opt.ir.spec import FLOAT32, FLOAT64, FLOATS, accumulator_dtype
 
-from .draft import Draft, Expand, Wire, rank_of, writes
+from ..schemas import RECURRENT_ATTRIBUTES
+from .draft import Draft, Expand, Wire, fixed, rank_of, writes
 from .reductions import reduction
 from .shapes import transpose
 
 _RESIZE_NAMES = {
-    "mode": "mode",
     "grid": "coordinate_transformation_mode",
     "rounding": "nearest_mode",
     "cubic": "cubic_coeff_a",
+    "excludes_outside": "exclude_outside",
+    "fit": "keep_aspect_ratio_policy",
+    "fill": "extrapolation_value",
 }
 
 writes("Einsum")(lambda out, *operands, equation: out.add("Einsum", *operands, equation=equation))
@@ -67,14 +70,53 @@ def _matmul(
 
 
 @writes("Resize")
-def _resize(out: Draft, x: Wire, sizes: Any = None, scales: Any = None, **method: Any) -> Wire:
+def _resize(
+    out: Draft, x: Wire, sizes: Any = None, scales: Any = None, box: Any = None, **method: Any
+) -> Wire:
+    factors, roi = (np.array(n, FLOAT32) if isinstance(n, tuple) else n for n in (scales, box))
+    if out.opset < 11 and _is_as_of_old(out, scales, **method):
+        if out.opset >= 9:
+            op = "Resize" if out.opset == 10 else "Upsample"
+            return out.add(op, x, factors, mode=method["mode"])
+        return out.add("Upsample", x, scales=fixed(scales, "scale"), mode=method["mode"])
     out.need(11)
-    attrs = {_RESIZE_NAMES[key]: value for key, value in method.items()}
+    if method.get("rounding") == "by_scale":
+        shrinks = {scale < 1 for scale in fixed(scales, "scale") if scale != 1}
+        if len(shrinks) > 1:
+            raise Expand
+        method["rounding"] = "ceil" if any(shrinks) else "floor"
+    if method["grid"] == "half_pixel_symmetric":
+        out.need(19)
+    if method["grid"] == "tf_half_pixel_for_nn" and out.opset >= 13:
+        raise Expand
+    attrs = {_RESIZE_NAMES.get(key, key): value for key, value in method.items()}
     unused = None if out.opset >= 13 else np.zeros(0, FLOAT32)
-    if sizes is not None:
-        return out.add("Resize", x, unused, unused, out.ints(sizes), **attrs)
-    factors = scales if isinstance(scales, Wire) else np.array(scales, FLOAT32)
-    return out.add("Resize", x, unused, factors, **attrs)
+    target = [factors] if sizes is None else [unused, out.ints(sizes)]
+    return out.add("Resize", x, unused if roi is None else roi, *target, **attrs)
+
+
+def _is_as_of_old(out: Draft, scales: Any, mode: str, grid: str, **others: Any) -> bool:
+    """Whether the Resize of opset 10, or the Upsample before it, does the same."""
+    grows = out.came_from("Upsample") or (isinstance(scales, tuple) and min(scales) >= 1)
+    rounding = others.pop("rounding", "by_scale")
+    rounds_alike = rounding == "by_scale" or (rounding == "floor" and grows)
+    is_plain = scales is not None and grid == "asymmetric" and mode != "cubic" and not others
+    return is_plain and rounds_alike and (grows or out.opset == 10)
+
+
+def _write_recurrent(name: str, results: int) -> None:
+    @writes(name)
+    def write(
+        out: Draft, x: Wire, w: Wire, r: Wire, *others: Wire, given: Any = (), **ours: Any
+    ) -> list[Wire]:
+        attrs = {theirs: ours[key] for theirs, key in RECURRENT_ATTRIBUTES.items() if key in ours}
+        optional = map(dict(zip(given, others, strict=True)).get, ops.RECURRENT_OPERANDS)
+        return out.add_many(name, results, x, w, r, *optional, **attrs)
+
+
+_write_recurrent("RNN", 2)
+_write_recurrent("GRU", 2)
+_write_recurrent("LSTM", 3)
 
 
 def _write_softmax(name: str) -> None:

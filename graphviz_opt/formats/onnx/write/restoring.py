@@ -1,10 +1,14 @@
 """Writes nodes back as their source file had them, under the names and opset of the new file.
 
-An opaque node is always restored. Any other may have become several of our nodes, and each of those
-several ONNX nodes: where they still compute exactly what was read, the original takes their place.
+An opaque or `Defined` node is always restored. Any other may have become several of our nodes, and
+each of those several ONNX nodes: where they still compute exactly what was read, the original takes
+their place.
 """
 
 from collections.abc import Callable, Mapping, Sequence
+from copy import deepcopy
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from onnx import FunctionProto, ModelProto, NodeProto, TypeProto, helper, version_converter
@@ -13,9 +17,10 @@ from graphviz_opt import ops
 from graphviz_opt.ir import Error, Node, Origin, Spec, Tensor
 
 from ..header import Source
-from ..schemas import ONNX_ERRORS, first_line, is_revised
+from ..schemas import ONNX_ERRORS, first_line, is_revised, schema_of
 from ..structure import captures, name_of, nested, opsets_of, scopes
-from .draft import Draft, DraftNode, Wire
+from ..tensors import type_of
+from .draft import Draft, DraftNode, Expand, Wire, writes
 
 
 def inner_names(node: NodeProto) -> set[str]:
@@ -25,7 +30,7 @@ def inner_names(node: NodeProto) -> set[str]:
 
 def rewire(node: NodeProto, operands: Sequence[str], results: Sequence[str]) -> None:
     """`operands` has a name for each input that is given, and then for each captured tensor."""
-    names, captured = iter(operands), captures(node)
+    names, captured = filter(None, operands), captures(node)
     node.input[:] = [name and next(names) for name in node.input]
     node.output[:] = [old and new for old, new in zip(node.output, results, strict=True)]
     _rename_captured(node, dict(zip(captured, names, strict=True)))
@@ -44,7 +49,7 @@ def in_opset(
     node: NodeProto,
     header: ModelProto,
     opset: int,
-    type_of: Callable[[str], TypeProto],
+    type_named: Callable[[str], TypeProto],
     fresh_name: Callable[[str], str],
 ) -> list[NodeProto]:
     """The node, or what ONNX's version converter puts in its place. `header` is its source's."""
@@ -53,7 +58,7 @@ def in_opset(
         return [node]
     read = dict.fromkeys([*filter(None, node.input), *captures(node)])
     made = list(filter(None, node.output))
-    ins, outs = ([helper.make_value_info(n, type_of(n)) for n in names] for names in (read, made))
+    ins, outs = ([helper.make_value_info(n, type_named(n)) for n in some] for some in (read, made))
     alone = helper.make_model(
         helper.make_graph([node], "node", ins, outs), opset_imports=header.opset_import
     )
@@ -71,6 +76,24 @@ def in_opset(
         item.input[:] = [added.get(name, name) for name in item.input]
         item.output[:] = [added.get(name, name) for name in item.output]
     return nodes
+
+
+@writes("Defined")
+def _defined(out: Draft, *operands: Wire, label: str, _definition: Any, **sizes: Any) -> list[Wire]:
+    node = _definition.node
+    if not node.domain and schema_of(label, out.opset) is None:
+        raise Expand
+    given = _definition.arguments(operands, sizes)
+    inputs = [out.constant(item) if isinstance(item, np.ndarray) else item for item in given]
+    dtypes = (tensor.spec.dtype for tensor in out.node.outputs)
+    specs = [Spec(None, next(dtypes) if name else None) for name in node.output]
+    results = out.step(label, inputs, {item.name: item for item in node.attribute}, specs)
+    types = tuple(type_of(spec).SerializeToString() for spec in specs)
+    named = deepcopy(node)
+    named.name = out.node.name
+    attrs = {"_onnx_node": named.SerializeToString(), "_onnx_types": types}
+    out.steps[-1].original, out.steps[-1].is_verbatim = replace(out.node, attrs=attrs), True
+    return [wire for wire, name in zip(results, node.output, strict=True) if name]
 
 
 def called_functions(

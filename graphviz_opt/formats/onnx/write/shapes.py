@@ -10,6 +10,7 @@ from graphviz_opt import ops
 from graphviz_opt.ir import Error, Spec, dims
 from graphviz_opt.ir.spec import INT64, DType, accumulator_dtype
 
+from ..schemas import SCATTER_COMBINERS
 from .draft import Draft, Expand, Wire, equal, fixed, rank_of, shape_of, where, writes
 
 # ONNX's tensors are values, so none of these has anything left to do.
@@ -174,19 +175,25 @@ def _gather_nd(out: Draft, x: Wire, indices: Wire, batch_axes: int = 0) -> Wire:
 
 @writes("ScatterElements")
 def _scatter_elements(
-    out: Draft, x: Wire, indices: Wire, updates: Wire, axis: int, add: bool = False
+    out: Draft, x: Wire, indices: Wire, updates: Wire, axis: int, combine: str = ""
 ) -> Wire:
     op = "Scatter" if out.opset in (9, 10) else "ScatterElements"
-    return out.add(op, x, as_indices(indices), updates, axis=axis, **_reduction(add))
+    return out.add(op, x, as_indices(indices), updates, axis=axis, **_reduction(out, combine))
 
 
 @writes("ScatterND")
-def _scatter_nd(out: Draft, x: Wire, indices: Wire, updates: Wire, add: bool = False) -> Wire:
-    return out.add("ScatterND", x, indices.cast(INT64), updates, **_reduction(add))
+def _scatter_nd(out: Draft, x: Wire, indices: Wire, updates: Wire, combine: str = "") -> Wire:
+    return out.add("ScatterND", x, indices.cast(INT64), updates, **_reduction(out, combine))
 
 
-def _reduction(add: bool) -> dict[str, str]:
-    return {"reduction": "add"} if add else {}
+def _reduction(out: Draft, combine: str) -> dict[str, str]:
+    if combine in ("maximum", "minimum"):
+        out.need(18)
+    names = {ours: theirs for theirs, ours in SCATTER_COMBINERS.items()}
+    return {"reduction": names[combine]} if combine else {}
+
+
+writes("NonZero")(lambda out, x, count: out.add("NonZero", x))
 
 
 @writes("WrapIndex")
