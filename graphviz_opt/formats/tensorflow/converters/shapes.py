@@ -176,6 +176,43 @@ def _reverse(ctx: Context, x: Value, axes: Value) -> Value:
     return _sliced(x, [_Cut(axis, AFTER_LAST, BEFORE_FIRST, -1) for axis in sizes.items(axes)])
 
 
+def _blocks(x: Value, block: Value, margins: Value) -> tuple[list[Size], list[Size], list[Size]]:
+    """The size of a block along each spatial axis, and the margins before and after those axes."""
+    blocks = sizes.items(block)
+    widths = sizes.items(sizes.checked(margins, "margins", must_be="0 or more"), 2 * len(blocks))
+    if len(widths) != 2 * len(blocks) or not 0 < len(blocks) < static_rank(x):
+        raise Error(f"the blocks {block.spec} and the margins {margins.spec} do not fit {x.spec}")
+    if any(isinstance(size, int) and size < 1 for size in blocks):
+        raise Error("a block's sizes must be 1 or more")
+    return blocks, widths[::2], widths[1::2]
+
+
+def _space_to_batch(ctx: Context, x: Value, block: Value, paddings: Value) -> Value:
+    blocks, before, after = _blocks(x, block, paddings)
+    count, (batch, *rest) = len(blocks), sizes.sizes_of(x)
+    x = ops.Pad(x, pads=packed(before + after), axes=tuple(range(1, 1 + count)))
+    space = [sizes.quotient(sizes.size_along(x, at), n) for at, n in enumerate(blocks, 1)]
+    pairs = (size for pair in zip(space, blocks, strict=True) for size in pair)
+    x = ops.Reshape(x, shape=packed([batch, *pairs, *rest[count:]]))
+    end = 1 + 2 * count
+    order = (*range(2, end, 2), 0, *range(1, end, 2), *range(end, static_rank(x)))
+    shape = packed([sizes.product([batch, *blocks]), *space, *rest[count:]])
+    return ops.Reshape(ops.Transpose(x, perm=order), shape=shape)
+
+
+def _batch_to_space(ctx: Context, x: Value, block: Value, crops: Value) -> Value:
+    blocks, before, after = _blocks(x, block, crops)
+    count, (stacked, *rest) = len(blocks), sizes.sizes_of(x)
+    batch = sizes.quotient(stacked, sizes.product(blocks))
+    x = ops.Reshape(x, shape=packed([*blocks, batch, *rest]))
+    pairs = (axis for first in range(count) for axis in (count + 1 + first, first))
+    x = ops.Transpose(x, perm=(count, *pairs, *range(1 + 2 * count, static_rank(x))))
+    space = [size * n for size, n in zip(rest, blocks, strict=False)]
+    x = ops.Reshape(x, shape=packed([batch, *space, *rest[count:]]))
+    cuts = [_Cut(1 + at, before[at], space[at] - after[at]) for at in range(count)]
+    return _sliced(x, cuts, dialect="strict")
+
+
 def _count(ctx: Context, name: str) -> int:
     count: int = ctx.field(name, "i")
     if not 1 <= count <= MOST_OUTPUTS:
@@ -266,6 +303,8 @@ TABLE: dict[str, Converter] = {
     "Slice": _slice,
     "StridedSlice": _strided_slice,
     "ReverseV2": _reverse,
+    "SpaceToBatchND": _space_to_batch,
+    "BatchToSpaceND": _batch_to_space,
     "Split": _split,
     "SplitV": _split_by_sizes,
     "Unpack": _unpack,

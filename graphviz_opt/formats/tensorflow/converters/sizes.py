@@ -115,6 +115,10 @@ def product(sizes: Sequence[Size]) -> Size:
     return result
 
 
+def quotient(size: Size, divisor: Size) -> Size:
+    return size // divisor if dims.all_ints([size, divisor]) else ops.TruncDiv(size, divisor)
+
+
 def with_trailing_axes(x: Value, count: Size) -> Value:
     """`x` with so many more axes of size 1, which lines it up with the start of a longer shape."""
     if isinstance(count, int):

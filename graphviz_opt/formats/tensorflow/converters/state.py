@@ -1,14 +1,16 @@
-"""Inputs, constants and variables, and the ops that alias, copy or overwrite them.
+"""Inputs, constants, variables and random draws, and the ops that alias, copy or overwrite them.
 
 A reference variable is its memory, so an Identity of it sees later writes. A resource variable is
 reached through a handle, which is the same thing here, and reading it takes a Snapshot.
 """
 
+import zlib
 from collections.abc import Callable
 
 from graphviz_opt import ops
 from graphviz_opt.formats.importing import Unsupported, check_tensor_size, require
-from graphviz_opt.ir import Error, Spec, Value, constants
+from graphviz_opt.ir import Error, Op, Spec, Value, constants
+from graphviz_opt.ir.spec import FLOATS
 
 from ..records import array_of, dtype_of, repeated_bytes, shape_of
 from . import sizes
@@ -50,6 +52,18 @@ def _constant(ctx: Context) -> Value:
     if ctx.state.repeated_bytes > _MOST_REPEATED_BYTES:
         raise Error(f"abbreviated constants exceed the limit of {_MOST_REPEATED_BYTES >> 30} GiB")
     return ctx.builder.constant(array_of(tensor, ctx.record.name))
+
+
+def _random(op: Op, **parameters: float) -> Converter:
+    def convert(ctx: Context, shape: Value) -> Value:
+        require((dtype := ctx.dtype("dtype")) in FLOATS)
+        seeds = ctx.attr("seed", 0), ctx.attr("seed2", 0)
+        # One number that a float32 holds, which is what ONNX has for a seed.
+        seed = float(zlib.crc32(repr(seeds).encode()) >> 8) if any(seeds) else None
+        attrs = {"shape": sizes.flat(shape), "dtype": dtype, **parameters}
+        return ops.draw(ctx.builder, op, seed=seed, **attrs)
+
+    return convert
 
 
 def _variable(ctx: Context) -> Value:
@@ -116,6 +130,8 @@ _FRESH: dict[str, Converter] = {
     "HostConst": _constant,
     "Snapshot": lambda ctx, x: ops.Snapshot(x),
     "ReadVariableOp": lambda ctx, handle: ops.Snapshot(_storage(ctx, handle)),
+    "RandomUniform": _random(ops.RandomUniform, low=0.0, high=1.0),
+    "RandomStandardNormal": _random(ops.RandomNormal, mean=0.0, scale=1.0),
     "NoOp": lambda ctx: ctx.builder.emit(ops.NoOp, (), {}),
 }
 TABLE = _ALIASING | _FRESH
