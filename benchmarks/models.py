@@ -125,7 +125,9 @@ def node_tests(mode, only):
         except Exception as error:
             tally["failed"] += 1
             print(f"  {case.name}: {type(error).__name__}: {' '.join(str(error).split())[:160]}")
-    counts = ", ".join(f"{tally[word]} {word}" for word in ("passed", "refused", "failed"))
+    counts = ", ".join(
+        f"{tally[word]} {word}" for word in ("passed", "random", "refused", "failed")
+    )
     print(f"Node tests of onnx {onnx.__version__}, optimized and {mode}: {counts}")
     return not tally["failed"]
 

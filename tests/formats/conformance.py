@@ -8,7 +8,7 @@ import onnx
 from onnx import numpy_helper
 
 import graphviz_opt as gvo
-from graphviz_opt import formats
+from graphviz_opt import formats, ops
 from graphviz_opt.ir.verify import verify
 
 
@@ -36,7 +36,10 @@ def compare(case, actual, expected):
 
 
 def outcome(case, mode):
-    """'passed' or 'refused'. A wrong answer or a crash is raised, as is a model that won't open."""
+    """'passed', 'refused', or 'random' if the results are draws, whose types alone can be compared.
+
+    A wrong answer or a crash is raised, as is a model that won't open.
+    """
     graph = gvo.optimize(formats.load(case.model)).graph
     verify(graph)
     program = gvo.compile(graph, mode)
@@ -45,5 +48,8 @@ def outcome(case, mode):
             results = program.run(feeds_of(case.model, inputs))
         except gvo.Error:
             return "refused"
+        if any(node.op in ops.RANDOM_OPS for node in graph.nodes):
+            assert list(map(gvo.Spec.of, results.values())) == list(map(gvo.Spec.of, outputs))
+            return "random"
         compare(case, results.values(), outputs)
     return "passed"

@@ -5,7 +5,7 @@ import pytest
 from onnx import TensorProto, helper, numpy_helper
 
 import graphviz_opt as gvo
-from graphviz_opt.formats.onnx.read.table import READERS
+from graphviz_opt.formats.onnx.read.table import ANY_OP, DEFINITIONS, READERS
 from graphviz_opt.ir.verify import verify
 from tests.formats.onnx_models import (
     check_against_runtime,
@@ -241,4 +241,5 @@ def test_an_op_that_an_opset_lacks_cannot_be_moved_there():
 def test_the_manual_lists_the_ops_that_are_read():
     section = (ROOT / "docs/formats.md").read_text().partition("### Ops that run")[2]
     rows = section.split("\n\n")[1].splitlines()[2:]
-    assert {op for row in rows for op in row.split("|")[2].split()} == READERS.keys()
+    listed = {op for row in rows for op in row.split("|")[2].split()}
+    assert listed == (READERS | DEFINITIONS).keys() - {ANY_OP}
