@@ -138,6 +138,14 @@ def test_defined_ops_are_merged_folded_and_pickled():
     assert pickle.loads(pickle.dumps(attrs)) == attrs
 
 
+def test_sizes_that_do_not_fit_are_named_on_loading_or_on_running():
+    with pytest.raises(gvo.Error, match="8 channels do not make whole blocks of 3 by 3"):
+        gvo.load(one_node("DepthToSpace", IMAGE, blocksize=3))
+    graph = gvo.load(one_node("SpaceToDepth", IMAGE, blocksize=3, shape=list("nchw")))
+    with pytest.raises(gvo.Error, match="image of 4 by 6 does not make whole blocks"):
+        gvo.compile(graph)(IMAGE)
+
+
 def test_a_form_with_no_definition_is_opaque():
     x = np.arange(4, dtype="int32").reshape(1, 1, 2, 2)
     assert ops_of(gvo.load(one_node("GridSample", x, normal(1, 1, 1, 2), opset=20))) == ["Opaque"]

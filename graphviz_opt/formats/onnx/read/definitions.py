@@ -33,6 +33,8 @@ def _image_sizes(x: Value, block: int, mode: str) -> tuple[int, ...]:
 @defines("DepthToSpace")
 def _depth_to_space(ctx: Context, x: Value, blocksize: int, mode: str = "DCR") -> Value:
     (n, c, h, w), b = _image_sizes(x, blocksize, mode), blocksize
+    if c % (b * b):
+        raise Error(f"{c} channels do not make whole blocks of {b} by {b}")
     c //= b * b
     if mode == "DCR":
         x = ops.Transpose(ops.Reshape(x, shape=(n, b, b, c, h, w)), perm=(0, 3, 4, 1, 5, 2))
@@ -44,6 +46,8 @@ def _depth_to_space(ctx: Context, x: Value, blocksize: int, mode: str = "DCR") -
 @defines("SpaceToDepth")
 def _space_to_depth(ctx: Context, x: Value, blocksize: int, mode: str = "DCR") -> Value:
     (n, c, h, w), b = _image_sizes(x, blocksize, mode), blocksize
+    if h % b or w % b:
+        raise Error(f"an image of {h} by {w} does not make whole blocks of {b} by {b}")
     x = ops.Reshape(x, shape=(n, c, h // b, b, w // b, b))
     x = ops.Transpose(x, perm=(0, 3, 5, 1, 2, 4) if mode == "DCR" else (0, 1, 3, 5, 2, 4))
     return ops.Reshape(x, shape=(n, c * b * b, h // b, w // b))
