@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from graphviz_opt import ops
-from graphviz_opt.ir import Op
+from graphviz_opt.ir import Op, dims
 from graphviz_opt.ir.scalar import COMPARISONS
 from graphviz_opt.ir.spec import BOOL, FLOAT32, FLOAT64, INT64, DType
 

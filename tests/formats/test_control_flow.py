@@ -55,7 +55,8 @@ BRANCHES = """(float[n, 3] x, bool[1] test) => (float[m, 3] y, float[n, 3] z)
             q = Div(h, four)
         },
         else_branch = no () => (float[?, 3] r, float[?, 3] s) {
-            r = Mul(x, w)
+            t = Selu(x)
+            r = Mul(t, w)
             s = Identity(x)
         }>
     y = Add(a, w)

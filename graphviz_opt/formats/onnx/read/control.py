@@ -11,7 +11,7 @@ from graphviz_opt.formats.importing import Unsupported, require, static_rank
 from graphviz_opt.ir import Builder, Error, Graph, Spec, Value, dims
 from graphviz_opt.ir.spec import BOOL, INT64
 
-from ..structure import captures
+from ..structure import captures, domain_of
 from ..tensors import spec_of
 from .table import Context, scalar
 
@@ -34,15 +34,16 @@ Body = Callable[[Scope, Sequence[Value], Mapping[str, Value]], Sequence[Value]]
 def convert(ctx: Context, scope: Scope, inputs: Sequence[Value | None]) -> Sequence[Value] | None:
     """None if it has to be opaque, as it has where anything in or around it is."""
     node = ctx.node
-    reader = None if node.domain not in ("", "ai.onnx") else _READERS.get(node.op_type)
     captured = {name: scope.values[name] for name in captures(node)}
     used = [*filter(None, inputs), *captured.values()]
-    if reader is None or any(x.tensor in ctx.opaque.foreign or x.dtype is None for x in used):
+    if domain_of(node.domain) or any(
+        x.tensor in ctx.opaque.foreign or x.dtype is None for x in used
+    ):
         return None
     attrs = {item.name: helper.get_attribute_value(item) for item in node.attribute}
     try:
         require(node.op_type != "Scan" or ctx.opset >= 9)
-        results = reader(_Regions(scope, captured), *inputs, **attrs)
+        results = READERS[node.op_type](_Regions(scope, captured), *inputs, **attrs)
     except (Unsupported, TypeError):
         return None
     if len(results) < len(node.output):
@@ -75,7 +76,7 @@ class _Regions:
         given |= {name: builder.constant(x.constant, name) for name, x in self.constants.items()}
         results = body(scope, inputs, given)
         region = builder.finish({f"result{at}": value for at, value in enumerate(results)})
-        require(not any(node.op is ops.Opaque for node in region.nodes))
+        require(not any(node.op in (ops.Opaque, ops.Variable) for node in region.nodes))
         read = {tensor.node for node in region.nodes for tensor in node.inputs}
         read |= {value.tensor.node for value in results}
         nodes = (node for node in region.nodes if node.id in read or node.op is not ops.Const)
@@ -209,4 +210,4 @@ def _scan(
     return results
 
 
-_READERS: dict[str, Callable[..., Sequence[Value]]] = {"If": _if, "Loop": _loop, "Scan": _scan}
+READERS: dict[str, Callable[..., Sequence[Value]]] = {"If": _if, "Loop": _loop, "Scan": _scan}

@@ -197,7 +197,8 @@ class _Reader:
         wanted = [item in self.read and item != "" for item in node.output]
         ctx = Context(node, builder, self.opsets, wanted, self.path, self.opaque)
         try:
-            results = control.convert(ctx, self, inputs) if bodies(node) else convert(ctx, inputs)
+            is_control = node.op_type in control.READERS
+            results = control.convert(ctx, self, inputs) if is_control else convert(ctx, inputs)
             if is_opaque := results is None:
                 for made in builder.made():
                     del builder.nodes[made.id]

@@ -29,6 +29,7 @@ from ..structure import domain_of, nested, opsets_of
 from ..tensors import CODES, is_complete, is_foreign, spec_of, type_of
 from . import restoring
 from .draft import Body, Draft, DraftNode, Wire, live_steps
+from .randomness import without_counters
 from .restoring import restore_sources, source_of
 from .translating import Translator, check_expressible
 
@@ -41,7 +42,7 @@ def assemble(graph: Graph, opset: int | None) -> tuple[ModelProto, Weights, set[
     if not isinstance(graph, Graph):
         hint = ": pass its .graph" if hasattr(graph, "graph") else ""
         raise Error(f"Only a graph can be saved, not a {type(graph).__name__}{hint}")
-    graph = _without_stores(graph)
+    graph = without_counters(_without_stores(graph))
     header = ModelProto.FromString(graph.metadata.get("onnx", b""))
     is_from_onnx, sources = "onnx" in graph.metadata, graph.metadata.get("onnx_sources", {})
     draft = Draft(_checked_opset(opset, header), is_from_onnx)
@@ -214,13 +215,17 @@ class _Assembler:
         return helper.make_value_info(name, kind)
 
     def add_steps(self, steps: Sequence[DraftNode]) -> None:
+        graph = self.model.graph
+        self._add_to(graph, steps)
+        self.model.functions.extend(restoring.called_functions(graph.node, self.header, self.opset))
+
+    def _add_to(self, graph: GraphProto, steps: Sequence[DraftNode]) -> None:
         originals = {
             step: NodeProto.FromString(step.original.attrs["_onnx_node"])
             for step in steps
             if step.original is not None and not _is_weight(step)
         }
         self.tensor_names.taken.update(*map(restoring.inner_names, originals.values()))
-        graph = self.model.graph
         for step in steps:
             inputs, outputs = (
                 list(map(self._name, wires)) for wires in (step.inputs, step.outputs)
@@ -228,7 +233,7 @@ class _Assembler:
             if step.original is None:
                 graph.node.append(self._node(step, inputs, outputs))
             elif step in originals:
-                self._restore(step, originals[step], inputs, outputs)
+                self._restore(graph, step, originals[step], inputs, outputs)
             else:
                 tensor = TensorProto.FromString(step.original.attrs["_onnx_tensor"])
                 tensor.name = outputs[0]
@@ -236,7 +241,6 @@ class _Assembler:
                 self.types[tensor.name] = helper.make_tensor_type_proto(
                     tensor.data_type, tensor.dims
                 )
-        self.model.functions.extend(restoring.called_functions(graph.node, self.header, self.opset))
 
     def _node(self, step: DraftNode, inputs: list[str], outputs: list[str]) -> NodeProto:
         attrs, name = {} if step.is_verbatim else step.attrs, self.node_names.fresh(step.hint)
@@ -256,12 +260,10 @@ class _Assembler:
         def declared(wires: Sequence[Wire]) -> list[ValueInfoProto]:
             return [helper.make_value_info(self._name(wire), type_of(wire.spec)) for wire in wires]
 
-        inputs = declared(body.inputs)
-        nodes = [
-            self._node(step, [*map(self._name, step.inputs)], [*map(self._name, step.outputs)])
-            for step in body.steps
-        ]
-        return helper.make_graph(nodes, name, inputs, declared(body.outputs))
+        graph = helper.make_graph([], name, declared(body.inputs), declared(body.outputs))
+        self.ends.update(output.name for output in graph.output)
+        self._add_to(graph, body.steps)
+        return graph
 
     def _name(self, wire: Wire | None) -> str:
         if wire is None:
@@ -279,17 +281,24 @@ class _Assembler:
         return self.names[wire]
 
     def _restore(
-        self, step: DraftNode, node: NodeProto, inputs: list[str], outputs: list[str]
+        self,
+        graph: GraphProto,
+        step: DraftNode,
+        node: NodeProto,
+        inputs: list[str],
+        outputs: list[str],
     ) -> None:
         assert step.original is not None
         restoring.rewire(node, inputs, outputs)
         if node.name:
             node.name = self.node_names.fresh(node.name)
+        if source := source_of(step, self.sources):
+            copy_notes(source.node, node)
         for name, data in zip(node.output, step.original.attrs["_onnx_types"], strict=True):
             if name and data:
                 self.types[name] = TypeProto.FromString(data)
                 if name not in self.ends:
-                    self.model.graph.value_info.add(name=name, type=self.types[name])
+                    graph.value_info.add(name=name, type=self.types[name])
         specs = {name: wire.spec for name, wire in zip(inputs, step.inputs, strict=True) if wire}
 
         def type_named(name: str) -> TypeProto:
@@ -298,6 +307,6 @@ class _Assembler:
         nodes = restoring.in_opset(
             node, self.header, self.opset, type_named, self.tensor_names.fresh
         )
-        self.model.graph.node.extend(nodes)
+        graph.node.extend(nodes)
         if nodes[0] is node:
             self.inherited.update(filter(None, node.output))
