@@ -15,6 +15,7 @@ from .tensors import CODES
 
 OLDEST_OPSET = 7
 NEWEST_OPSET = 29  # a later revision of an op may mean something else, so it is opaque
+RUNTIME_DOMAIN = "com.microsoft"  # of ONNX Runtime's own ops, which have no schemas here
 
 # The library's C++ core reports a bad model in any of these ways.
 ONNX_ERRORS = (

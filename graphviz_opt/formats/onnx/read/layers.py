@@ -73,16 +73,20 @@ def _most_skipped(x: Value, window: Any, attrs: dict[str, Any]) -> int:
     return max(skipped)
 
 
-@reads("Conv")
-def _conv(
-    ctx: Context, x: Value, filters: Value, *bias: Value, kernel_shape: Any = (), **options: Any
-) -> Value:
+def convolution_attrs(
+    x: Value, filters: Value, kernel_shape: Any = (), **options: Any
+) -> dict[str, Any]:
     if any(map(dims.differ, kernel_shape, (filters.shape or ())[2:])):
         raise Error(f"kernel_shape is {kernel_shape}, but the filters are {filters.spec}")
     group = options.pop("group", 1)
     attrs = _window_attrs(**options) | ({} if group == 1 else {"groups": group})
     require(_most_skipped(x, kernel_shape or (filters.shape or ())[2:], attrs) < 3)
-    return ops.Conv(x, filters, *filter(None, bias), **attrs)
+    return attrs
+
+
+@reads("Conv")
+def _conv(ctx: Context, x: Value, filters: Value, *bias: Value, **options: Any) -> Value:
+    return ops.Conv(x, filters, *filter(None, bias), **convolution_attrs(x, filters, **options))
 
 
 @reads("ConvTranspose")

@@ -51,15 +51,17 @@ def reads(*names: str) -> Callable[[Reader], Reader]:
 def convert(ctx: Context, inputs: Sequence[Value | None]) -> Sequence[Value | None] | None:
     """A node's results, or None if it has to be opaque."""
     node = ctx.node
-    reader = None if domain_of(node.domain) else READERS.get(node.op_type)
-    schema = schema_of(node.op_type, ctx.opset)
-    if reader is None or schema is None or schema.since_version > NEWEST_OPSET:
+    domain = domain_of(node.domain)
+    reader = READERS.get(f"{domain}.{node.op_type}" if domain else node.op_type)
+    schema = None if domain else schema_of(node.op_type, ctx.opset)
+    if reader is None or not (domain or (schema and schema.since_version <= NEWEST_OPSET)):
         return None
     if node.op_type != "SequenceAt" and any(v and v.tensor in ctx.opaque.foreign for v in inputs):
         return None
-    _validate(node, ctx.opset)
-    if None in inputs and schema.inputs[-1].option == schema.FormalParameterOption.Variadic:
-        raise Error("one of its inputs has no name")
+    if schema:
+        _validate(node, ctx.opset)
+        if None in inputs and schema.inputs[-1].option == schema.FormalParameterOption.Variadic:
+            raise Error("one of its inputs has no name")
     attrs = {item.name: _attribute(item) for item in node.attribute}
     try:
         require(accepts(reader, len(inputs), tuple(attrs)))

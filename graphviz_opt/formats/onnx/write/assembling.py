@@ -237,7 +237,7 @@ class _Assembler:
 
     def _node(self, step: DraftNode, inputs: list[str], outputs: list[str]) -> NodeProto:
         attrs, name = {} if step.is_verbatim else step.attrs, self.node_names.fresh(step.hint)
-        node = helper.make_node(step.op, inputs, outputs, name, **attrs)
+        node = helper.make_node(step.op, inputs, outputs, name, domain=step.domain or None, **attrs)
         if step.is_verbatim:
             node.attribute.extend(step.attrs.values())
             self.inherited.update(outputs)

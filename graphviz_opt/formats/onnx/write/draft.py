@@ -81,6 +81,7 @@ class DraftNode:
     outputs: list[Wire] = field(default_factory=list)
     original: Node | None = None
     is_verbatim: bool = False  # its attributes are those of a node of the source file
+    domain: str = ""
 
 
 class Draft:

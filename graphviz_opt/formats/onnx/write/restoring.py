@@ -14,7 +14,7 @@ from graphviz_opt.ir import Error, Node, Origin, Spec, Tensor
 
 from ..header import Source
 from ..schemas import ONNX_ERRORS, first_line, is_revised
-from ..structure import captures, name_of, nested, opsets_of, scopes
+from ..structure import captures, domain_of, name_of, nested, opsets_of, scopes
 from .draft import Draft, DraftNode, Wire
 
 
@@ -138,7 +138,7 @@ def _restored_node(
     attrs = {attribute.name: attribute for attribute in node.attribute}
     draft.step(node.op_type, operands, attrs, [Spec(None, None)] * len(results))
     step = draft.steps[-1]
-    step.hint, step.is_verbatim = name, True
+    step.hint, step.is_verbatim, step.domain = name, True, domain_of(node.domain)
     for slot, wire in enumerate(results):
         if wire and (old := wire.step):
             old.outputs[old.outputs.index(wire)] = Wire(draft, wire.spec, old)
