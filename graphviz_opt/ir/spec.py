@@ -19,7 +19,7 @@ Array: TypeAlias = Any  # a NumPy or CuPy array
 DType: TypeAlias = np.dtype[Any]
 Elements = tuple[Dim | None, ...]
 
-BOOL, INT64 = np.dtype("bool"), np.dtype("int64")
+BOOL, UINT8, INT32, INT64 = map(np.dtype, ("bool", "uint8", "int32", "int64"))
 FLOAT16, FLOAT32, FLOAT64 = (np.dtype(f"float{bits}") for bits in (16, 32, 64))
 
 
@@ -32,7 +32,7 @@ class DTypeFacts(NamedTuple):
 
 _WHOLE = [np.dtype(f"{kind}{size}") for kind in "iu" for size in (1, 2, 4, 8)]
 DTYPE_FACTS: dict[DType, DTypeFacts] = {
-    BOOL: DTypeFacts(False, np.dtype("uint8"), BOOL, BOOL),
+    BOOL: DTypeFacts(False, UINT8, BOOL, BOOL),
     **{dtype: DTypeFacts(False, dtype, dtype, dtype) for dtype in _WHOLE},
     FLOAT16: DTypeFacts(True, FLOAT16, FLOAT32, FLOAT32),
     FLOAT32: DTypeFacts(True, FLOAT32, FLOAT32, FLOAT32),

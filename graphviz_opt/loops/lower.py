@@ -17,12 +17,22 @@ from graphviz_opt.ir.graph import buffers
 from graphviz_opt.ir.interpret import evaluate, expansion
 from graphviz_opt.ir.scalar import Expr, NoScalarForm, literal
 from graphviz_opt.ir.sizes import Size, typical, value_of
-from graphviz_opt.ir.spec import FLOAT16, FLOAT32, FLOATS, INT64, Array, accumulator_dtype
+from graphviz_opt.ir.spec import (
+    FLOAT16,
+    FLOAT32,
+    FLOATS,
+    INT32,
+    INT64,
+    Array,
+    DType,
+    accumulator_dtype,
+)
 
 from . import lazy
 from .attention import Head, attention_nest, usual_block
 from .convolution import Images
 from .emitter import Call, Emitter, Launch
+from .integers import centred, without_zero_points
 from .lazy import Buffer, Layout, Lazy, NotAView, Sizes, load, reads_in
 from .nest import identity
 from .plain import product_nest
@@ -35,8 +45,8 @@ _FEW_MULTIPLICATIONS, _WIDEST_HEAD = 512, 512
 class Product:
     """`out = epilogue`, an expression in which the leaf Product stands for `a @ b`.
 
-    `a` and `b` are floats with any strides, and `out` is row-major. Products of float16 are added
-    up in float32, which is then the leaf's type.
+    `a` and `b` have any strides, and `out` is row-major. Products of float16 are added up in
+    float32 and those of narrow integers in int32, which is then the leaf's type.
     """
 
     a: Layout
@@ -51,10 +61,13 @@ Multiply = Callable[[Emitter, Product], None]
 
 @dataclass(frozen=True)
 class Direct:
-    """From a target that can schedule the nests of convolution and attention."""
+    """From a target that can schedule the nests of convolution, attention and integer products."""
 
     # None declines an attention, which is then expanded, and stores its scores.
     keys_in_a_block: Callable[[Head], int | None] = usual_block
+    # The dtype that a first factor should have, given the second's and the length of the sum.
+    # None declines an integer product, which is then an ordinary reduction.
+    integer_factor: Callable[[DType, int], DType | None] = lambda second, depth: None
 
 
 class Lowering:
@@ -194,6 +207,8 @@ class Lowering:
             return [lazy.positions(self.emitter.pool, spec.sizes)]
         if op in (ops.MatMul, ops.FusedMatMul):
             return [self._product(node, operands)]
+        if op is ops.IntegerProduct:
+            return [self._integer_product(spec.sizes, *operands)]
         if op.name in ops.COMBINERS:
             return [self._reduce(node, operands[0]).reshape(spec.sizes)]
         if op is ops.Concat:
@@ -279,6 +294,23 @@ class Lowering:
         # An epilogue has no row of its own to reduce over, so its bias must be in memory.
         operands = [*operands[:2], *map(self._without_reductions, operands[2:])]
         return _lower_product(self.emitter, node, operands[0], operands[1], finish, self.multiply)
+
+    def _integer_product(self, shape: Sizes, a: Lazy, b: Lazy, *zeros: Lazy) -> Lazy:
+        emitter, depth = self.emitter, a.shape[-1]
+        if depth == 0 or 0 in shape:
+            return self._filled(literal(0, INT32), shape)
+        a, b = (emitter.lazy(emitter.in_memory(x)) for x in (a, b))
+        a_zero, b_zero = map(self._without_reductions, zeros)
+        dtype = self.direct.integer_factor(b.dtype, depth) if self.direct else None
+        if dtype is None or _is_slight(shape[-2], shape[-1], depth):
+            return _as_reduction(emitter, centred(a, a_zero), centred(b, b_zero), shape)
+        a, epilogue = without_zero_points(emitter, a, b, a_zero, b_zero, dtype, shape)
+        left, right = (
+            emitter.in_memory(x).broadcast_to((*shape[:-2], *x.shape[-2:])) for x in (a, b)
+        )
+        out = emitter.temporary(INT32, shape)
+        multiply_in_a_kernel(emitter, _without_batch(Product(left, right, epilogue, out)))
+        return emitter.lazy(out)
 
     def _without_reductions(self, x: Lazy) -> Lazy:
         return self.emitter.lazy(self.emitter.copied(x)) if x.expr.args else x
@@ -377,11 +409,7 @@ def _lower_product(
         zero = Expr("Literal", dtype, payload=dtype.type(0))
         return finish(Lazy(emitter.pool, zero, shape))
     a, b = (emitter.lazy(emitter.in_memory(x)) for x in (a, b))
-    if (
-        dtype not in FLOATS
-        or 1 in (columns, depth)
-        or typical(rows * depth * columns) <= _FEW_MULTIPLICATIONS
-    ):
+    if dtype not in FLOATS or _is_slight(rows, columns, depth):
         total = _as_reduction(emitter, a, b, full)
         return finish(total.with_expr(total.expr.cast(dtype)).reshape(shape))
     left, right = (emitter.in_memory(x).broadcast_to((*batch, *x.shape[-2:])) for x in (a, b))
@@ -391,6 +419,10 @@ def _lower_product(
         emitter, _without_batch(Product(left, right, finish(leaf).reshape(full), out.reshape(full)))
     )
     return emitter.lazy(out)
+
+
+def _is_slight(rows: int, columns: int, depth: int) -> bool:
+    return 1 in (columns, depth) or typical(rows * depth * columns) <= _FEW_MULTIPLICATIONS
 
 
 def _swapped(x: Lazy, transpose: bool | None) -> Lazy:

@@ -23,7 +23,7 @@ import numpy as np
 
 from graphviz_opt import ops
 from graphviz_opt.ir.scalar import Expr, postorder
-from graphviz_opt.ir.sizes import value_of
+from graphviz_opt.ir.sizes import ceil_div, value_of
 from graphviz_opt.ir.spec import DType
 
 THREAD_AXES = ("thread.x", "thread.y", "thread.z")
@@ -92,6 +92,7 @@ class Array:
     alignment: int = 1  # of its first element, in bytes
     is_constant: bool = False  # so it can be laid out anew before the first launch
     panel: int = 0  # if so, it lies in strips of this many columns, one after another
+    interleave: int = 1  # and in a strip, so many rows' elements of one column lie together
     is_shared: bool = False  # among the threads of a GPU block
 
     def at(self, *index: Affine, is_padded: bool = False) -> Expr:
@@ -352,13 +353,13 @@ class Nest:
         array, index = self.arrays[access.array], list(map(self.expanded, access.indices))
         strides = list(row_major(array.shape) if array.strides is None else array.strides)
         if width := array.panel:
-            *index, column = index
-            *strides, height = (
-                *row_major([*array.shape[:-1], width])[:-1],
-                math.prod(array.shape[:-1]),
-            )
-            terms = ((v, n * height if n % width == 0 else n) for v, n in column.terms)
-            index, strides = [*index, Affine(tuple(terms))], [*strides, 1]
+            (*index, row, column), group = index, array.interleave
+            padded = [*array.shape[:-2], ceil_div(array.shape[-2], group) * group]
+            height = math.prod(padded)
+            down = tuple((v, n * width if n % group == 0 else n) for v, n in row.terms)
+            across = tuple((v, n * (height if n % width == 0 else group)) for v, n in column.terms)
+            index = [*index, Affine(down, row.constant * width), Affine(across)]
+            strides = [*row_major([*padded, width])[:-2], 1, 1]
         return sum((at * stride for at, stride in zip(index, strides, strict=True)), Affine())
 
     def span(self, index: Affine) -> int:

@@ -10,7 +10,6 @@ from dataclasses import replace
 
 from graphviz_opt.ir.scalar import Expr, postorder
 from graphviz_opt.ir.sizes import typical
-from graphviz_opt.ir.spec import accumulator_dtype
 
 from .lazy import POSITIONS, Layout, Lazy, Pool, Sizes, along_row
 from .nest import (
@@ -84,6 +83,7 @@ def contraction_nest(
         axes += [(row, 1)] if not axes or b.strides[axes[-1][0]] else []
     *window, depth = [n for n in range(row + 2, len(a.shape)) if a.shape[n] > 1] or [row + 2]
     summed = dict([*zip("rstuvw", window, strict=False), ("k", depth)])
+    leaf = next(expr for expr in postorder([value]) if expr.op == "Product")
     writer, factors = Writer(axes), []
     for layout, kept in ((a, ["i", *summed]), (b, [*summed, "j"])):
         inner = [(v, a.shape[n], layout.strides[n]) for v, n in (*summed.items(), ("j", row + 1))]
@@ -92,9 +92,8 @@ def contraction_nest(
         element = writer.element(
             layout, used if is_constant else Writer.in_memory_order(used), is_constant, is_own=True
         )
-        factors.append(element.cast(accumulator_dtype(a.buffer.dtype)))
+        factors.append(element.cast(leaf.dtype))
     with writer.outer_loops(), writer.row(out.shape[-1]):
-        leaf = next(expr for expr in postorder([value]) if expr.op == "Product")
         total = writer.accumulator(leaf, "Add")
         with ExitStack() as stack:
             for variable, axis in summed.items():

@@ -110,10 +110,9 @@ class Schedule:
         """On a GPU, put a local in shared memory, so that it can pass between threads."""
         return self._then("share", because, transforms.share, array)
 
-    def pack(self, array: str, width: int, because: str = "") -> Self:
+    def pack(self, array: str, width: int, because: str = "", interleave: int = 1) -> Self:
         """Lay out a constant matrix beforehand, in panels of `width` columns."""
-        (width,) = _counts(width)
-        return self._then("pack", because, transforms.pack, array, width)
+        return self._then("pack", because, transforms.pack, array, *_counts(width, interleave))
 
     def hoist(self, *, because: str = "") -> Self:
         """Move each value out of the loops that it does not depend on."""

@@ -114,6 +114,7 @@ def function_name(op: str) -> str:
 
 def _type(array: Array) -> str:
     layout = f", in panels of {array.panel} columns" if array.panel else ""
+    layout += f" with {array.interleave} rows interleaved" * (array.interleave > 1)
     return f"{array.dtype}[{', '.join(map(str, array.shape))}]{layout}"
 
 

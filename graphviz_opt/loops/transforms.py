@@ -312,24 +312,27 @@ def _window(loop: For, array: str, nest: Nest) -> tuple[Let | Store, list[For]]:
     return use, [inner for inner in path if inner.variable in nest.digits(use.access)]
 
 
-def pack(nest: Nest, array: str, width: int) -> Outcome:
-    """A constant matrix is laid out once, before the first launch, in panels of `width` columns."""
+def pack(nest: Nest, array: str, width: int, interleave: int = 1) -> Outcome:
+    """A constant matrix is laid out once, before the first launch, in panels of `width` columns.
+
+    With `interleave`, that many rows take turns, as a dot-product instruction reads them.
+    """
     source = _parameter(nest, array)
     if not source.is_constant or len(source.shape) < 2:
         raise Illegal(f"{array} is not a constant matrix: cache it instead")
-    if width > _WIDEST_PANEL:
-        raise Illegal(f"A panel has at most {_WIDEST_PANEL} columns")
-    for access in accesses_in(nest.statements):
-        if access.array == array:
-            column = nest.expanded(access.indices[-1])
-            within = Affine(tuple(term for term in column.terms if term[1] % width))
-            if column.constant or access.is_padded or nest.span(within) >= width:
-                raise Illegal(
-                    f"Split {access.indices[-1]} by {width} first, so that panels are whole"
-                )
-    packed = replace(source, panel=width, strides=None)
+    if width * interleave > _WIDEST_PANEL:
+        raise Illegal(f"A panel has at most {_WIDEST_PANEL // interleave} columns")
+    for access in (at for at in accesses_in(nest.statements) if at.array == array):
+        cuts = [(access.indices[-1], width), *[(access.indices[-2], interleave)] * (interleave > 1)]
+        for index, size in cuts:
+            digits = nest.expanded(index)
+            within = Affine(tuple(term for term in digits.terms if term[1] % size))
+            if digits.constant or access.is_padded or nest.span(within) >= size:
+                raise Illegal(f"Split {index} by {size} first, so that panels are whole")
+    packed = replace(source, panel=width, interleave=interleave, strides=None)
     nest = replace(nest, parameters=tuple(packed if a is source else a for a in nest.parameters))
-    return nest, f"{array} is laid out beforehand in panels of {counted(width, 'column')}"
+    sentence = f"{array} is laid out beforehand in panels of {counted(width, 'column')}"
+    return nest, sentence + f", with {interleave} rows interleaved" * (interleave > 1)
 
 
 def hoist(nest: Nest) -> Outcome:

@@ -35,6 +35,8 @@ def fold_constants(node: Match) -> Outcome:
         return None
     if op is ops.Identity and _is_weight(node.inputs[0]) and node.other_use(node.inputs[0]):
         return None  # it will be bypassed, and a copy would hide that the weights are shared
+    if objection := _loses_quantization(node):
+        return node.refuse(objection)
     arrays = [value.constant for value in node.inputs]
     try:
         specs = _inferred_afresh(node)
@@ -54,6 +56,17 @@ def fold_constants(node: Match) -> Outcome:
     if node.spec.is_static:
         return node.rewrite(folded, reason)
     return _with_own_types(node, folded, reason)
+
+
+def _loses_quantization(node: Match) -> str | None:
+    """A runtime picks its integer kernels by the quantization nodes that it sees."""
+    if node.op is ops.DequantizeLinear:
+        x = node.inputs[0]
+        return f"Computing {node.name} now would turn {x.name} from {x.dtype} into {node.dtype}"
+    readers = node.readers(node) if node.op is ops.QuantizeLinear else ()
+    if partner := next((item for item in readers if item.op is ops.DequantizeLinear), None):
+        return f"{node.name} and {partner.name} are a pair, which runtimes fuse into what reads it"
+    return None
 
 
 def _is_weight(value: Value) -> bool:
@@ -113,7 +126,7 @@ def _enlarges_weights(node: Match, size: int) -> str | None:
 def _will_fold(match: Match, node: Node) -> bool:
     """An Identity does not count, because it only hands its operand on to further readers."""
     is_constant = all(match.graph.peek(tensor.node).op is ops.Const for tensor in node.inputs)
-    return is_constant and node.is_pure and node.op is not ops.Identity
+    return is_constant and node.is_pure and node.op not in (ops.Identity, ops.DequantizeLinear)
 
 
 def _work_of(node: Node) -> Hashable:

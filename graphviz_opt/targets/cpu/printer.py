@@ -15,11 +15,9 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-import numpy as np
-
 from graphviz_opt.ir.errors import byte_size
 from graphviz_opt.ir.sizes import Size, ceil_div, typical
-from graphviz_opt.ir.spec import INT64, DType
+from graphviz_opt.ir.spec import INT32, INT64, DType
 from graphviz_opt.loops.dependence import Illegal
 from graphviz_opt.loops.nest import (
     Access,
@@ -39,7 +37,7 @@ from graphviz_opt.loops.nest import (
     with_paths,
 )
 
-from . import vector
+from . import dot, vector
 from .function import Carried, Function, Index, memory_type
 from .mathlib import compute
 from .native.threads import SCRATCH_BYTES
@@ -47,7 +45,6 @@ from .vector import Vector, lane_mask, primitive, where
 
 CACHE_LINE = 64
 MOST_LANES, MOST_COPIES, _MOST_LOCAL_BYTES = 256, 256, 2**30
-_INT32 = np.dtype("int32")
 
 Lanes = tuple[tuple[str, int], ...]  # the variable and the extent of each vector loop
 
@@ -160,6 +157,9 @@ class _Printer:
     def __init__(self, nest: Nest) -> None:
         self.nest, self.function = nest, Function(len(nest.parameters))
         self.values: dict[str, Vector] = {}
+        self.casts: dict[Operand, Operand] = {
+            x.name: x.args[0] for x in nest.statements if isinstance(x, Let) and x.op == "Cast"
+        }
         self.registers: dict[str, _Registers] = {}
         self.starts = {a.name: self.function.argument(n) for n, a in enumerate(nest.parameters)}
         self.addresses: dict[Access, Affine] = {}
@@ -342,8 +342,8 @@ class _Printer:
             if isinstance(edge.extent, Size):
                 room = self.first(edge.position * -1 + edge.extent, scope)
                 room = self.function.extreme("min", room, 2**30)
-                rooms = self.numbers([room], INT64).cast(_INT32).shuffled([0] * _width(lanes))
-                masks.append(self.numbers(_over(lanes, edge.position), _INT32) < rooms)
+                rooms = self.numbers([room], INT64).cast(INT32).shuffled([0] * _width(lanes))
+                masks.append(self.numbers(_over(lanes, edge.position), INT32) < rooms)
         return functools.reduce(operator.and_, masks) if masks else None
 
     def whole_mask(
@@ -454,6 +454,8 @@ class _Printer:
         # A register's lane that is out of range is never read, unless other iterations share it.
         own = local.own if local else frozenset()
         mask = self.whole_mask(scope, scope.lanes, own) if local or meeting else None
+        if local and factors and lanes + meeting == scope.lanes and self.dot(store, scope, mask):
+            return
         if combiner and (meeting or mask):
             value, factors = value * factors[0] if factors else value, []
             value = where(mask, value, identity(combiner, value.dtype).value) if mask else value
@@ -476,6 +478,18 @@ class _Printer:
             slot[1] = value.text
         else:
             vector.store(value, pointer, offsets, mask)
+
+    def dot(self, store: Store, scope: _Scope, mask: Vector | None) -> bool:
+        """Adds products of widened integers to their sums in one instruction, if there is one."""
+        local, narrow = self.registers[store.access.array], [self.casts.get(x) for x in store.args]
+        if None in narrow or self.nest.arrays[store.access.array].dtype != INT32:
+            return False
+        a, b = (self.operand(operand, scope.width) for operand in narrow if operand)
+        slot = self.slot(local, scope)
+        sums = Vector(self.function, slot[1], INT32, _width(local.lanes))
+        if total := dot.accumulated(sums, where(mask, a, 0) if mask else a, b):
+            slot[1] = total.text
+        return total is not None
 
     def prefetch(self, item: Prefetch, scope: _Scope) -> None:
         size = self.nest.arrays[item.access.array].dtype.itemsize

@@ -26,7 +26,7 @@ from graphviz_opt.ir.sizes import (
 from graphviz_opt.ir.spec import Array
 from graphviz_opt.loops.emitter import Call, Launch
 from graphviz_opt.loops.lazy import Buffer, Layout
-from graphviz_opt.loops.lower import Direct, Evaluation
+from graphviz_opt.loops.lower import Evaluation
 from graphviz_opt.loops.nest import Nest
 from graphviz_opt.loops.plan import Plan, make_plan
 from graphviz_opt.loops.schedule import Schedule
@@ -37,7 +37,7 @@ from .function import Function, module_text
 from .native import memory, threads
 from .native.host import Native, compile_functions
 from .printer import print_nest
-from .schedule import multiply, scheduled, work
+from .schedule import DIRECT, multiply, scheduled, work
 
 # In instructions times lanes. Less than a chunk is not worth another thread's attention, and
 # between native calls Python can see an interrupt.
@@ -88,7 +88,7 @@ def compiled(
                     finals[launch.nest].parameters, launch.arguments, strict=True
                 ):
                     if parameter.panel:
-                        _packed(at, parameter.panel)
+                        _packed(at, parameter.panel, parameter.interleave)
             modules = [job.result() for _, job in jobs]
     else:
         modules = list(map(_module, printed))
@@ -111,7 +111,12 @@ def _module(printed: Sequence[tuple[Nest, Function]]) -> list[Compiled]:
     ]
 
 
-def _in_panels(matrix: Array, width: int) -> Array:
+def _in_panels(matrix: Array, width: int, interleave: int) -> Array:
+    if interleave > 1:
+        *batch, rows, columns = matrix.shape
+        whole = np.pad(matrix, [*[(0, 0)] * len(batch), (0, -rows % interleave), (0, 0)])
+        turns = np.stack([whole[..., n::interleave, :] for n in range(interleave)], axis=-1)
+        matrix, width = turns.reshape(*batch, -1, columns * interleave), width * interleave
     *depths, columns = matrix.shape
     panels = memory.aligned((ceil_div(columns, width), *depths, width), matrix.dtype)
     for index, panel in enumerate(panels):
@@ -120,11 +125,11 @@ def _in_panels(matrix: Array, width: int) -> Array:
     return panels
 
 
-def _packed(layout: Layout, width: int) -> Array:
+def _packed(layout: Layout, *panels: int) -> Array:
     source = layout.buffer.array
-    key = (id(source), layout.offset, layout.shape, layout.strides, width)
+    key = (id(source), layout.offset, layout.shape, layout.strides, panels)
     if key not in _PACKED:
-        _PACKED[key] = _in_panels(memory.view(source, 0, layout), width)
+        _PACKED[key] = _in_panels(memory.view(source, 0, layout), *panels)
         weakref.finalize(source, _PACKED.pop, key, None)
     return _PACKED[key]
 
@@ -143,7 +148,7 @@ def launcher(
 ) -> tuple[Callable[[], object], Callable[[], object]]:
     kernel = compiled([nest], is_plain=False)[nest]
     pairs = zip(nest.parameters, arrays, strict=True)
-    own = [_in_panels(array, p.panel) if p.panel else array for p, array in pairs]
+    own = [_in_panels(array, p.panel, p.interleave) if p.panel else array for p, array in pairs]
     entry = _entry(kernel, [(position, 0) for position in range(len(own))])
     call = threads.native_call(threads.table([entry], kernel.work // _WORTH_RELEASING_THE_GIL))
     launch = functools.partial(call, *own, memory.aligned([kernel.scratch_bytes], _BYTE))
@@ -184,7 +189,8 @@ class Binding:
             kernel, places = self.kernels[launch.nest], []
             for parameter, at in zip(kernel.nest.parameters, launch.arguments, strict=True):
                 if parameter.panel:
-                    places.append((-1, _packed(at, parameter.panel).ctypes.data))
+                    packed = _packed(at, parameter.panel, parameter.interleave)
+                    places.append((-1, packed.ctypes.data))
                 else:
                     position, start = self.locate(at.buffer)
                     places.append((position, start + at.offset * at.buffer.dtype.itemsize))
@@ -270,7 +276,7 @@ def _has_whole_strides(array: Array) -> bool:
 
 def plan_for(graph: Graph, examples: Sequence[Array], distinct: bool = True) -> Plan:
     strides = [[stride // array.itemsize for stride in array.strides] for array in examples]
-    return make_plan(graph, strides, multiply, distinct, Direct())
+    return make_plan(graph, strides, multiply, distinct, DIRECT)
 
 
 def prepare(graph: Graph, examples: Sequence[Array], distinct: bool) -> Runner:
@@ -292,7 +298,7 @@ def prepare(graph: Graph, examples: Sequence[Array], distinct: bool) -> Runner:
 
 def prepare_general(graph: Graph, strides: Sequence[Sequence[int]]) -> Callable[[Sizes], Runner]:
     """For a graph with symbolic sizes: from the symbols' values to a runner, which is quick."""
-    return _runners(Binding(make_plan(graph, strides, multiply, True, Direct())))
+    return _runners(Binding(make_plan(graph, strides, multiply, True, DIRECT)))
 
 
 def step_times(graph: Graph, arrays: Sequence[Array], repeats: int) -> list[tuple[Node, float]]:

@@ -6,11 +6,13 @@ from typing import TypeVar
 
 from graphviz_opt.ir.errors import byte_size, counted, listing, subject
 from graphviz_opt.ir.sizes import Size, ceil_div, typical
+from graphviz_opt.ir.spec import FLOATS, DType
 from graphviz_opt.loops import lower
 from graphviz_opt.loops.emitter import Emitter
 from graphviz_opt.loops.nest import For, Let, Statement, Store, next_power_of_two
 from graphviz_opt.loops.schedule import Rows, Schedule
 
+from . import dot
 from .mathlib import FUNCTIONS
 from .native import threads
 from .native.host import host
@@ -129,7 +131,8 @@ def _product(loops: S) -> S:
     )
     rows, columns = (typical(nest.extents[variable]) for variable in "ij")
     depth, count = (typical(math.prod(nest.extents[v] for v in vs)) for vs in (summed, batch))
-    lanes = host().vector_bytes // b.dtype.itemsize
+    is_exact = b.dtype not in FLOATS  # bytes, whose sums are int32
+    lanes = host().vector_bytes // max(4, b.dtype.itemsize)
     sharing = [variable for variable in batch if variable not in of_b]  # these reuse all of b
     is_packed = b.is_constant and not any(isinstance(size, Size) for size in b.shape)
     is_image = len(summed) > 1 or "j" in of_a or (is_packed and bool(sharing))
@@ -142,25 +145,33 @@ def _product(loops: S) -> S:
     )
     panels = 1 if isinstance(nest.extents["k"], Size) else panels  # so that any depth fits
     epilogue = [item for item in nest.outer_loops[-1].body if not isinstance(item, For)]
-    is_long = sum(map(_cost, epilogue)) > _SHORT_EPILOGUE
+    is_long = not is_exact and sum(map(_cost, epilogue)) > _SHORT_EPILOGUE
 
     why = f"a tile of {tall} x {wide} sums fills the registers"
     loops = loops.split("i", tiles, tall, because=why)
     why = f"a block of {b.name}, {byte_size(panels * panel_bytes)}, stays in the cache"
     loops = loops.split("j", panels, wide // lanes, lanes, because=why)
-    loops, summed, part = _in_parts(loops, summed, is_long)
+    group, part = dot.terms_at_once(a.dtype, b.dtype), ""
+    if not is_exact:
+        loops, summed, part = _in_parts(loops, summed, is_long)
+    elif group > 1:
+        why = f"one instruction adds {group} products to each sum"
+        loops, summed = loops.split("k", group, because=why), ["k0"]
+    terms = ["k1"] * (group > 1)
     outer = (
         [*(v for v in batch if v not in sharing), "j0", *sharing] if is_image else [*batch, "j0"]
     )
     why = f"each element of {a.name} and {b.name} is then used many times"
-    loops = loops.reorder(*outer, "i0", "i1", "j1", *summed, "i2", "j2", "j3", because=why)
+    loops = loops.reorder(*outer, "i0", "i1", "j1", *summed, "i2", "j2", "j3", *terms, because=why)
     lanes_of = ["j2", "j3"] if is_long else ["j3"]  # a long epilogue is printed once, for a row
-    loops = loops.vectorize(*lanes_of, because="neighbouring sums take the same steps")
+    loops = loops.vectorize(*lanes_of, *terms, because="neighbouring sums take the same steps")
     why = "the tile's sums can then stay in registers"
     loops = loops.unroll("i2", "j2", inside=part if is_long else None, because=why)
     why = "the innermost loops then read memory in order"
     if is_packed:
-        loops = loops.pack(b.name, wide, because=why)
+        loops = loops.pack(b.name, wide, because=why, interleave=group)
+    elif is_exact:
+        loops = loops.cache(b.name, at="i0", because=why)
     elif not is_image:
         loops = _with_fast_copy(loops.cache(b.name, at="i0", because=why), summed[-1], lanes)
     units = [*outer, "i0"]
@@ -324,6 +335,15 @@ def multiply(emitter: Emitter, product: lower.Product) -> None:
     depth = ceil_div(product.a.shape[-1], _LONGEST_SUM) * _LONGEST_SUM
     fits = (depth + _LONGEST_SUM) * wide * size <= threads.SCRATCH_BYTES
     (lower.multiply_in_a_kernel if fits else lower.multiply_by_library)(emitter, product)
+
+
+def _integer_factor(second: DType, depth: int) -> DType | None:
+    """None if one panel of the second factor would not fit in a thread's scratch memory."""
+    fits = 2 * depth * host().vector_bytes <= threads.SCRATCH_BYTES
+    return dot.first_factor(second) if fits else None
+
+
+DIRECT = lower.Direct(integer_factor=_integer_factor)
 
 
 def work(body: Sequence[Statement]) -> int:

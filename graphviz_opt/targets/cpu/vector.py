@@ -108,6 +108,8 @@ class Vector(Arithmetic):
 
     def mul_add(self, factor: Any, addend: Any) -> Vector:
         """self * factor + addend, with one rounding where the processor can."""
+        if self.dtype.kind != "f":
+            return self * factor + addend
         return self._apply("MulAdd", self, factor, addend)
 
     def bits_as(self, dtype: Any) -> Vector:
@@ -298,6 +300,9 @@ def load(
     """`mask` leaves out further lanes, at run time."""
     element = memory_type(dtype)
     clusters, width = _windows(tuple(offsets))
+    span = clusters[0][-1] - clusters[0][0] + 1 if len(clusters) == 1 else 0
+    if dtype.kind in "iu" and span * dtype.itemsize == 4:
+        width = span  # one word, which a dot product broadcasts straight from memory
     kind, parts = f"<{width} x {element}>", []
     for cluster in clusters:
         address = function.advance(pointer, element, cluster[0])
