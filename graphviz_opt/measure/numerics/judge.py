@@ -3,24 +3,27 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
 from graphviz_opt.ir import Error, Graph, Node
+from graphviz_opt.ir.errors import counted
 from graphviz_opt.ir.graph import walk
 from graphviz_opt.ir.liveness import needed
 from graphviz_opt.ir.spec import FLOAT64, FLOATS, Array, DType
 from graphviz_opt.measure.inputs import complete_inputs
 
-from . import running
+from . import levels, running
 from .probes import Probe, boundary_values
 from .running import Arrays, NoisyRunner, Runner, result_named
 from .tolerance import (
     Tolerance,
     changed_positions,
     distance,
+    identical,
     is_negligible,
     perturbations,
     type_change,
@@ -169,6 +172,28 @@ class Trial:
 
     def findings(self, actual: Arrays, other: Runner | None, perturb: bool = True) -> list[Finding]:
         """Without `perturb`, the twelve runs that might excuse a difference are skipped."""
+        graph, is_exact = self.baseline.graph, self.baseline.standard.same_bits
+        if other and not is_exact and levels.quantizers(graph) and levels.quantizers(other.graph):
+            with suppress(*CANNOT_RUN):
+                return self._in_levels(actual, other, perturb)
+        return self._findings(actual, other, perturb)
+
+    def _in_levels(self, actual: Arrays, other: Runner, perturb: bool) -> list[Finding]:
+        if identical(self.expected, actual):
+            return []
+        followed = levels.follow(self.baseline.runner, other, self.inputs)
+        baseline = Baseline(Runner(followed.graph), self.baseline.standard)
+        found = Trial(baseline, self.probe)._findings(actual, other, perturb)
+        self.baseline.runs += baseline.runs + 2
+        if followed.gap:
+            cause = _in_words(followed.gap)
+            found = [replace(item, text=f"{item.text} ({cause})") for item in found]
+        if followed.tie:
+            excuse = "it lay at a tie between two levels, and what follows from it is right"
+            found.append(Finding(_in_words(followed.tie), excuse=excuse))
+        return found
+
+    def _findings(self, actual: Arrays, other: Runner | None, perturb: bool) -> list[Finding]:
         names = {**self.expected, **actual}
         with np.errstate(all="ignore"):
             found = [item for name in names for item in self._on(name, actual, other, perturb)]
@@ -245,6 +270,11 @@ def _epsilon(dtype: DType | None) -> float:
 
 def element(name: str, index: Sequence[int]) -> str:
     return f"{name}[{', '.join(map(str, index))}]" if index else name
+
+
+def _in_words(at: levels.Departure) -> str:
+    gap = counted(abs(at.after - at.before), "level")
+    return f"{element(at.tensor, at.index)} moves by {gap}, from {at.before} to {at.after}"
 
 
 def _not_excused(positions: Array, old: Array, new: Array, excused: frozenset[str]) -> Array:

@@ -38,9 +38,10 @@ NodeFilter = Callable[[Node], bool]
 class Runner:
     """Gives a graph's outputs and the inputs that it wrote to, and leaves its arguments alone."""
 
-    def __init__(self, graph: Graph, mode: str = "eager") -> None:
-        self.graph = variables_as_inputs(graph)
-        self._program = Program(self.graph, mode, "cpu")
+    def __init__(self, graph: Graph, mode: str = "eager", device: str = "cpu") -> None:
+        self.graph, self.mode, self.device = variables_as_inputs(graph), mode, device
+        self.with_levels: Runner | None = None  # the same, giving its quantized tensors as well
+        self._program = Program(self.graph, mode, device)
         memory = buffers(self.graph.nodes)
         targets = {memory[tensor] for node in self.graph.nodes for tensor in node.written}
         self.written = [node.name for node in self.graph.inputs if node.outputs[0] in targets]
