@@ -185,15 +185,15 @@ class Reference:
         if key not in self._variants:
             with _cold_cache(device) if cold and mode == "fused" else nullcontext():
                 run = Run(graph, self.inputs, mode, device).warmed_up()
-            self._require_agreement(run, who)
+            self._require_agreement(run, Runner(graph, mode, device.name), who)
             self._variants[key] = run
         return self._variants[key]
 
-    def _require_agreement(self, run: Run, who: str) -> None:
+    def _require_agreement(self, run: Run, runner: Runner, who: str) -> None:
         """In the two stages of `check`, so that both give one verdict on these inputs."""
         own = Trial(Baseline(Runner(run.graph), KERNEL_STANDARD), self._trial.probe)
         of_rewrites = self._trial.findings(own.expected, own.baseline.runner)
-        for finding in (*of_rewrites, *own.findings(run.results(), None)):
+        for finding in (*of_rewrites, *own.findings(run.results(), runner)):
             if finding.excuse is None:
                 raise Error(
                     f"No time is shown, because {who} gets a result wrong: {finding.text}."
