@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from importlib import import_module
 from typing import Any, NamedTuple, TypeAlias, cast
 
 import numpy as np
@@ -44,7 +45,29 @@ INTEGERS = DTYPES - FLOATS - {BOOL}
 MOST_TRACKED_ELEMENTS = 64
 
 
+def is_bfloat16(dtype: DType | None) -> bool:
+    """Told without importing ml_dtypes, which is slow.
+
+    It is not among `DTYPES`, which ops compute in: it is only stored, viewed, gathered and cast.
+    """
+    return dtype is not None and dtype.type.__name__ == "bfloat16"
+
+
+def bfloat16() -> DType:
+    return cast(DType, np.dtype(import_module("ml_dtypes").bfloat16))
+
+
+def is_float(dtype: DType | None) -> bool:
+    return dtype in FLOATS or is_bfloat16(dtype)
+
+
+def finfo(dtype: DType | None) -> Any:
+    return (import_module("ml_dtypes") if is_bfloat16(dtype) else np).finfo(dtype)
+
+
 def compute_dtype(dtype: DType | None) -> Any:
+    if is_bfloat16(dtype):
+        return FLOAT32
     return DTYPE_FACTS[dtype].compute if dtype in DTYPE_FACTS else dtype
 
 
@@ -60,6 +83,14 @@ def is_on_gpu(item: object) -> bool:
 def is_run_time_value(item: object) -> bool:
     """Arrays and Python floats are read at run time. Other arguments are fixed in a graph."""
     return isinstance(item, float | np.ndarray | np.generic) or is_on_gpu(item)
+
+
+def stored_dtype(dtype: DTypeLike) -> DType:
+    """A dtype that a tensor can have: one to compute in, or bfloat16."""
+    if isinstance(dtype, np.dtype) and dtype in DTYPES:
+        return dtype
+    name = dtype if isinstance(dtype, str) else getattr(dtype, "type", dtype)
+    return bfloat16() if getattr(name, "__name__", name) == "bfloat16" else checked_dtype(dtype)
 
 
 def checked_dtype(dtype: DTypeLike) -> DType:
@@ -104,7 +135,7 @@ class Spec:
             raise Error(f"A shape is a tuple of dimensions: write ({shape!r},), not {shape!r}")
         checked = None if shape is None else tuple(map(_checked_dim, shape))
         object.__setattr__(self, "shape", checked)
-        object.__setattr__(self, "dtype", None if dtype is None else checked_dtype(dtype))
+        object.__setattr__(self, "dtype", None if dtype is None else stored_dtype(dtype))
         object.__setattr__(self, "elements", elements)
 
     @staticmethod

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from graphviz_opt.ir import Error, Op, Spec, Value, dims
+from graphviz_opt.ir.sizes import Size
 from graphviz_opt.ir.spec import FLOAT64, FLOATS, INT32, INT64, UINT8, Array, DType, compute_dtype
 
 from .arithmetic import Equal, Maximum, Minimum, Round, Where
@@ -57,9 +58,13 @@ def _spread(parameter: Value, x: Value, along: int = 1, block: int = 0) -> Value
     return Slice(whole, starts=(0,), stops=(shape[axis],), steps=(1,), axes=(axis,))
 
 
+def _wide(x: Value) -> Value:
+    return x.cast(compute_dtype(x.dtype))
+
+
 def _saturated(steps: Value, zero: Sequence[Value], dtype: Any) -> Value:
     """The nearest level. Ties go to an even number of steps, whatever the zero point is."""
-    steps = Round(steps.cast(compute_dtype(steps.dtype)))
+    steps = Round(_wide(steps))
     level, limits = steps + zero[0].cast(steps.dtype) if zero else steps, np.iinfo(dtype)
     return Minimum(Maximum(level, limits.min), limits.max).cast(dtype)
 
@@ -67,7 +72,6 @@ def _saturated(steps: Value, zero: Sequence[Value], dtype: Any) -> Value:
 def _infer_quantize(
     x: Spec, scale: Spec, *zero: Spec, dtype: DType, precision: DType | None = None, **axis: int
 ) -> Spec:
-    common_dtype(scale, accepts=FLOATS)
     _check_parameters(x, [scale, *zero], **axis)
     return Spec(x.shape, common_dtype(Spec(None, dtype), *zero, accepts=LEVELS))
 
@@ -76,7 +80,7 @@ def _quantize(
     x: Value, scale: Value, *zero: Value, dtype: DType, precision: DType | None = None, **axis: int
 ) -> Value:
     working = scale.dtype if precision is None else precision
-    steps = x.cast(working) / _spread(scale, x, **axis).cast(working)
+    steps = (_wide(x.cast(working)) / _wide(_spread(scale, x, **axis).cast(working))).cast(working)
     return _saturated(steps, [_spread(item, x, **axis) for item in zero], dtype)
 
 
@@ -92,8 +96,8 @@ def _infer_dequantize(x: Spec, scale: Spec, *zero: Spec, dtype: DType, **axis: i
 
 def _dequantize(x: Value, scale: Value, *zero: Value, dtype: DType, **axis: int) -> Value:
     steps = x.cast(INT32) - _spread(zero[0], x, **axis).cast(INT32) if zero else x
-    working = compute_dtype(dtype)
-    return (steps.cast(working) * _spread(scale, x, **axis).cast(dtype).cast(working)).cast(dtype)
+    scale = _wide(_spread(scale, x, **axis).cast(dtype))
+    return (steps.cast(scale.dtype) * scale).cast(dtype)
 
 
 DequantizeLinear = Op("DequantizeLinear", _infer_dequantize, expand=_dequantize, rowwise=True)
@@ -103,9 +107,15 @@ def _infer_dynamic(x: Spec) -> list[Spec]:
     return [Spec(x.shape, UINT8), Spec((), common_dtype(x, accepts=FLOATS)), Spec((), UINT8)]
 
 
+def _extreme(reduction: Op, x: Value) -> Value:
+    """Rows first where sizes change: a long reduction's kernels depend on its length."""
+    if len(x.spec.sizes) > 1 and any(isinstance(size, Size) for size in x.spec.sizes):
+        x = reduction(x, axes=(-1,))
+    return reduction(x, axes=tuple(range(len(x.spec.sizes))))
+
+
 def _quantize_dynamically(x: Value) -> list[Value]:
-    axes = tuple(range(len(x.spec.sizes)))
-    low, high = Minimum(Min(x, axes=axes), 0), Maximum(Max(x, axes=axes), 0)
+    low, high = Minimum(_extreme(Min, x), 0), Maximum(_extreme(Max, x), 0)
     scale = Where(Equal(low, high), 1, (high - low) / 255)
     zero = _saturated(0 - low / scale, (), UINT8)
     return [_saturated(x / scale, [zero], UINT8), scale, zero]
@@ -209,10 +219,6 @@ def _requantized(sums: Value, scale: Value, y_scale: Value, y_zero: Value) -> Va
     """`scale` is what one unit of the sums stands for."""
     ratio = scale / _spread(y_scale, sums).cast(scale.dtype)
     return _saturated(sums.cast(ratio.dtype) * ratio, [_spread(y_zero, sums)], y_zero.dtype)
-
-
-def _wide(scale: Value) -> Value:
-    return scale.cast(compute_dtype(scale.dtype))
 
 
 def _requantizing(name: str, product: Op, expand: Any) -> Op:

@@ -10,7 +10,7 @@ from graphviz_opt.ir import Builder, Dim, Error, Graph, Node, Spec, Value, const
 from graphviz_opt.ir.errors import byte_size, listing
 from graphviz_opt.ir.inference import infer
 from graphviz_opt.ir.interpret import evaluate
-from graphviz_opt.ir.spec import Array
+from graphviz_opt.ir.spec import Array, is_bfloat16
 from graphviz_opt.rewrite import Match, Outcome, rule
 
 from .matching import LARGEST_COPY, retyped
@@ -59,9 +59,10 @@ def fold_constants(node: Match) -> Outcome:
 
 
 def _loses_quantization(node: Match) -> str | None:
-    """A runtime picks its integer kernels by the quantization nodes that it sees."""
-    if node.op is ops.DequantizeLinear:
-        x = node.inputs[0]
+    """A runtime picks its narrow kernels by the dtypes and the quantization nodes that it sees."""
+    x = node.inputs[0]
+    widens = node.op is ops.Cast and is_bfloat16(x.dtype) and x.spec.size != 1
+    if widens or node.op is ops.DequantizeLinear:
         return f"Computing {node.name} now would turn {x.name} from {x.dtype} into {node.dtype}"
     readers = node.readers(node) if node.op is ops.QuantizeLinear else ()
     if partner := next((item for item in readers if item.op is ops.DequantizeLinear), None):

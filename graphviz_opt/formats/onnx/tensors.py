@@ -11,9 +11,10 @@ from onnx import SparseTensorProto, TensorProto, TensorShapeProto, TypeProto, he
 
 from graphviz_opt.formats.importing import check_tensor_size
 from graphviz_opt.ir import Dim, Error, Spec, dims
-from graphviz_opt.ir.spec import DTYPES, Array, DType
+from graphviz_opt.ir.spec import DTYPES, Array, DType, bfloat16
 
 CODES: dict[DType, int] = {dtype: helper.np_dtype_to_tensor_dtype(dtype) for dtype in DTYPES}
+CODES[bfloat16()] = TensorProto.BFLOAT16  # onnx has imported ml_dtypes already
 DTYPE_OF = {code: dtype for dtype, code in CODES.items()}
 _LARGEST_SPARSE = 2**31  # bytes once dense, which the file's own size says nothing about
 _NO_NAME = ("", "None", "-1", "*")  # what exporters write for "any size"

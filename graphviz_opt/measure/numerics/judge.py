@@ -13,7 +13,7 @@ from graphviz_opt.ir import Error, Graph, Node
 from graphviz_opt.ir.errors import counted
 from graphviz_opt.ir.graph import walk
 from graphviz_opt.ir.liveness import needed
-from graphviz_opt.ir.spec import FLOAT64, FLOATS, Array, DType
+from graphviz_opt.ir.spec import FLOAT64, Array, DType, finfo, is_float
 from graphviz_opt.measure.inputs import complete_inputs
 
 from . import levels, running
@@ -121,7 +121,7 @@ class Trial:
     def perturbed(self) -> list[Arrays]:
         """Results on perturbed inputs, or on perturbed weights if a model takes only tokens."""
         runner, inputs = self.baseline.runner, self.inputs
-        if not any(array.dtype in FLOATS for array in inputs.values()):
+        if not any(is_float(array.dtype) for array in inputs.values()):
             graph, weights = running.weights_as_inputs(self.baseline.graph)
             runner, inputs = Runner(graph), {**inputs, **weights}
         moved = perturbations(inputs, self._perturbation)
@@ -265,7 +265,7 @@ class Trial:
 
 
 def _epsilon(dtype: DType | None) -> float:
-    return float(np.finfo(dtype if dtype in FLOATS else FLOAT64).eps)
+    return float(finfo(dtype if is_float(dtype) else FLOAT64).eps)
 
 
 def element(name: str, index: Sequence[int]) -> str:
@@ -280,7 +280,7 @@ def _in_words(at: levels.Departure) -> str:
 def _not_excused(positions: Array, old: Array, new: Array, excused: frozenset[str]) -> Array:
     if "finite" in excused:
         positions = positions[np.isfinite(old[positions])]
-    if "signed_zeros" in excused and old.dtype in FLOATS:
+    if "signed_zeros" in excused and is_float(old.dtype):
         a, b = old[positions], new[positions]
         positions = positions[~((a == -b) & ((a == 0) | np.isinf(a)))]  # 1/-0.0 is -infinity
     return positions
@@ -296,7 +296,7 @@ def ordinary_trial(
     made = [
         n.name for n in baseline.graph.inputs if n.name not in given and "default" not in n.attrs
     ]
-    floats = [name for name in made if inputs[name].dtype in FLOATS]
+    floats = [name for name in made if is_float(inputs[name].dtype)]
     # A negative variance or probability turns everything into NaN, which would hide any fault.
     for wording, move in _domains(baseline.graph) if floats and _nan_outputs(trial) else ():
         with np.errstate(all="ignore"):

@@ -14,7 +14,7 @@ import numpy as np
 from graphviz_opt import ops
 from graphviz_opt.ir import Builder, Graph, Node, Output, Spec
 from graphviz_opt.ir.interpret import evaluate
-from graphviz_opt.ir.spec import FLOATS, Array
+from graphviz_opt.ir.spec import Array, finfo, is_float
 
 from .running import Arrays, NoisyRunner, Runner
 
@@ -99,7 +99,7 @@ def _reach(
     x, *parameters = operands
     span = np.iinfo(own[0].dtype).max - np.iinfo(own[0].dtype).min
     # Half of the digits of the whole range, and never more than a level.
-    share = min(1, span * float(np.finfo(x.dtype).eps) ** 0.5 / 2) if x.dtype in FLOATS else 0
+    share = min(1, span * float(finfo(x.dtype).eps) ** 0.5 / 2) if is_float(x.dtype) else 0
     if node.op is ops.QuantizeLinear:
         attrs = {key: node.attrs[key] for key in ("along", "block") if key in node.attrs}
         attrs["dtype"] = parameters[0].dtype

@@ -10,7 +10,7 @@ import numpy as np
 
 from graphviz_opt.ir import Error, Graph, Node, constants, dims
 from graphviz_opt.ir.scalar import COMPARISONS
-from graphviz_opt.ir.spec import FLOATS, INTEGERS, Array, DType
+from graphviz_opt.ir.spec import FLOATS, INTEGERS, Array, DType, finfo, is_float
 from graphviz_opt.measure.inputs import complete_inputs, input_shapes
 
 from .running import Arrays
@@ -79,7 +79,7 @@ def resized_probes(graph: Graph, given: Arrays, sizes: Mapping[str, int]) -> Ite
 
 def _variations(ordinary: Arrays, has_dynamic_shapes: bool) -> Iterator[Probe]:
     generator = np.random.default_rng(0)
-    floats = [name for name, array in ordinary.items() if array.dtype in FLOATS and array.size]
+    floats = [name for name, array in ordinary.items() if is_float(array.dtype) and array.size]
     # A special value in a scalar reaches every element, and would hide what the others do.
     tensors = [name for name in floats if ordinary[name].size > 1] or floats
 
@@ -155,7 +155,7 @@ def _resolved(values: Any, array: Array) -> Any:
     """Values that depend on the dtype are given as a function of its limits."""
     if not callable(values):
         return values
-    return values(np.finfo(array.dtype) if array.dtype in FLOATS else np.iinfo(array.dtype))
+    return values(finfo(array.dtype) if is_float(array.dtype) else np.iinfo(array.dtype))
 
 
 def boundary_values(

@@ -14,7 +14,7 @@ from graphviz_opt import ops
 from graphviz_opt.ir import Graph, Node, Spec, Tensor, constants
 from graphviz_opt.ir.graph import buffers
 from graphviz_opt.ir.interpret import evaluate, expansion
-from graphviz_opt.ir.spec import FLOAT16, FLOAT64, FLOATS, Array
+from graphviz_opt.ir.spec import FLOAT16, FLOAT64, Array, finfo, is_float
 from graphviz_opt.run.program import Program
 
 Arrays = Mapping[str, Array]
@@ -125,12 +125,12 @@ def widened(value: Any) -> Any:
     if isinstance(value, Graph):
         return in_float64(value)
     if isinstance(value, np.dtype):
-        return FLOAT64 if value in FLOATS else value
+        return FLOAT64 if is_float(value) else value
     if isinstance(value, tuple):
         return tuple(map(widened, value))
-    if isinstance(value, Spec) and value.dtype in FLOATS:
+    if isinstance(value, Spec) and is_float(value.dtype):
         return Spec(value.shape, FLOAT64)
-    if isinstance(value, np.ndarray) and value.dtype in FLOATS:
+    if isinstance(value, np.ndarray) and is_float(value.dtype):
         fill = constants.fill_of(value)
         if fill is not None and not value.flags.writeable:
             return np.broadcast_to(np.float64(fill), value.shape)
@@ -144,7 +144,7 @@ def weights_as_inputs(graph: Graph) -> tuple[Graph, dict[str, Array]]:
         node.name: value
         for node in graph.nodes
         if node.op is ops.Const
-        and (value := node.attrs["value"]).dtype in FLOATS
+        and is_float((value := node.attrs["value"]).dtype)
         and value.ndim > 1
         and constants.fill_of(value) is None
     }
@@ -196,7 +196,7 @@ class NoisyRunner:
         if node.op.inlines or node.op == "FusedMatMul":
             return (node.regions or [expansion(node)])[0].walk(operands, self._evaluate)
         results = evaluate(node, operands, np)
-        if not self.is_noisy(node) or results[0].dtype not in FLOATS:
+        if not self.is_noisy(node) or not is_float(results[0].dtype):
             return results
         result = results[0]
         self.seen.add(digest := sha256(result.tobytes()).digest())
@@ -204,20 +204,20 @@ class NoisyRunner:
             return results
         sizes = terms = np.abs(result)
         if node.op in _LINEAR:
-            terms = evaluate(node, [np.abs(x) if x.dtype in FLOATS else x for x in operands], np)[0]
+            terms = evaluate(node, [np.abs(x) if is_float(x.dtype) else x for x in operands], np)[0]
             # Roundings partly cancel, and float16 is summed in float32.
             sizes = np.fmax(sizes, terms * (2**-13 if result.dtype == FLOAT16 else 0.5))
         if self.is_noisy is is_sum and result.dtype != FLOAT16:
             sizes = np.where(_is_exact(terms), 0, sizes)
         reach = np.clip(self.reach, -2, 2) if result.dtype == FLOAT16 else self.reach
         signs = self.generator.integers(0, 2, result.shape, np.int8) * 2 - 1
-        moved = (result + sizes * (signs * reach * np.finfo(result.dtype).eps)).astype(result.dtype)
+        moved = (result + sizes * (signs * reach * finfo(result.dtype).eps)).astype(result.dtype)
         return [np.where(np.isfinite(moved) & (sizes > 0), moved, result), *results[1:]]
 
 
 def _is_exact(totals: Array) -> Array:
     """A sum with bits to spare is the same in any order. Among many, a few have some by chance."""
-    bits, width = totals.view(f"u{totals.itemsize}"), np.finfo(totals.dtype).nmant
+    bits, width = totals.view(f"u{totals.itemsize}"), finfo(totals.dtype).nmant
     roundish = bits % 2 ** (width // 2) == 0
     is_chance = np.count_nonzero(roundish & (totals > 0)) < totals.size / 20
     return bits % 2 ** (width - 4) == 0 if is_chance else roundish

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from graphviz_opt.ir import Spec
-from graphviz_opt.ir.spec import FLOAT64, FLOATS, Array
+from graphviz_opt.ir.spec import FLOAT64, Array, finfo, is_float
 
 from .running import Arrays
 
@@ -90,7 +90,7 @@ def type_change(before: Array, after: Array) -> str | None:
 
 def changed_positions(before: Array, after: Array) -> Array:
     """The flat positions at which the bits differ. Any NaN equals any NaN."""
-    if before.dtype.kind != "f":
+    if not is_float(before.dtype):
         return np.flatnonzero(before != after)
     differs = _bits(before) != _bits(after)
     if differs.any():
@@ -107,7 +107,7 @@ def distance(a: Array, b: Array) -> Array:
 
 def ulp_distance(a: Array, b: Array) -> Array:
     """How many steps from one float to the next lead from a to b. For integers, a step is 1."""
-    if a.dtype.kind != "f":
+    if not is_float(a.dtype):
         return np.maximum(distance(a, b), a != b)
     # Floats of one sign are ordered like their bit patterns.
     x, y = (_bits(np.abs(array)).astype(np.int64) for array in (a, b))
@@ -128,13 +128,13 @@ def _error(array: Array, reference: Array) -> float:
 
 def is_negligible(old: Array, new: Array, strict: bool) -> Array:
     """A change so small that it is rounding whatever float64 says. This spares most work."""
-    if old.dtype not in FLOATS:
+    if not is_float(old.dtype):
         return np.zeros(old.shape, bool)
     return np.abs(new - old) < ERROR_MULTIPLE / 2 * _least_error(old, strict) * np.abs(old)
 
 
 def _least_error(array: Array, strict: bool) -> float:
-    eps = float(np.finfo(array.dtype).eps)
+    eps = float(finfo(array.dtype).eps)
     return eps if strict else float(eps**0.5)
 
 
@@ -148,13 +148,13 @@ class Tolerance:
         self, before: Array, after: Array, reference: Array, strict: bool, coarsest: float
     ) -> None:
         self.before, self.after, self.reference = before, after, reference
-        self.is_float, self.strict, self.coarsest = before.dtype in FLOATS, strict, coarsest
+        self.is_float, self.strict, self.coarsest = is_float(before.dtype), strict, coarsest
         self.sample: Array = slice(None)
         if before.size > _MOST_SAMPLED:
             self.sample = np.random.default_rng(0).integers(before.size, size=_MOST_SAMPLED)
         sizes = np.abs(reference[self.sample].astype(float))
         sizes = _without_masks(np.sort(sizes[np.isfinite(sizes) & (sizes > 0)]))
-        self.info = np.finfo(before.dtype if self.is_float else FLOAT64)
+        self.info = finfo(before.dtype if self.is_float else FLOAT64)
         self.typical = max(np.median(sizes) if sizes.size else 0, float(self.info.tiny))
         self.eps = float(self.info.eps)
 
@@ -238,7 +238,7 @@ def disagreement(actual: Array, expected: Array, relative: float) -> str | None:
         return change
     old, new = expected.ravel(), actual.ravel()
     wrong = changed_positions(old, new)
-    if old.dtype in FLOATS:
+    if is_float(old.dtype):
         scaled = Tolerance(old, new, old, strict=True, coarsest=0).scaled
         with np.errstate(all="ignore"):
             parts = [
@@ -278,7 +278,7 @@ def perturbations(inputs: Arrays, share: float) -> Iterator[Arrays]:
     for seed in range(4):
         generator, moved = np.random.default_rng(seed), dict(inputs)
         for name, array in inputs.items():
-            if array.dtype in FLOATS:
+            if is_float(array.dtype):
                 signs = generator.integers(0, 2, array.shape, np.int8) * 2 - 1
                 moved[name] = array.copy(order="K")
                 with np.errstate(all="ignore"):

@@ -5,12 +5,13 @@ from __future__ import annotations
 import ast
 import functools
 import struct
+import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 from graphviz_opt.ir.sizes import Size
-from graphviz_opt.ir.spec import DType
+from graphviz_opt.ir.spec import DType, is_bfloat16
 
 from .native.builtin import ARRAY_DATA
 
@@ -24,7 +25,7 @@ _ARITHMETIC: dict[type, str] = {ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul"}
 
 @functools.cache
 def register_type(dtype: DType) -> str:
-    """float16 is held as a float that is rounded after each operation."""
+    """float16 is held as a float that is rounded after each operation, and bfloat16 as bits."""
     if dtype.kind == "f":
         return "double" if dtype.itemsize == 8 else "float"
     return "i1" if dtype.kind == "b" else f"i{8 * dtype.itemsize}"
@@ -36,6 +37,8 @@ def memory_type(dtype: DType) -> str:
 
 
 def number(value: Any, dtype: DType) -> str:
+    if is_bfloat16(dtype):
+        return str(int.from_bytes(dtype.type(value).tobytes(), sys.byteorder))
     if dtype.kind == "f":
         rounded = float(dtype.type(value))
         return f"0x{struct.unpack('<Q', struct.pack('<d', rounded))[0]:016X}"

@@ -14,12 +14,13 @@ import numpy as np
 
 from graphviz_opt.ir.scalar import Arithmetic
 from graphviz_opt.ir.sizes import typical
-from graphviz_opt.ir.spec import BOOL, FLOAT16, FLOAT32, FLOAT64, DType
+from graphviz_opt.ir.spec import BOOL, FLOAT16, FLOAT32, FLOAT64, DType, is_bfloat16
 
 from .function import Function, memory_type, number, register_type
 
 Offsets = Sequence[int | None]  # for each lane, in elements; None for a lane that is not in use
 _LARGEST_GAP = 4
+_UINT32 = np.dtype("uint32")
 # For floats, signed integers and unsigned integers.
 _INSTRUCTIONS = {
     "Add": ("fadd", "add", "add"),
@@ -109,7 +110,7 @@ class Vector(Arithmetic):
     def mul_add(self, factor: Any, addend: Any) -> Vector:
         """self * factor + addend, with one rounding where the processor can."""
         if self.dtype.kind != "f":
-            return self * factor + addend
+            return self._apply("Add", self * factor, addend)
         return self._apply("MulAdd", self, factor, addend)
 
     def bits_as(self, dtype: Any) -> Vector:
@@ -151,6 +152,10 @@ class Vector(Arithmetic):
 
     def cast(self, dtype: DType) -> Vector:
         source = self.dtype
+        if is_bfloat16(source):  # the upper half of a float32
+            return (self.converted("zext", _UINT32) << 16).bits_as(FLOAT32).cast(dtype)
+        if is_bfloat16(dtype):
+            return _to_bfloat16(self.cast(FLOAT32), dtype)
         if dtype == BOOL:
             return self._apply("NotEqual", self, 0)
         if source.kind == dtype.kind == "f":
@@ -206,6 +211,13 @@ def _to_odd_float32(x: Vector) -> Vector:
     bits = x.bits_as("int64")
     sticky = where((bits & dropped).equals(0), bits, (bits & ~dropped) | (dropped + 1))
     return sticky.bits_as(FLOAT64).converted("fptrunc", FLOAT32)
+
+
+def _to_bfloat16(x: Vector, dtype: DType) -> Vector:
+    """Adding just under half of the last place, and the last bit, rounds ties to even."""
+    bits = x.bits_as(_UINT32)
+    nearest = where(x.is_nan(), bits | 0x400000, bits + 0x7FFF + ((bits >> 16) & 1))
+    return (nearest >> 16).converted("trunc", dtype)
 
 
 def _to_integer(x: Vector, dtype: DType) -> Vector:

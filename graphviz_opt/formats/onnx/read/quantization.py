@@ -10,7 +10,7 @@ from onnx import NodeProto
 from graphviz_opt import ops
 from graphviz_opt.formats.importing import accepts, require
 from graphviz_opt.ir import Error, Value
-from graphviz_opt.ir.spec import FLOAT32, FLOATS, UINT8, DType
+from graphviz_opt.ir.spec import FLOAT32, UINT8, DType, is_float
 
 from ..schemas import RUNTIME_DOMAIN
 from ..tensors import DTYPE_OF
@@ -41,7 +41,7 @@ def _quantize(
     precision: int = 0,
     saturate: int = 1,  # concerns only 8-bit floats
 ) -> Value:
-    require(dtype_of(scale) in FLOATS)
+    require(is_float(dtype_of(scale)))
     dtype = _dtype(output_dtype) if output_dtype else dtype_of(zero) if zero else UINT8
     attrs: dict[str, Any] = {"precision": _dtype(precision)} if precision else {}
     attrs |= _granularity(axis, block_size)
