@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from graphviz_opt.ir import Error, Spec
-from graphviz_opt.ir.spec import DTYPES, is_on_gpu
+from graphviz_opt.ir.spec import DTYPES, checked_dtype, is_on_gpu
 
 from .dispatch import (
     HANDLERS,
@@ -259,6 +259,7 @@ def checked_spec(path: str, example: Any) -> Spec:
             if isinstance(example, Spec)
             else Spec.of(np.asarray(example) if isinstance(example, float) else example)
         )
+        checked_dtype(np.dtype(spec.dtype))  # a graph can hold bfloat16, but a trace cannot
     except Error as error:
         raise Error(f"The argument {path!r}: {error}") from None
     if spec.shape is None or spec.dtype is None:

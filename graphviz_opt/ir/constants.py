@@ -39,7 +39,7 @@ def fingerprint(array: Array) -> Hashable:
     fill = fill_of(array)
     if fill is not None:
         return array.dtype, array.shape, fill.tobytes()
-    return array.dtype, array.shape, hashlib.sha256(array.data).digest()
+    return array.dtype, array.shape, hashlib.sha256(_bits(array).data).digest()
 
 
 def describe(array: Array, most: int = 6) -> str | None:

@@ -14,7 +14,7 @@ import numpy as np
 from graphviz_opt.formats.arrays import read_arrays
 from graphviz_opt.ir import Error, Graph, Node, Spec, dims
 from graphviz_opt.ir.errors import byte_size, listing, unknown_name
-from graphviz_opt.ir.spec import Array, is_on_gpu
+from graphviz_opt.ir.spec import Array, is_float, is_on_gpu
 from graphviz_opt.passes import optimize
 from graphviz_opt.rewrite import LEVELS, Result
 from graphviz_opt.run.arguments import as_array, by_input_name, check_types, converted
@@ -155,7 +155,7 @@ def _generated(node: Node, bound: dict[dims.Dim, int], generator: np.random.Gene
     size = Spec(shape, declared.dtype).nbytes or 0
     if size > _MOST_GENERATED_BYTES:
         raise Error(f"The input {node.name!r} would take {byte_size(size)}, too much to generate")
-    if declared.dtype.kind != "f":
+    if not is_float(declared.dtype):
         return np.asarray(generator.integers(0, 2, shape), declared.dtype)
     return np.asarray(generator.standard_normal(shape) if shape else 0.5, declared.dtype)
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from graphviz_opt import ops
 from graphviz_opt.ir import Builder, Graph, Spec, Value, dims
-from graphviz_opt.ir.spec import FLOATS, DType
+from graphviz_opt.ir.spec import FLOATS, DType, is_float
 from graphviz_opt.rewrite import Match, Outcome, rule
 
 from .matching import keeps_shape, rebuilt
@@ -132,7 +132,7 @@ def _can_represent(wide: DType, narrow: DType) -> bool:
 
 def _casualty(first: DType, middle: DType) -> Any:
     """A number that does not survive a round trip through the middle dtype."""
-    if first in FLOATS:
+    if is_float(first):
         return first.type(0.1)
     return first.type(-1 if first.kind == "i" and middle.kind in "ub" else np.iinfo(first).max - 2)
 

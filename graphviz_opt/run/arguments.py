@@ -10,7 +10,7 @@ import numpy as np
 
 from graphviz_opt.ir import Error, Graph, Node, Spec, dims
 from graphviz_opt.ir.errors import listing, unknown_name
-from graphviz_opt.ir.spec import Array, DType, checked_dtype, is_on_gpu
+from graphviz_opt.ir.spec import Array, DType, is_float, is_on_gpu, stored_dtype
 
 
 def as_array(value: Any, node: Node) -> Array:
@@ -24,14 +24,14 @@ def as_array(value: Any, node: Node) -> Array:
         array = np.asarray(value)
     except (ValueError, TypeError) as error:
         raise Error(f"The input {node.name!r} is not an array: {error}") from None
-    if array.dtype.kind not in "biuf":
+    if array.dtype.kind not in "biuf" and not is_float(array.dtype):
         raise Error(f"The input {node.name!r} must be {spec}, not {type(value).__name__}")
     is_number = node.attrs.get("weak") and isinstance(value, np.generic)
     if (hasattr(value, "dtype") and not is_number) or spec.dtype is None:
         return array
     with np.errstate(all="ignore"):
         converted = array.astype(spec.dtype)
-    return converted if spec.dtype.kind == "f" or np.array_equal(converted, array) else array
+    return converted if is_float(spec.dtype) or np.array_equal(converted, array) else array
 
 
 def check_types(inputs: Sequence[Node], arrays: Sequence[Array]) -> None:
@@ -43,7 +43,7 @@ def check_types(inputs: Sequence[Node], arrays: Sequence[Array]) -> None:
                 f"The input {node.name!r} must have dtype {spec.dtype}, not {array.dtype}:"
                 f" convert it with .astype('{spec.dtype}')"
             )
-        checked_dtype(array.dtype)
+        stored_dtype(array.dtype)
         if spec.shape is None:
             continue
         if len(spec.shape) != array.ndim or any(map(dims.differ, spec.shape, array.shape)):

@@ -9,7 +9,7 @@ from graphviz_opt.ir import Error, Graph, Node, Output, Spec, Tensor
 from graphviz_opt.ir.errors import listing
 from graphviz_opt.ir.graph import buffers
 from graphviz_opt.ir.liveness import needed
-from graphviz_opt.ir.spec import Array, is_on_gpu
+from graphviz_opt.ir.spec import Array, is_bfloat16, is_on_gpu
 from graphviz_opt.targets import BoundedCache, Runner
 
 from . import arguments
@@ -88,6 +88,8 @@ class Executable:
         run: Runner
         on_gpu = list(map(is_on_gpu, arrays))
         is_cuda = self.device == "cuda" or (self.device == "auto" and any(on_gpu))
+        if is_cuda and any(is_bfloat16(t.spec.dtype) for n in self.graph.nodes for t in n.outputs):
+            raise Error("The graph has bfloat16 tensors, which run only with device='cpu'")
         if len(self.segments) > 1 or not first.deciding.isdisjoint(first.inputs):
             run = self._run_segments
             if is_cuda:  # between segments everything stays on the GPU, so that a view remains one

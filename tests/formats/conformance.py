@@ -32,6 +32,9 @@ def compare(case, actual, expected):
     """At the case's own tolerance, except that float16 may be two roundings away, not one."""
     for got, wanted in zip(actual, as_arrays(expected), strict=True):
         rtol = max(case.rtol, 2e-3 if wanted.dtype == np.float16 else 0)
+        if wanted.dtype.name == "bfloat16":  # as ONNX's own runner compares them
+            assert got.dtype == wanted.dtype
+            got, wanted, rtol = got.astype("float32"), wanted.astype("float32"), max(rtol, 2**-6)
         np.testing.assert_allclose(got, wanted, rtol=rtol, atol=case.atol, strict=True)
 
 

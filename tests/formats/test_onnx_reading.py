@@ -229,7 +229,7 @@ def test_types_that_we_lack_pass_through():
     feeds = {"x": np.float32([1.001, 3.003]), "words": np.array(["a", "b"], object)}
     graph = gvo.optimize(gvo.load(model), "aggressive").graph
     np.testing.assert_equal(run_in_runtime(saved(graph), feeds), run_in_runtime(model, feeds))
-    assert graph["narrow"].attrs["type"] == "bfloat16"
+    assert graph["same"].attrs["type"] == "string"
 
 
 def test_an_op_that_an_opset_lacks_cannot_be_moved_there():

@@ -25,7 +25,7 @@ _MISCOUNTED = ("MaxPool", "AveragePool", "LpPool", "ConvTranspose", "Resize", "U
 
 
 class OpaqueReader:
-    """`foreign` holds the ONNX types of tensors that no spec describes, such as bfloat16 ones."""
+    """`foreign` holds the ONNX types of tensors that no spec describes, such as 8-bit floats."""
 
     def __init__(self, builder: Builder, model: ModelProto, path: Path | None) -> None:
         self.builder, self.model, self.path = builder, model, path

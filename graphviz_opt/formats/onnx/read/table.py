@@ -18,6 +18,7 @@ from graphviz_opt.ir.spec import DType
 
 from ..schemas import NEWEST_OPSET, ONNX_ERRORS, first_line, schema_of
 from ..structure import domain_of
+from .bfloat16 import in_float32
 from .opaque import OpaqueReader
 
 Reader = TypeVar("Reader", bound=Callable[..., Any])
@@ -63,10 +64,14 @@ def convert(ctx: Context, inputs: Sequence[Value | None]) -> Sequence[Value | No
         if None in inputs and schema.inputs[-1].option == schema.FormalParameterOption.Variadic:
             raise Error("one of its inputs has no name")
     attrs = {item.name: _attribute(item) for item in node.attribute}
+
+    def read(operands: Sequence[Value | None]) -> Sequence[Value | None]:
+        results = reader(ctx, *operands, **attrs)
+        return [results] if isinstance(results, Value) else list(results)
+
     try:
         require(accepts(reader, len(inputs), tuple(attrs)))
-        results = reader(ctx, *inputs, **attrs)
-        results = [results] if isinstance(results, Value) else list(results)
+        results = in_float32(node, schema, inputs, read)
         require(not any(ctx.wanted[len(results) :]))
     except Unsupported:
         return None

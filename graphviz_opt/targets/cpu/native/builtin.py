@@ -86,6 +86,6 @@ def guard_for(examples: Sequence[Array], written: Collection[int] = ()) -> Calla
     table = []
     for position, array in enumerate(examples):
         flags = _OWNS_DATA * bool(written) | _WRITEABLE * (position in written)
-        dtype = np.dtype(array.dtype.char)  # lives for ever, so its address is never reused
+        dtype = np.dtype(array.dtype.type)  # lives for ever, so its address is never reused
         table += [id(dtype), array.ndim, flags, *array.shape, *array.strides]
     return _matches().bound_to(table)
