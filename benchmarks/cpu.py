@@ -2,6 +2,7 @@
 
 import multiprocessing
 import statistics
+import sys
 import time
 from concurrent.futures import ProcessPoolExecutor
 from statistics import geometric_mean
@@ -15,6 +16,7 @@ import graphviz_opt as gvo
 
 TYPICAL = ["chain", "gelu", "lstm_gates", "softmax", "layer_norm"]
 MINILM_BATCHES, MINILM_TOKENS = (1, 8), 128
+LEAST_COSINE = 0.95
 
 
 def timed(function, *arguments):
@@ -58,6 +60,41 @@ def run_minilm(session):
         session.race(name, entries)
         for ratio in session.speedups([name], ["onnxruntime"]).values():
             session.at_least(f"{name} against ONNX Runtime", ratio, 0.9)
+
+
+def run_minilm_int8(session):
+    """A tie between levels may go either way, so results are compared by their direction."""
+    from huggingface_hub import hf_hub_download
+
+    def ours(path):
+        program = gvo.compile(gvo.optimize(gvo.load(path)).graph)
+        return lambda feeds: program.run(feeds)["last_hidden_state"]
+
+    def entry(run, feeds):
+        def call():
+            run(feeds)
+
+        return Entry(call)
+
+    floats, integers = (
+        hf_hub_download("Xenova/all-MiniLM-L6-v2", f"onnx/{name}.onnx")
+        for name in ("model", "model_quantized")
+    )
+    runs = {"float32": ours(floats)}
+    if "onnxruntime" in session.peers:
+        runtime = onnx_session(integers)
+        runs["onnxruntime"] = lambda feeds: runtime.run(None, feeds)[0]
+    runs[OURS] = ours(integers)
+    for batch in MINILM_BATCHES:
+        name, feeds = f"minilm_int8_{batch}x{MINILM_TOKENS}", minilm_feeds(batch)
+        results = {key: run(feeds).ravel() for key, run in runs.items()}
+        units = {key: result / np.linalg.norm(result) for key, result in results.items()}
+        for key, unit in units.items():
+            if not (cosine := unit @ units[OURS]) >= LEAST_COSINE:
+                sys.exit(f"{name}: {OURS} disagrees with {key}: their cosine is {cosine:.3f}")
+        session.race(name, {key: entry(run, feeds) for key, run in runs.items()})
+        ratio = session.speedups([name], ["float32"])[name]
+        session.at_least(f"{name} against our float32", ratio, 1)
 
 
 def minilm_feeds(batch):
@@ -133,12 +170,13 @@ def check_targets(session):
 
 
 def main():
-    session = Session(__doc__, ["compiling", *WORKLOADS, "minilm"], list(PEERS))
+    others = {"compiling": run_compiling, "minilm": run_minilm, "minilm_int8": run_minilm_int8}
+    session = Session(__doc__, ["compiling", *WORKLOADS, "minilm", "minilm_int8"], list(PEERS))
     for name in session.names:
         if name in WORKLOADS:
             run_workload(session, WORKLOADS[name])
         else:
-            {"compiling": run_compiling, "minilm": run_minilm}[name](session)
+            others[name](session)
     check_targets(session)
     session.finish()
 
