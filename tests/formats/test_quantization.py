@@ -80,6 +80,29 @@ def test_convolution_pads_with_the_zero_point(attrs):
     assert_exact(model, {"x": levels((2, 6, 9, 8), "uint8", 1)})
 
 
+@pytest.mark.parametrize(
+    ("kind", "node"),
+    [
+        ("uint8", "QLinearMatMul(x, s, z, w, each, zeros, unit, z)"),
+        ("float", "com.microsoft.QGemm <alpha = 0.5> (x, s, z, w, each, zeros, bias)"),
+        ("uint8", "com.microsoft.QGemm <transB = 1> (x, s, z, w, each, zeros, bias, unit, z)"),
+    ],
+)
+def test_products_with_a_scale_for_each_column(kind, node):
+    model = parse(
+        f"g (uint8[5, 24] x) => ({kind}[5, 24] y) {{ y = {node} }}",
+        s=scales(),
+        z=np.array(101, "uint8"),
+        w=levels((24, 24), "uint8"),
+        each=scales(24),
+        zeros=levels(24, "uint8", 2) // 8 + 112,
+        bias=levels(24, "int16").astype("int32"),
+        unit=np.array(0.7, "float32"),
+    )
+    model.opset_import.add(domain="com.microsoft", version=1)
+    assert_exact(model, {"x": levels((5, 24), "uint8", 3)})
+
+
 @pytest.mark.parametrize("form", ["QDQ", "QOperator", "dynamic"])
 def test_quantized_cnn(form, tmp_path):
     path, feeds = quantized_cnn(tmp_path, form), images(2, seed=9)

@@ -19,12 +19,12 @@ def _node(out: Draft, op: str, operands: tuple[Wire, ...], **attrs: Any) -> Wire
 
 def _granularity(out: Draft, operands: tuple[Wire, ...], along: int = 1, block: int = 0) -> Any:
     scale = operands[1]
-    if any(x.dtype is not None and x.dtype.itemsize == 2 for x in operands):
-        out.need(19 if operands[-1].dtype.kind not in "iu" or scale.dtype.itemsize == 2 else 21)
+    for dtype in (x.dtype for x in operands if x.dtype is not None and x.dtype.itemsize == 2):
+        out.need(21 if dtype.kind in "iu" else 19)
     if block:
         out.need(21)
         return {"axis": along, "block_size": block}
-    if scale.spec.size == 1:
+    if scale.spec.size == 1 or (scale.spec.size is None and along == 1):
         return {}
     out.need(13)
     return {"axis": along} if along != 1 else {}
