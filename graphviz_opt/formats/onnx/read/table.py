@@ -6,6 +6,7 @@ as keywords. ONNX has turned many attributes into inputs over the years; one par
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -18,6 +19,7 @@ from graphviz_opt.ir.spec import DType
 
 from ..schemas import NEWEST_OPSET, ONNX_ERRORS, first_line, schema_of
 from ..structure import domain_of
+from .bfloat16 import in_float32
 from .opaque import OpaqueReader
 
 Reader = TypeVar("Reader", bound=Callable[..., Any])
@@ -64,22 +66,28 @@ def convert(ctx: Context, inputs: Sequence[Value | None]) -> Sequence[Value | No
     """A node's results, or None if it has to be opaque."""
     node, domain = ctx.node, domain_of(ctx.node.domain)
     schema: Any = schema_of(node.op_type, ctx.opsets.get(domain, 0), domain)
-    if schema is None or schema.since_version > NEWEST_OPSET:
+    name = f"{domain}.{node.op_type}" if domain else node.op_type
+    if schema.since_version > NEWEST_OPSET if schema else not domain:
         return None
-    readers = [READERS[node.op_type]] if node.op_type in READERS and not domain else []
-    if node.op_type in DEFINITIONS or schema.all_function_opset_versions:
+    readers = [READERS[name]] if name in READERS else []
+    if schema and (node.op_type in DEFINITIONS or schema.all_function_opset_versions):
         readers.append(READERS[ANY_OP])
     is_foreign = any(value and value.tensor in ctx.opaque.foreign for value in inputs)
     if not readers or (is_foreign and node.op_type != "SequenceAt"):
         return None
-    if not schema.deprecated:  # the checker refuses these, though runtimes and old files have them
+    # The checker refuses deprecated ops, though runtimes and old files have them.
+    if schema and not schema.deprecated:
         _validate(node, ctx.opsets)
-    if None in inputs and schema.inputs[-1].option == schema.FormalParameterOption.Variadic:
+    if (
+        schema
+        and None in inputs
+        and schema.inputs[-1].option == schema.FormalParameterOption.Variadic
+    ):
         raise Error("one of its inputs has no name")
     first = ctx.builder.next_id
     for reader in readers:
         try:
-            return run_reader(reader, ctx, inputs)
+            return in_float32(node, schema, inputs, partial(run_reader, reader, ctx))
         except Unsupported:
             for abandoned in range(first, ctx.builder.next_id):
                 ctx.builder.nodes.pop(abandoned, None)

@@ -246,7 +246,7 @@ class _Assembler:
         attrs, name = {} if step.is_verbatim else step.attrs, self.node_names.fresh(step.hint)
         attrs = attrs | {key: self._body(f"{name}/{key}", x) for key, x in step.bodies.items()}
         own = inputs[: len(inputs) - step.captured]
-        node = helper.make_node(step.op, own, outputs, name, **attrs)
+        node = helper.make_node(step.op, own, outputs, name, domain=step.domain or None, **attrs)
         if step.is_verbatim:
             node.attribute.extend(step.attrs.values())
             self.inherited.update(outputs)

@@ -83,6 +83,7 @@ class DraftNode:
     outputs: list[Wire] = field(default_factory=list)
     original: Node | None = None
     is_verbatim: bool = False  # its attributes are those of a node of the source file
+    domain: str = ""
     # Its graph attributes. The wires that they read from outside follow its own inputs.
     bodies: dict[str, Body] = field(default_factory=dict)
     captured: int = 0
