@@ -40,17 +40,24 @@ def _replacing(node: Match, values: Sequence[Value], reason: str) -> Outcome:
     return node.rewrite_group(replacements, reason, [node.node.id])
 
 
+def _outside(owner: Match, region: Graph, tensors: Sequence[Tensor]) -> list[Value]:
+    """Some of a region's tensors, computed from its owner's operands."""
+    part = needed(region, [Output(tensor.name, tensor, None) for tensor in tensors])
+    operands = dict(zip(region.inputs[::-1], owner.inputs[::-1], strict=False))
+    return owner.builder.inline(part, [operands[node] for node in part.inputs])
+
+
 @rule(ops.If, pass_name="control_flow", example=_constant_branch)
 def inline_constant_branch(node: Match) -> Outcome:
     """If(constant, then, otherwise)  ->  the nodes of the branch that it takes."""
-    test, *captured = node.inputs
+    test = node.inputs[0]
     if test.fill is None:
         return None
     taken = node.attrs["then" if test.fill else "otherwise"]
     reason = (
         f"{test.name} is always {bool(test.fill)}, so one branch of {node.name} takes its place"
     )
-    return _replacing(node, node.builder.inline(taken, captured), reason)
+    return _replacing(node, _outside(node, taken, [out.tensor for out in taken.outputs]), reason)
 
 
 def _first_captured(node: Match) -> int:
@@ -149,9 +156,7 @@ def hoist_invariants(node: Match) -> Outcome:
     read = [t for inner in body.nodes if inner.id not in moved for t in inner.inputs]
     read += [output.tensor for output in body.outputs]
     crossing = [tensor for tensor in dict.fromkeys(read) if tensor.node in moved]
-    before = needed(body, [Output(tensor.name, tensor, None) for tensor in crossing])
-    operands = dict(zip((inner.id for inner in body.inputs), node.inputs, strict=True))
-    hoisted = node.builder.inline(before, [operands[inner.id] for inner in before.inputs])
+    hoisted = _outside(node, body, crossing)
     builder = Builder()
     values = {inner.outputs[0]: builder.copy(inner, ())[0] for inner in body.inputs}
     values |= {tensor: builder.input(tensor.name, tensor.spec) for tensor in crossing}

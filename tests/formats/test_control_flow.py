@@ -52,7 +52,9 @@ BRANCHES = """(float[n, 3] x, bool[1] test) => (float[m, 3] y, float[n, 3] z)
     a, z = If(TEST) <
         then_branch = yes () => (float[?, 3] p, float[?, 3] q) {
             p = Concat<axis = 0>(h, x)
-            q = Div(h, four)
+            unit = Div(four, four)
+            same = Mul(h, unit)
+            q = Div(same, four)
         },
         else_branch = no () => (float[?, 3] r, float[?, 3] s) {
             t = Selu(x)

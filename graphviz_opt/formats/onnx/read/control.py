@@ -1,13 +1,14 @@
 """If, Loop and Scan, whose bodies become regions. A Scan is a Loop that indexes its sequences."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, Protocol
 
 import numpy as np
 from onnx import GraphProto, helper
 
 from graphviz_opt import ops
-from graphviz_opt.formats.importing import Unsupported, require, static_rank
+from graphviz_opt.formats.importing import Names, Unsupported, require, static_rank
 from graphviz_opt.ir import Builder, Error, Graph, Spec, Value, dims
 from graphviz_opt.ir.spec import BOOL, INT64
 
@@ -80,7 +81,9 @@ class _Regions:
         read = {tensor.node for node in region.nodes for tensor in node.inputs}
         read |= {value.tensor.node for value in results}
         nodes = (node for node in region.nodes if node.id in read or node.op is not ops.Const)
-        return Graph.of(nodes, region.outputs, name="body")
+        names = Names()  # those that were made here, and not for a node of the file, may repeat
+        named = (replace(node, name=names.fresh(node.name)) for node in nodes)
+        return Graph.of(named, region.outputs, name="body")
 
     def loop(
         self,
