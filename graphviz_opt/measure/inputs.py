@@ -14,10 +14,13 @@ import numpy as np
 from graphviz_opt.formats.arrays import read_arrays
 from graphviz_opt.ir import Error, Graph, Node, Spec, dims
 from graphviz_opt.ir.errors import byte_size, listing, unknown_name
-from graphviz_opt.ir.spec import Array, is_on_gpu
+from graphviz_opt.ir.spec import FLOATS, INTEGERS, Array, is_on_gpu
 from graphviz_opt.passes import optimize
 from graphviz_opt.rewrite import LEVELS, Result
 from graphviz_opt.run.arguments import as_array, by_input_name, check_types, converted
+from graphviz_opt.run.program import Program
+
+from .implied import Failure, Sizes, can_run, fitting_sizes, rehearse, table_sizes
 
 DEFAULT_BATCH, DEFAULT_SIZE = 1, 16  # for a symbol on the first of several axes, and any other
 _MOST_GENERATED_BYTES = 2**32
@@ -85,11 +88,13 @@ def complete_inputs(
     given: Mapping[str, Any] | None = None,
     sizes: Mapping[str, int] | None = None,
     seed: int = 0,
+    preferred: Mapping[str, int] | None = None,
 ) -> tuple[dict[str, Array], list[str]]:
     """A private array for each input, and sentences that say what was assumed.
 
-    `sizes` gives symbolic dimensions their values. Generated floats are standard normal, except for
-    scalars, which are 0.5. Generated integers are 0 or 1, which index any table of two rows.
+    `sizes` gives symbolic dimensions their values. The others get `preferred` or default ones,
+    changed if the graph needs it. Generated floats are standard normal, except for scalars, which
+    are 0.5. Generated indices cover their table, and other integers are 0 or 1.
     """
     nodes = {node.name: node for node in graph.inputs}
     arrays = {}
@@ -100,18 +105,63 @@ def complete_inputs(
     check_types([nodes[name] for name in arrays], list(arrays.values()))
     bound = _bound_symbols(graph, arrays, sizes or {})
     missing = [node for name, node in nodes.items() if name not in arrays]
-    chosen = len(bound)
-    generator = np.random.default_rng(seed)
-    for node in missing:
-        default = node.attrs.get("default")
-        arrays[node.name] = (
-            _generated(node, bound, generator) if default is None else default.copy()
-        )
-    made = [node.name for node in missing if "default" not in node.attrs]
-    notes = [f"Generated at random: {listing(made, 6)}."] if made else []
-    if assumed := [f"{dims.label(key)} = {size}" for key, size in list(bound.items())[chosen:]]:
-        notes.append(f"Assumed by default: {listing(assumed, 6)}.")
-    return {name: arrays[name] for name in nodes}, notes
+    arrays |= {n.name: n.attrs["default"].copy() for n in missing if "default" in n.attrs}
+    made = [node for node in missing if node.name not in arrays]
+    usual = _default_sizes(made, bound, preferred or {})
+
+    def completed(chosen: Sizes, rows: Mapping[str, int]) -> dict[str, Array]:
+        generator = np.random.default_rng(seed)
+        new = {n.name: _generated(n, chosen, rows.get(n.name, 2), generator) for n in made}
+        return {name: (new if name in new else arrays)[name] for name in nodes}
+
+    def attempt(chosen: Sizes) -> Failure | None:
+        return rehearse(graph, completed(chosen, dict.fromkeys(rows, 1)))
+
+    rows = {name: size for name, size in table_sizes(graph).items() if name not in arrays}
+    fitting = fitting_sizes(bound | usual, usual, attempt) if usual else bound
+    chosen = fitting or bound | usual
+    inputs = completed(chosen, rows)
+    if rows and rehearse(graph, inputs):  # an index may be used in other ways as well
+        inputs = completed(chosen, {name: min(size, 2) for name, size in rows.items()})
+    if fitting is None:
+        _require_running(graph, inputs, usual)
+    listed = {
+        "Generated at random": listing([node.name for node in made], 6),
+        "Assumed by default": _equations({d: n for d, n in usual.items() if chosen[d] == n}),
+        "Chosen to fit the graph": _equations(
+            {d: chosen[d] for d in usual if chosen[d] != usual[d]}
+        ),
+    }
+    return inputs, [f"{label}: {text}." for label, text in listed.items() if text]
+
+
+def _equations(sizes: Sizes) -> str:
+    return listing([f"{dims.label(dim)} = {size}" for dim, size in sizes.items()], 6)
+
+
+def _default_sizes(made: Iterable[Node], bound: Sizes, preferred: Mapping[Any, int]) -> Sizes:
+    sizes: Sizes = {}
+    for shape in (node.outputs[0].spec.shape or () for node in made):
+        for axis, dim in enumerate(shape):
+            if not isinstance(dim, int) and dim not in bound:
+                usual = DEFAULT_BATCH if axis == 0 and len(shape) > 1 else DEFAULT_SIZE
+                sizes.setdefault(dim, preferred.get(dim, usual))
+    return sizes
+
+
+def _require_running(graph: Graph, inputs: Mapping[str, Array], assumed: Sizes) -> None:
+    """A rehearsal may fail on its own zeros, so a real run has the last word."""
+    if not all(map(can_run, graph.nodes)):
+        return
+    try:
+        Program(graph, "eager", "cpu").run({name: array.copy() for name, array in inputs.items()})
+    except Error as error:
+        named = next(filter(dims.is_named, assumed), None)
+        advice = f"other sizes with --dim {named}=N or dims={{{named!r}: N}}, or " if named else ""
+        raise Error(
+            f"{str(error).removesuffix('.')}. That is with generated inputs, assuming"
+            f" {_equations(assumed)}. Give {advice}inputs of your own"
+        ) from None
 
 
 def input_shapes(graph: Graph) -> dict[str, dims.Shape]:
@@ -140,23 +190,17 @@ def _bound_symbols(
     return bound
 
 
-def _generated(node: Node, bound: dict[dims.Dim, int], generator: np.random.Generator) -> Array:
+def _generated(node: Node, sizes: Sizes, rows: int, generator: np.random.Generator) -> Array:
     declared = node.outputs[0].spec
     if declared.shape is None or declared.dtype is None:
         raise Error(f"The input {node.name!r} has no known rank or dtype, so it must be given")
-    shape = [
-        dim
-        if isinstance(dim, int)
-        else bound.setdefault(
-            dim, DEFAULT_BATCH if axis == 0 and len(declared.shape) > 1 else DEFAULT_SIZE
-        )
-        for axis, dim in enumerate(declared.shape)
-    ]
+    shape = [dim if isinstance(dim, int) else sizes[dim] for dim in declared.shape]
     size = Spec(shape, declared.dtype).nbytes or 0
     if size > _MOST_GENERATED_BYTES:
         raise Error(f"The input {node.name!r} would take {byte_size(size)}, too much to generate")
-    if declared.dtype.kind != "f":
-        return np.asarray(generator.integers(0, 2, shape), declared.dtype)
+    if declared.dtype not in FLOATS:
+        most = np.iinfo(declared.dtype).max if declared.dtype in INTEGERS else 1
+        return np.asarray(generator.integers(0, min(rows, most + 1), shape), declared.dtype)
     return np.asarray(generator.standard_normal(shape) if shape else 0.5, declared.dtype)
 
 
