@@ -11,7 +11,7 @@ import numpy as np
 from graphviz_opt.ir import Error, Graph, Node, constants, dims
 from graphviz_opt.ir.scalar import COMPARISONS
 from graphviz_opt.ir.spec import FLOATS, INTEGERS, Array, DType
-from graphviz_opt.measure.inputs import complete_inputs, input_shapes
+from graphviz_opt.measure.inputs import complete_inputs, input_shapes, symbol_sizes
 
 from .running import Arrays
 
@@ -71,10 +71,11 @@ def resized_probes(graph: Graph, given: Arrays, sizes: Mapping[str, int]) -> Ite
     for chosen in (range(2, 2 + len(free)), [1] * len(free)) if free else ():
         bound = dict(zip(free, chosen, strict=True))
         try:
-            inputs, _ = complete_inputs(graph, given, {**sizes, **bound}, seed=1)
+            inputs, _ = complete_inputs(graph, given, sizes, seed=1, preferred=bound)
         except Error:
             continue
-        yield Probe(", ".join(f"{dim} = {size}" for dim, size in bound.items()), "special", inputs)
+        found = symbol_sizes(graph, inputs)
+        yield Probe(", ".join(f"{dim} = {found.get(dim)}" for dim in free), "special", inputs)
 
 
 def _variations(ordinary: Arrays, has_dynamic_shapes: bool) -> Iterator[Probe]:
