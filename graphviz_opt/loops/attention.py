@@ -49,6 +49,10 @@ def attention_nest(
         own = zip(variables, layout.shape[-2:], layout.strides[-2:], strict=True)
         return writer.element(layout, writer.in_memory_order([*moving, *own]), is_own=True)
 
+    def usable(weight: Expr) -> Expr:
+        """Where a row of NaN counts as zeros, only the sum of its weights keeps the NaN."""
+        return where(weight > 0, weight, 0) if zeroes_nan else weight
+
     @contextmanager
     def keys_of_the_block(variable: str) -> Iterator[Expr]:
         """A loop of its own for each use, so that each can be scheduled by itself."""
@@ -81,13 +85,13 @@ def attention_nest(
             origin = where(new.equals(lowest.value), 0, new)
             shrink = writer.local("rescale", zero, is_filled=False)
             shift = writer.local("shift", zero, is_filled=False)
-            writer.store(shrink.at(), apply("ExpUpToZero", old - origin))
+            writer.store(shrink.at(), usable(apply("ExpUpToZero", old - origin)))
             writer.store(shift.at(), origin)
             writer.store(top.at(), new)
             writer.store(total.at(), total.at() * shrink.at())
             with keys_of_the_block("l") as own:
                 weight = apply("ExpUpToZero", own - shift.at())
-                writer.store(own, weight)
+                writer.store(own, usable(weight))
                 writer.store(total.at(), weight, combiner="Add")
             with writer.loop("d", width) as d:
                 part = writer.local("part", zero)
@@ -98,7 +102,7 @@ def attention_nest(
             weighted, whole = sums.at(e), total.at()
             result = weighted * (1 / whole)
             if zeroes_nan:
-                result = where(whole > 0, result, where(whole.equals(0), weighted, 0))
+                result = where(whole > 0, result, weighted - weighted)  # 0 * inf is NaN
             writer.store(matrix(out, "i", "e"), result)
     nest = replace(writer.finish(), splits=tuple(splits.values()), is_attention=True)
     return nest, writer.arguments

@@ -76,6 +76,12 @@ def test_infinities_and_nan_stay_where_they_were(name):
     check(SPELLINGS[name], q, k, v, mask)
 
 
+def test_a_row_of_nan_that_counts_as_zeros_still_meets_an_infinite_value():
+    q, k, v, mask = (array.copy() for array in operands(9, 300))
+    q[0, 0, 2, 0], v[0, 0, 5, 1] = np.nan, np.inf
+    check(like_pytorch, q, k, v, mask)
+
+
 def test_scratch_does_not_grow_with_the_square_of_the_length():
     specs = [gvo.Spec((8, 2048, 64))] * 3
     (kernel,) = gvo.kernels(gvo.optimize(gvo.trace(SPELLINGS["plain"], *specs, None)).graph)
