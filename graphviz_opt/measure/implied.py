@@ -89,7 +89,7 @@ def rehearse(graph: Graph, inputs: Mapping[str, Array]) -> Failure | None:
 def fitting_sizes(
     start: Sizes, free: Collection[Dim], attempt: Callable[[Sizes], Failure | None]
 ) -> Sizes | None:
-    """Hill climbing: makes the least change to the `free` sizes that gets further, until all runs."""
+    """Hill climbing: the least change to the `free` sizes that gets further, until all runs."""
     sizes, failure, budget = start, attempt(start), _MOST_ATTEMPTS
     while failure is not None:
         best = sizes, failure
