@@ -96,6 +96,8 @@ class Check(Displayable):
     def summary(self) -> str:
         if step := self.first_bad_step:
             return f"Not ok: {_named(step)} changes the results."
+        if not all(stage.ok for stage in self.stages[:-1]):
+            return "Not ok: the second graph gives other results."
         if not self.stages[-1].ok:
             return "Not ok: the generated kernels do not agree with eager NumPy."
         if self.problems:
@@ -110,6 +112,8 @@ class Check(Displayable):
             return f"Ok, with {counted(count, 'warning')}.{start}"
         if step:
             return f"Ok: the results differ only by rounding.{start}"
+        if any(output.changed for stage in self.stages[:-1] for output in stage.outputs):
+            return "Ok: the results differ only by rounding."
         if any(output.changed for output in self.stages[-1].outputs):
             return (
                 "Ok: the two graphs' results are identical. "
@@ -142,8 +146,11 @@ class Check(Displayable):
             yield f"{stage.name:{width}}{figures}  {stage.error_after:15.2g}{verdict}"
 
 
+@dataclass(frozen=True, eq=False, repr=False)
 class DiffResult(Result):
     """A history that `diff` reconstructed. The verdict is on its real last graph."""
+
+    can_mix: bool = True  # whether the graphs in between can run, which bisection needs
 
     def graph_at(self, step: Step | int) -> Graph:
         return self.graph if self.steps and step == len(self.steps) else super().graph_at(step)
@@ -194,9 +201,12 @@ class _Checker:
 
     def run(self) -> Check:
         stages = list(self.pass_stages())
-        step = self.blame(stages)
-        stages = [replace(s, ok=step is None or s.steps <= step.index) for s in stages]
-        changed = self.first_change()
+        if isinstance(self.result, DiffResult) and not self.result.can_mix:
+            step, changed, stages = None, None, [self.judged_whole(stage) for stage in stages]
+        else:
+            step = self.blame(stages)
+            stages = [replace(s, ok=step is None or s.steps <= step.index) for s in stages]
+            changed = self.first_change()
         optimized = Baseline(self.last, KERNEL_STANDARD)
         stages.append(self.kernel_stage(optimized))
         return Check(
@@ -226,6 +236,12 @@ class _Checker:
                     self.moved = self.moved or (ordinary, run.start, run.stop)
                     outputs, previous = self.differences(ordinary, actual), actual
             yield Stage(run.name, run.stop, ok, outputs, warned)
+
+    def judged_whole(self, stage: Stage) -> Stage:
+        trial = self.failing_trial(stage.steps) if stage.ok else self.ordinary
+        if trial is not None:
+            self.report(trial, self.last, "in the second graph")
+        return replace(stage, ok=trial is None)
 
     def blame(self, stages: list[Stage]) -> Step | None:
         """A later fault may hide an earlier one, so the steps before a culprit are tried again."""

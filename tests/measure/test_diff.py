@@ -112,7 +112,7 @@ def test_graphs_with_no_output_in_common_are_not_called_identical():
     assert "no output in common" in found.notes[-1]
 
 
-@pytest.mark.parametrize("other", [Spec((4, 4), "float16"), Spec((2,), "float32")])
+@pytest.mark.parametrize("other", [Spec((4, 4), "int32"), Spec((2,), "float32")])
 @pytest.mark.parametrize("function", [lambda x, y: x + 1, lambda x, y: x + y.sum()])
 def test_an_input_of_another_type_prevents_only_the_check(function, other):
     found = diff(gvo.trace(function, X, X), gvo.trace(function, X, other))

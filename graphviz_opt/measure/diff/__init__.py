@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from graphviz_opt.ir import Error, Graph, Node, Spec, dims
@@ -17,18 +17,23 @@ from graphviz_opt.measure.inputs import (
     complete_inputs,
     input_shapes,
 )
+from graphviz_opt.measure.numerics.judge import CANNOT_RUN
 from graphviz_opt.measure.numerics.running import Arrays, Runner, variables_as_inputs
 from graphviz_opt.measure.results import Displayable, document
 from graphviz_opt.measure.timing.race import Job, Ratio, Time, race
 from graphviz_opt.measure.timing.runs import CPU, Run
 from graphviz_opt.rewrite import Pass, PassRun, Result
 
+from .drift import Drift, measure_drift
 from .history import PASS_NAME, Change, EditScript
-from .interface import Aligned, align, is_stand_in
+from .interface import Aligned, align, converting, is_stand_in, other_precisions
 from .matching import Keys, Matcher, sketches
+from .pairing import counterparts
 
 _PASS = Pass(PASS_NAME, "What differs between the two graphs.", ())
 _CHANGES_SHOWN, _TIMING_SECONDS = 12, 1.0
+_MOST_KEPT_BYTES = 2**31
+_ROUNDING = 1e-6  # as a relative error, in float32
 
 
 @dataclass(frozen=True)
@@ -54,6 +59,8 @@ class Diff(Displayable):
     times: tuple[Time, Time] | None
     notes: tuple[str, ...]
     _constants_in_common: int = 0  # which `matches` leaves out
+    drift: Drift | None = None  # where the results part, if they do on ordinary inputs
+    ids: Mapping[str, int] = field(default_factory=dict)  # of b's nodes by name, in `result.graph`
 
     @property
     def seconds(self) -> tuple[float, float] | None:
@@ -74,9 +81,8 @@ class Diff(Displayable):
     def to_json(self) -> dict[str, Any]:
         keys = ("ok", "summary", "changes", "matches", "seconds", "notes")
         content = {key: getattr(self, key) for key in keys}
-        return document(
-            "diff", **content, check=None if self.check is None else self.check.to_json()
-        )
+        checked = None if self.check is None else self.check.to_json()
+        return document("diff", **content, check=checked, drift=self.drift and self.drift.to_dict())
 
     def __repr__(self) -> str:
         lines = [self.summary, *(f"  {change}" for change in self.changes[:_CHANGES_SHOWN])]
@@ -86,6 +92,7 @@ class Diff(Displayable):
             first, second = self.times
             lines.append(f"Time: {first}, then {second}: {self.speedup}.")
         lines += self.notes
+        lines += ["", repr(self.drift)] if self.drift else []
         return "\n".join(lines if self.check is None else [*lines, "", repr(self.check)])
 
 
@@ -111,36 +118,76 @@ def diff(
         complete_inputs(variables_as_inputs(a), given, sizes)  # a mistake is the caller's error
     sizes = {**_sizes_fixed_by_b(pair, given), **sizes}
     notes, arrays = list(pair.notes), dict[str, Any]()
+    taken, returned = other_precisions(pair.a, pair.b)
+    outer = replace(pair, b=converting(pair.b, taken, returned))
+    if taken:
+        notes.append(f"The second graph takes {listing(taken)} in another precision.")
     try:
         arrays.update(complete_inputs(variables_as_inputs(pair.a), given, sizes)[0])
-        _require_runnable(pair, arrays)
+        _require_runnable(outer, arrays)
         runs = True
     except Error as error:
         notes.append(f"The results are not compared. {str(error).removesuffix('.')}.")
         runs = False
 
-    keys = Keys()
-    matcher = Matcher(pair.a, pair.b, keys, (sketches(pair.a, arrays), sketches(pair.b, arrays)))
+    cast = {name: pair.b[name].outputs[0].spec.dtype for name in taken if name in arrays}
+    feeds = arrays, arrays | {name: arrays[name].astype(dtype) for name, dtype in cast.items()}
+    keys, sampled = Keys(), (sketches(pair.a, feeds[0]), sketches(pair.b, feeds[1]))
+    matcher = Matcher(pair.a, pair.b, keys, sampled)
     script = EditScript(pair.a, pair.b, matcher.partner, keys)
     passes = (PassRun(_PASS, 0, len(script.steps), ()),)
     result = Result(pair.a, script.graph, script.steps, passes, "default", frozenset())
     kept = (_matched(old, new, pair, matcher) for old, new in script.kept if not is_stand_in(old))
     matches, constants = tuple(kept), _constants_in_common(pair, keys)
 
-    checked, times = None, None
+    checked, times, drift = None, None, None
     if runs:
-        real = DiffResult(pair.a, pair.b, script.steps, passes, "default", frozenset())
+        can_mix = _have_the_same_types(pair, matcher)
+        real = DiffResult(
+            pair.a, outer.b, script.steps, passes, "default", frozenset(), (), can_mix
+        )
         checked = check(real, given, sizes)
         problems = (*checked.problems, *pair.unpaired_outputs)
+        if returned:
+            problems += (f"The second graph returns {listing(returned)} in another precision.",)
         checked = replace(checked, result=result, problems=problems)
+        if not checked.stages[0].ok or not can_mix:
+            try:
+                drift = _drift(pair, feeds, matcher)
+            except CANNOT_RUN as error:
+                notes.append(f"The error is not followed by layer: {error}.")
         if timed:
-            times = _times(pair, arrays)
+            times = _times(pair, feeds)
             notes += times[0].warnings
     ok = None if checked is None else checked.ok
     if pair.unpaired_outputs:
         ok = False
     changes = tuple(script.changes)
-    return Diff(a, b, result, matches, changes, ok, checked, times, tuple(notes), constants)
+    found = Diff(a, b, result, matches, changes, ok, checked, times, tuple(notes), constants)
+    return replace(found, drift=drift, ids=script.ids)
+
+
+def _have_the_same_types(pair: Aligned, matcher: Matcher) -> bool:
+    """If not, a graph that is half one and half the other has operands that do not fit."""
+    return all(
+        old.spec.dtype == new.spec.dtype or None in (old.spec.dtype, new.spec.dtype)
+        for key, partner in matcher.partner.items()
+        for old, new in zip(pair.a.by_id[partner].outputs, pair.b.by_id[key].outputs, strict=False)
+    )
+
+
+def _drift(pair: Aligned, feeds: tuple[Arrays, Arrays], matcher: Matcher) -> Drift | None:
+    """None if these inputs show no more than rounding, for which no layer is to blame."""
+    if any(node.written for node in (*pair.a.nodes, *pair.b.nodes)):
+        raise Error("a graph writes in place")
+    pairs = counterparts(pair.a, pair.b, (matcher.sketches_a, matcher.sketches_b), matcher.partner)
+    specs = [matcher.sketches_a[key].spec for key in pairs.values()]
+    if sum(spec.nbytes or 0 for spec in specs) > _MOST_KEPT_BYTES:
+        raise Error("the tensors are too large to keep, so try smaller inputs")
+    if not specs:
+        return None
+    drift = measure_drift(pair.a, pair.b, feeds, pairs)
+    return drift if drift.layers and drift.error > _ROUNDING else None
 
 
 def _matched(old: Node, new: Node, pair: Aligned, matcher: Matcher) -> Matched:
@@ -186,7 +233,8 @@ def _require_runnable(pair: Aligned, arrays: Arrays) -> None:
     second(arrays)
 
 
-def _times(pair: Aligned, arrays: Arrays) -> tuple[Time, Time]:
-    runs = [Run(variables_as_inputs(graph), arrays, "fused", CPU) for graph in (pair.a, pair.b)]
+def _times(pair: Aligned, feeds: tuple[Arrays, Arrays]) -> tuple[Time, Time]:
+    sides = zip((pair.a, pair.b), feeds, strict=True)
+    runs = [Run(variables_as_inputs(graph), arrays, "fused", CPU) for graph, arrays in sides]
     first, second = race([run.warmed_up().contestant for run in runs], Job(_TIMING_SECONDS))
     return first, second

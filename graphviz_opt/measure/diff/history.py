@@ -51,6 +51,11 @@ class EditScript:
             text = f"{moved.name} comes on the other side of an in-place write"
             self._record("changed", [self._placed[moved.id]], [moved], Patch(), text)
 
+    @property
+    def ids(self) -> dict[str, int]:
+        """By name, where each of b's nodes is in the last graph of the history."""
+        return {self.b.by_id[key].name: node.id for key, node in self._placed.items()}
+
     def _read_at_another_time(self) -> Node | None:
         """The paired nodes keep the first graph's order, which a write may make matter."""
         memory = buffers(self.b.nodes)

@@ -3,11 +3,13 @@
 from collections import Counter, defaultdict
 from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 from graphviz_opt import ops
-from graphviz_opt.ir import Graph, Node, Output, Tensor, constants
+from graphviz_opt.ir import Builder, Graph, Node, Output, Spec, Tensor, Value, constants
 from graphviz_opt.ir.errors import listing
 from graphviz_opt.ir.graph import order_at
+from graphviz_opt.ir.spec import FLOATS, DType
 
 _RETURNED = " (returned)"
 
@@ -58,6 +60,38 @@ def align(a: Graph, b: Graph) -> Aligned:
         tuple(unpaired),
         (*notes, *unpaired),
     )
+
+
+def other_precisions(a: Graph, b: Graph) -> tuple[dict[str, DType], dict[str, DType]]:
+    """The inputs, and the outputs, that are another float in `b`, each with its dtype in `a`."""
+
+    def differing(first: Mapping[str, Any], second: Mapping[str, Any]) -> dict[str, DType]:
+        pairs = ((name, dtype, second.get(name)) for name, dtype in first.items())
+        return {name: own for name, own, other in pairs if len({own, other} & FLOATS) == 2}
+
+    inputs = ({node.name: node.outputs[0].spec.dtype for node in g.inputs} for g in (a, b))
+    outputs = ({out.name: out.tensor.spec.dtype for out in g.outputs} for g in (a, b))
+    return differing(*inputs), differing(*outputs)
+
+
+def converting(graph: Graph, inputs: Mapping[str, DType], outputs: Mapping[str, DType]) -> Graph:
+    """The graph between casts, so that it takes and returns these dtypes."""
+    if not inputs and not outputs:
+        return graph
+    builder, arguments = Builder(), list[Value]()
+    for node in graph.inputs:
+        spec = node.outputs[0].spec
+        if node.name in inputs:
+            value = builder.input(node.name, Spec(spec.shape, inputs[node.name]))
+            arguments += builder.emit(ops.Cast, [value], {"dtype": spec.dtype})
+        else:
+            arguments += builder.copy(node, [])
+    results = dict(
+        zip((o.name for o in graph.outputs), builder.inline(graph, arguments), strict=True)
+    )
+    results |= {name: results[name].cast(dtype) for name, dtype in outputs.items()}
+    effects = tuple(node.id for node in builder.nodes.values() if node.written)
+    return builder.finish(results, name=graph.name, effects=effects)
 
 
 def is_stand_in(node: Node) -> bool:
