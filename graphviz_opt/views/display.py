@@ -7,6 +7,7 @@ removes style sheets from output that it does not trust.
 import base64
 from collections.abc import Iterable, Sequence
 from html import escape
+from itertools import zip_longest
 from typing import Any
 
 from graphviz_opt.ir import Error, Graph
@@ -14,6 +15,7 @@ from graphviz_opt.measure.benchmark import Benchmark
 from graphviz_opt.measure.check import Check
 from graphviz_opt.measure.check_rule import RuleCheck
 from graphviz_opt.measure.diff import Diff
+from graphviz_opt.measure.diff.drift import Drift, percent
 from graphviz_opt.measure.numerics.counterexample import Counterexample
 from graphviz_opt.measure.results import Section, numeric_columns
 from graphviz_opt.measure.timing.speed import Speed
@@ -36,7 +38,14 @@ def bundle(item: Any) -> Bundle:
     if isinstance(item, Result | Diff):
         timeline = Timeline.of(item.result if isinstance(item, Diff) else item)
         listing = f'<pre style="white-space:pre-wrap">{escape(text)}</pre>'
+        if isinstance(item, Diff) and item.drift:  # the chart says more than the list of changes
+            details = (
+                f'<details><summary style="cursor:pointer">Details</summary>{listing}</details>'
+            )
+            listing = _verdict(item.ok, item.summary) + drift_html(item.drift) + details
         return picture_bundle(Scenes(timeline), text, listing)
+    if isinstance(item, Drift):
+        return {"text/plain": text, "text/html": drift_html(item)}
     if isinstance(item, Check):
         return {"text/plain": text, "text/html": check_html(item)}
     html = _rule_check_html(item) if isinstance(item, RuleCheck) else timing_html(item)
@@ -75,6 +84,35 @@ def check_html(check: Check, linked: bool = False) -> str:
     ]
     parts.append(_notes(check.notes))
     return f"<div>{''.join(parts)}</div>"
+
+
+def drift_html(drift: Drift, routes: Sequence[str] = ()) -> str:
+    """With `routes`, one for each of the jumps, a button shows that layer in the explorer."""
+    from .drift_chart import drift_chart
+
+    header, rows = drift.table()
+    rows = [[str(rank), *row] for rank, row in enumerate(rows, 1)]
+    table = _table(["", *header], rows, [route_button(route, "Show") for route in routes])
+    heat = f"<p>{route_button('heat=1', 'Show the error on the graph')}</p>" if routes else ""
+    return (
+        f"<div><p><b>{escape(drift.headline)}</b></p>"
+        f'<div style="max-width:720px">{drift_chart(drift)}</div>'
+        f'<div style="overflow-x:auto">{table}</div>{heat}{_notes(drift.notes)}</div>'
+    )
+
+
+def drift_marks(diff: Diff, drift: Drift) -> tuple[str, dict[str, Any]]:
+    """The explorer's panel, and what its graphs show: each layer's errors, and its heat."""
+    ids = {layer: str(diff.ids[layer.b]) for layer in drift.layers}
+    marks = {
+        "heatOf": "error",
+        "heat": {ids[layer]: share for layer, share in drift.shares.items() if share >= 0.005},
+        "errors": {
+            key: f"{percent(layer.error)} so far, {percent(layer.own)} of its own"
+            for layer, key in ids.items()
+        },
+    }
+    return drift_html(drift, [f"heat=1&node={ids[layer]}" for layer in drift.jumps]), marks
 
 
 def _rule_check_html(check: RuleCheck) -> str:
@@ -133,15 +171,19 @@ def _section(section: Section) -> str:
     )
 
 
-def _table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+def _table(header: Sequence[str], rows: Sequence[Sequence[str]], ends: Sequence[str] = ()) -> str:
+    """The cells are text. `ends` is HTML, for a last cell in each row."""
     sides = ["right" if numeric else "left" for numeric in numeric_columns(header, rows)]
 
-    def line(tag: str, cells: Sequence[str]) -> str:
+    def line(tag: str, cells: Sequence[str], end: str = "") -> str:
         pairs = zip(cells, sides, strict=True)
         inner = (f'<{tag} style="{_CELL}{side}">{escape(text)}</{tag}>' for text, side in pairs)
-        return f"<tr>{''.join(inner)}</tr>"
+        last = end and f'<td style="{_CELL}left">{end}</td>'
+        return f"<tr>{''.join(inner)}{last}</tr>"
 
-    lines = line("th", header) + "".join(line("td", row) for row in rows)
+    lines = line("th", header) + "".join(
+        line("td", *row) for row in zip_longest(rows, ends, fillvalue="")
+    )
     return f'<table style="border-collapse: collapse; margin: 0.3em 0">{lines}</table>'
 
 

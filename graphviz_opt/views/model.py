@@ -21,8 +21,10 @@ from functools import cached_property
 from graphviz_opt.ir import Error, Graph, Node, Origin, dims
 from graphviz_opt.ir.cost import graph_cost
 from graphviz_opt.ir.errors import byte_size, listing
+from graphviz_opt.ir.spec import Array
 from graphviz_opt.ir.text import attribute_texts
 from graphviz_opt.measure.diff import Diff
+from graphviz_opt.measure.diff.interface import other_precisions
 from graphviz_opt.measure.inputs import Subject, symbol_sizes
 from graphviz_opt.measure.kernels import kernels
 from graphviz_opt.rewrite import LEVELS, PERMISSIONS, Refusal, Result, Step
@@ -118,15 +120,20 @@ class ViewModel:
         figures = {"nodes": [f"{len(graph.nodes):,}" for graph in self._counted]}
         if with_costs:
             with suppress(Error):  # a graph that cannot run has none, and its timing panel says why
-                inputs = self.subject.inputs()
-                costs = [graph_cost(inspection.specialized(graph, inputs)) for graph in graphs]
+                costs = [graph_cost(inspection.specialized(g, self._inputs(g))) for g in graphs]
                 figures["ops to run"] = [f"{cost.kernels:,}" for cost in costs]
                 figures["bytes moved"] = [byte_size(cost.bytes_moved) for cost in costs]
         return [{"label": label, "before": a, "after": b} for label, (a, b) in figures.items()]
 
+    def _inputs(self, graph: Graph) -> dict[str, Array]:
+        """The second graph of a diff may take another precision."""
+        inputs = self.subject.inputs()
+        others = other_precisions(graph, self.result.original)[0]
+        return inputs | {name: inputs[name].astype(dtype) for name, dtype in others.items()}
+
     def _code(self, device: str) -> Json:
         try:
-            found = kernels(self.result.graph, device, self.subject.inputs())
+            found = kernels(self.result.graph, device, self._inputs(self.result.graph))
         except Error as error:
             return {"error": f"No code was generated: {error}"}
         sources: dict[str, int] = {}

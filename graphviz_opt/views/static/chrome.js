@@ -61,7 +61,7 @@ export function legend(app) {
     Object.entries(history.marks).map(([key, { sign, text }]) => entry(`mark-${key}`, sign, text)),
     entry("control", "", "control edge"),
     history.hasBackward && entry("backward", "∇", "backward"),
-    findings.heat && html("label", heat, "time as heat"),
+    findings.heat && html("label", heat, `${findings.heatOf ?? "time"} as heat`),
   ];
 }
 
@@ -108,7 +108,9 @@ export function panel(app, { id, title, question, can_run: canRun }) {
   const body = html("div.gvo-findings");
   body.innerHTML = content ?? "";
   for (const target of body.querySelectorAll("[data-route]")) {
-    target.addEventListener("click", () => app.go(parseRoute(target.dataset.route)));
+    const route = parseRoute(target.dataset.route);
+    const block = app.history.byId.get(route.node)?.block;
+    target.addEventListener("click", () => app.go({ block, ...route }));
   }
   const isWaiting = app.findings.pending?.includes(id);
   const label = isWaiting ? "Measuring…" : content ? "Measure again" : "Measure";
@@ -209,12 +211,15 @@ function ofSpan(app) {
       ? "No rule changed this graph."
       : "The graph at one point of the pipeline.";
   const bad = findings.badStep;
+  const heat =
+    app.route.heat && findings.errors && "The heat is each layer's share of the outputs' error.";
   return {
     kicker: [
       tag(isWhole ? "Overview" : `Steps ${view.from} to ${view.to}`),
       bad && link(`✗ Step ${bad} changes the results`, () => app.go({ step: bad })),
+      findings.errors && link("Where do they part?", () => app.openTab("layers")),
     ],
-    reason: (isWhole && history.summary) || done,
+    reason: (isWhole && (heat || history.summary)) || done,
     aside: html(
       "span",
       history.end > 0 && "Press → to go through the steps. ",

@@ -108,6 +108,7 @@ export class Inspector {
         fact("replaces", this.links(predecessors, seen)),
         fact("part of", version.backward && ["the backward pass"]),
         fact("time", kernel && [kernel]),
+        fact("error", findings.errors?.[id] && [findings.errors[id]]),
       ),
       version.body && section("Ops inside", html("pre.wrapped", version.body.join("\n"))),
       version.op.startsWith("Fused") && this.code(id, version),
