@@ -15,7 +15,7 @@ from graphviz_opt.measure.diff import Diff
 from graphviz_opt.measure.inputs import Subject
 from graphviz_opt.measure.timing.race import DEFAULT_TIME_LIMIT, Ratio, duration
 
-from .display import check_html, route_button, timing_html
+from .display import check_html, drift_marks, route_button, timing_html
 from .labels import Json
 
 
@@ -117,6 +117,10 @@ class Findings:
             findings.panels[NUMERICS.id] = failure_html("The results were not compared", notes)
         else:
             findings.add_check(diff.check)
+        findings.panels["layers"] = "<p>No layer was found at which the two part.</p>"
+        if diff.drift:
+            findings.panels["layers"], marks = drift_marks(diff, diff.drift)
+            findings.marks |= marks
         if diff.seconds is None or diff.speedup is None:
             findings.panels[TIMING.id] = failure_html("The graphs were not timed", notes)
         else:
@@ -131,6 +135,7 @@ class Findings:
 DIFF_PANELS = (
     Panel("timing", "Timing", "Which of the two is faster?", can_run=False),
     Panel("numerics", "Numerics", "Do the two give the same numbers?", can_run=False),
+    Panel("layers", "Error by layer", "Where do the two part?", can_run=False),
 )
 
 
