@@ -57,8 +57,12 @@ class Failure:
     sizes: frozenset[int]
 
 
-def can_run(node: Node) -> bool:
-    return not any(inner.op in (ops.Opaque, ops.Variable) for inner in (node, *node.nested()))
+def can_rehearse(node: Node) -> bool:
+    """A loop is left out too, since on a rehearsal's zeros it might never end."""
+    return not any(
+        inner.op in (ops.Opaque, ops.Variable) or (inner.regions and not inner.op.pure)
+        for inner in (node, *node.nested())
+    )
 
 
 @np.errstate(all="ignore")
@@ -69,7 +73,7 @@ def rehearse(graph: Graph, inputs: Mapping[str, Array]) -> Failure | None:
     def step(node: Node, operands: list[Array]) -> list[Array]:
         nonlocal progress, sizes
         progress += 1
-        if not can_run(node) or any(operand is None for operand in operands):
+        if not can_rehearse(node) or any(operand is None for operand in operands):
             return [None] * len(node.outputs)
         sizes = frozenset(chain(*(operand.shape for operand in operands)))
         if node.op is ops.Input:

@@ -20,7 +20,7 @@ from graphviz_opt.rewrite import LEVELS, Result
 from graphviz_opt.run.arguments import as_array, by_input_name, check_types, converted
 from graphviz_opt.run.program import Program
 
-from .implied import Failure, Sizes, can_run, fitting_sizes, rehearse, table_sizes
+from .implied import Failure, Sizes, can_rehearse, fitting_sizes, rehearse, table_sizes
 
 DEFAULT_BATCH, DEFAULT_SIZE = 1, 16  # for a symbol on the first of several axes, and any other
 _MOST_GENERATED_BYTES = 2**32
@@ -151,7 +151,7 @@ def _default_sizes(made: Iterable[Node], bound: Sizes, preferred: Mapping[Any, i
 
 def _require_running(graph: Graph, inputs: Mapping[str, Array], assumed: Sizes) -> None:
     """A rehearsal may fail on its own zeros, so a real run has the last word."""
-    if not all(map(can_run, graph.nodes)):
+    if not all(map(can_rehearse, graph.nodes)):
         return
     try:
         Program(graph, "eager", "cpu").run({name: array.copy() for name, array in inputs.items()})
@@ -162,6 +162,27 @@ def _require_running(graph: Graph, inputs: Mapping[str, Array], assumed: Sizes) 
             f"{str(error).removesuffix('.')}. That is with generated inputs, assuming"
             f" {_equations(assumed)}. Give {advice}inputs of your own"
         ) from None
+
+
+def with_size(
+    graph: Graph, inputs: Mapping[str, Array], dim: dims.Dim, size: int
+) -> dict[str, Array]:
+    """The inputs cut short or repeated along a symbolic dimension, and any that must follow it."""
+    shapes, own = input_shapes(graph), symbol_sizes(graph, inputs)
+
+    def at(sizes: Sizes) -> dict[str, Array]:
+        arrays = dict(inputs)
+        for name, shape in shapes.items():
+            for axis, symbol in enumerate(shape):
+                if symbol == dim or (symbol in own and sizes[symbol] != own[symbol]):
+                    arrays[name] = arrays[name].take(np.arange(sizes[symbol]) % own[symbol], axis)
+        return arrays
+
+    sizes, others = own | {dim: size}, [key for key in own if key != dim and own[key]]
+    # A tie shows at a small size, which saves rehearsing at a large one.
+    if others and rehearse(graph, at(own | {dim: own[dim] + 1})):
+        sizes = fitting_sizes(sizes, others, lambda tried: rehearse(graph, at(tried))) or sizes
+    return at(sizes)
 
 
 def input_shapes(graph: Graph) -> dict[str, dims.Shape]:

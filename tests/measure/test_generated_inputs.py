@@ -7,7 +7,7 @@ import pytest
 
 import graphviz_opt as gvo
 from graphviz_opt import Spec
-from graphviz_opt.measure.inputs import complete_inputs
+from graphviz_opt.measure.inputs import complete_inputs, with_size
 from graphviz_opt.measure.numerics.probes import resized_probes
 from tests.support import normal
 
@@ -30,6 +30,14 @@ def test_a_size_that_is_the_sum_of_two_others_is_found(tmp_path, sizes):
     found = {"n": n, "t": t, "p": p, "b": len(inputs["new"])}
     assert t == n + p and sizes.items() <= found.items() and "Chosen to fit" in notes[-1]
     onnxruntime.InferenceSession(tmp_path / "model.onnx").run(None, inputs)
+
+
+@pytest.mark.parametrize(("dim", "size"), [("p", 1), ("p", 9000), ("t", 8), ("t", 64)])
+def test_the_other_sizes_follow_one_that_is_swept(tmp_path, dim, size):
+    graph = loaded(tmp_path, DECODER)
+    inputs = with_size(graph, complete_inputs(graph)[0], dim, size)
+    n, t, p = (inputs[name].shape[1] for name in ("new", "mask", "old"))
+    assert t == n + p and {"t": t, "p": p}[dim] == size
 
 
 def test_a_decoder_is_checked_at_other_sizes_too(tmp_path):
