@@ -13,7 +13,7 @@ from graphviz_opt.ir.cost import Cost, graph_cost
 from graphviz_opt.ir.errors import listing
 from graphviz_opt.ir.graph import walk
 from graphviz_opt.ir.spec import Array
-from graphviz_opt.measure.inputs import Subject
+from graphviz_opt.measure.inputs import Subject, with_size
 from graphviz_opt.measure.results import Record, Section, Table
 from graphviz_opt.rewrite import Result
 from graphviz_opt.run import inspection
@@ -51,6 +51,8 @@ class Dimension:
 
     def inputs(self, graph: Graph, inputs: Mapping[str, Array], size: int) -> dict[str, Array]:
         """The inputs cut short or repeated, so that their values stay valid."""
+        if not isinstance(self.dim, int):
+            return with_size(graph, inputs, self.dim, size)
         resized = dict(inputs)
         for node in graph.inputs:
             for axis in self.axes_of(node):
