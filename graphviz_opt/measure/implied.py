@@ -4,6 +4,7 @@ A file declares `past`, `length` and `total` as three free sizes, and only its a
 one is the sum of the others. That may pass through any op, so sizes are found by trying them.
 """
 
+import math
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import chain, combinations, islice
@@ -23,6 +24,7 @@ Sizes = dict[Dim, int]
 _LOOK_UPS = {"Gather", "GatherElements", "ScatterAdd"}  # each takes a table and then indices
 _KEEP_VALUES = {"Cast", "Where", "Maximum", "Minimum", "Clip", "CheckIntegers", "Snapshot"}
 _MOST_ATTEMPTS, _MOST_GROWTH = 200, 2**12
+_LARGEST_BATCH = 128  # that a size of 1 may become, since it multiplies all the others
 
 
 def table_sizes(graph: Graph) -> dict[str, int]:
@@ -114,8 +116,13 @@ def _changes(sizes: Sizes, free: Collection[Dim], failure: Failure) -> Iterator[
     pairs = list(combinations([*sizes.values(), 1], 2))
     wanted = {*failure.sizes, *(a + b for a, b in pairs), *(abs(a - b) for a, b in pairs)}
     wanted = {size for size in wanted if 0 < size <= max(sizes.values()) + _MOST_GROWTH}
-    moves = [(dim, size) for dim in free for size in sorted(wanted) if size != sizes[dim]]
-    moves.sort(key=lambda move: (move[1] == 1, abs(move[1] - sizes[move[0]])))
+    moves = [
+        (dim, size)
+        for dim in free
+        for size in sorted(wanted)
+        if size != sizes[dim] and (sizes[dim] > 1 or size <= _LARGEST_BATCH)
+    ]
+    moves.sort(key=lambda move: (move[1] == 1, abs(math.log(move[1] / sizes[move[0]]))))
     yield from (sizes | {dim: size} for dim, size in moves)
     # Where a sum is fixed, its terms have to shrink together.
     for fixed in (size for dim, size in sizes.items() if dim not in free and size > 1):
