@@ -61,10 +61,7 @@ class Failure:
 
 def can_rehearse(node: Node) -> bool:
     """A loop is left out too, since on a rehearsal's zeros it might never end."""
-    return not any(
-        inner.op in (ops.Opaque, ops.Variable) or (inner.regions and not inner.op.pure)
-        for inner in (node, *node.nested())
-    )
+    return not any(inner.op in ("Opaque", "Variable", "Loop") for inner in (node, *node.nested()))
 
 
 @np.errstate(all="ignore")
