@@ -14,7 +14,7 @@ import numpy as np
 from graphviz_opt.formats.arrays import read_arrays
 from graphviz_opt.ir import Error, Graph, Node, Spec, dims
 from graphviz_opt.ir.errors import byte_size, listing, unknown_name
-from graphviz_opt.ir.spec import FLOATS, INTEGERS, Array, is_on_gpu
+from graphviz_opt.ir.spec import BOOL, FLOATS, INTEGERS, Array, is_on_gpu
 from graphviz_opt.passes import optimize
 from graphviz_opt.rewrite import LEVELS, Result
 from graphviz_opt.run.arguments import as_array, by_input_name, check_types, converted
@@ -94,7 +94,7 @@ def complete_inputs(
 
     `sizes` gives symbolic dimensions their values. The others get `preferred` or default ones,
     changed if the graph needs it. Generated floats are standard normal, except for scalars, which
-    are 0.5. Generated indices cover their table, and other integers are 0 or 1.
+    are 0.5. Generated indices cover their table, other integers are 0 or 1, and a switch is on.
     """
     nodes = {node.name: node for node in graph.inputs}
     arrays = {}
@@ -221,6 +221,8 @@ def _generated(node: Node, sizes: Sizes, rows: int, generator: np.random.Generat
         raise Error(f"The input {node.name!r} would take {byte_size(size)}, too much to generate")
     if declared.dtype not in FLOATS:
         most = np.iinfo(declared.dtype).max if declared.dtype in INTEGERS else 1
+        if declared.dtype == BOOL and np.prod(shape) == 1:
+            return np.ones(shape, BOOL)  # a switch, which must stay put while sizes are tried
         return np.asarray(generator.integers(0, min(rows, most + 1), shape), declared.dtype)
     return np.asarray(generator.standard_normal(shape) if shape else 0.5, declared.dtype)
 

@@ -67,6 +67,11 @@ def test_indices_cover_the_smallest_of_their_tables_and_other_integers_stay_smal
         assert set(inputs["tokens"]) == set(range(50)) and set(inputs["mask"]) == {0, 1}
 
 
+def test_a_switch_is_on_whatever_the_sizes():
+    graph = gvo.trace(lambda x, on: np.where(on, x, 0), Spec(("n",)), Spec((), "bool"))
+    assert all(complete_inputs(graph, None, {"n": n})[0]["on"] for n in range(1, 12))
+
+
 def test_indices_that_are_also_shifted_stay_in_range():
     table = normal(50, 4)
     graph = gvo.trace(lambda i: table[i] - table[i + 40], Spec((99,), "int64"))
