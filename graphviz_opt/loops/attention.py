@@ -49,8 +49,9 @@ def attention_nest(
         own = zip(variables, layout.shape[-2:], layout.strides[-2:], strict=True)
         return writer.element(layout, writer.in_memory_order([*moving, *own]), is_own=True)
 
-    def settled(factor: Expr) -> Expr:
-        return where(factor > 0, factor, 0) if zeroes_nan else factor
+    def usable(weight: Expr) -> Expr:
+        """Where a row of NaN counts as zeros, only the sum of its weights keeps the NaN."""
+        return where(weight > 0, weight, 0) if zeroes_nan else weight
 
     @contextmanager
     def keys_of_the_block(variable: str) -> Iterator[Expr]:
@@ -84,24 +85,24 @@ def attention_nest(
             origin = where(new.equals(lowest.value), 0, new)
             shrink = writer.local("rescale", zero, is_filled=False)
             shift = writer.local("shift", zero, is_filled=False)
-            writer.store(shrink.at(), apply("ExpUpToZero", old - origin))
+            writer.store(shrink.at(), usable(apply("ExpUpToZero", old - origin)))
             writer.store(shift.at(), origin)
             writer.store(top.at(), new)
             writer.store(total.at(), total.at() * shrink.at())
             with keys_of_the_block("l") as own:
                 weight = apply("ExpUpToZero", own - shift.at())
-                writer.store(own, settled(weight))
+                writer.store(own, usable(weight))
                 writer.store(total.at(), weight, combiner="Add")
             with writer.loop("d", width) as d:
                 part = writer.local("part", zero)
                 with keys_of_the_block("m") as own:
                     writer.store(part.at(), own, value, combiner="Add")
-                writer.store(sums.at(d), sums.at(d) * settled(shrink.at()) + part.at())
+                writer.store(sums.at(d), sums.at(d) * usable(shrink.at()) + part.at())
         with writer.loop("e", width) as e:
             weighted, whole = sums.at(e), total.at()
             result = weighted * (1 / whole)
-            if zeroes_nan:  # every weight is then 0, which an infinite value still turns into NaN
-                result = where(whole > 0, result, weighted * 0 + 0)
+            if zeroes_nan:
+                result = where(whole > 0, result, weighted - weighted)  # 0 * inf is NaN
             writer.store(matrix(out, "i", "e"), result)
     nest = replace(writer.finish(), splits=tuple(splits.values()), is_attention=True)
     return nest, writer.arguments
