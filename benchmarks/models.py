@@ -1,6 +1,6 @@
 """Real models, opened, optimized, run and saved: node counts and errors against other tools.
 
-    python benchmarks/models.py [cnns] [minilm] [conformance]
+    python benchmarks/models.py [cnns] [minilm] [conformance] [--folder FOLDER]
 
 It needs the test extra and onnxslim.
 """
@@ -18,6 +18,7 @@ from onnx import helper, numpy_helper
 
 import graphviz_opt as gvo
 from graphviz_opt import formats
+from graphviz_opt.formats.onnx.structure import nested
 
 sys.path.append(str(Path(__file__).parent.parent))
 from tests.formats import conformance  # noqa: E402
@@ -27,7 +28,7 @@ TOLERANCE = 1e-4
 
 
 def count_nodes(model):
-    return sum(node.op_type != "Constant" for node in model.graph.node)
+    return sum(node.op_type != "Constant" for node in nested(model.graph.node))
 
 
 def run_in_runtime(model, feeds):
@@ -73,29 +74,50 @@ def largest_error(actual, expected, relative=False):
     return max(np.abs(a - b).max() / (np.abs(b).max() if relative else 1) for a, b in pairs)
 
 
-def cnns(mode, only):
+def compared(models, mode):
+    """A row for each name, model and feeds. Whether all are right, and as small as onnxslim's."""
     print(
-        f"{'model':16}{'nodes':>7}{'saved':>7}{'onnxslim':>10}{'run error':>12}{'saved error':>13}"
+        f"{'model':20}{'nodes':>7}{'saved':>7}{'onnxslim':>10}{'run error':>12}{'saved error':>13}"
     )
     passed = True
-    for path in sorted(path for path in CNNS.glob("light_*.onnx") if only in path.stem):
-        random = np.random.default_rng(0)
-        model = with_random_weights(onnx.load(path), random)
-        (image,) = model.graph.input
-        shape = [dim.dim_value for dim in image.type.tensor_type.shape.dim]
-        feeds = {image.name: random.standard_normal(shape, "float32")}
+    for name, model, feeds in models:
         expected = run_in_runtime(model, feeds)
         graph = gvo.optimize(formats.load(model)).graph
         saved = formats.to_onnx(graph)
         results = gvo.compile(graph, mode).run(feeds).values(), run_in_runtime(saved, feeds)
         errors = [largest_error(result, expected, relative=True) for result in results]
         ours, theirs = count_nodes(saved), slimmed_count(model)
-        passed &= ours <= theirs and all(error < TOLERANCE for error in errors)
+        is_half = any(
+            tensor.data_type == onnx.TensorProto.FLOAT16 for tensor in model.graph.initializer
+        )
+        passed &= ours <= theirs and max(errors) < (1e-2 if is_half else TOLERANCE)
         print(
-            f"{path.stem.removeprefix('light_'):16}{count_nodes(model):7}{ours:7}{theirs:10}"
-            f"{errors[0]:12.1e}{errors[1]:13.1e}"
+            f"{name:20}{count_nodes(model):7}{ours:7}{theirs:10}{errors[0]:12.1e}{errors[1]:13.1e}"
         )
     return passed
+
+
+def cnns(mode, only):
+    def prepared(path):
+        random = np.random.default_rng(0)
+        model = with_random_weights(onnx.load(path), random)
+        (image,) = model.graph.input
+        shape = [dim.dim_value for dim in image.type.tensor_type.shape.dim]
+        feeds = {image.name: random.standard_normal(shape, "float32")}
+        return path.stem.removeprefix("light_"), model, feeds
+
+    paths = sorted(path for path in CNNS.glob("light_*.onnx") if only in path.stem)
+    return compared(map(prepared, paths), mode)
+
+
+def in_folder(folder, only):
+    """Each NAME.onnx that has its inputs in NAME.npz, and no op that we cannot run."""
+    for path in sorted(path for path in folder.glob("*.onnx") if only in path.stem):
+        model, arrays = onnx.load(path), np.load(path.with_suffix(".npz"))
+        if any(node.op == "Opaque" for node in formats.load(model).nodes):
+            print(f"{path.stem:20}has unknown ops")
+        else:
+            yield path.stem, model, {item.name: arrays[item.name] for item in model.graph.input}
 
 
 def minilm(mode, only):
@@ -139,8 +161,13 @@ if __name__ == "__main__":
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(PARTS)}; all by default")
     parser.add_argument("--mode", default="fused", choices=["eager", "fused"])
     parser.add_argument("--only", default="", help="only the CNNs or tests with this in their name")
+    parser.add_argument(
+        "--folder", type=Path, help="your own NAME.onnx and NAME.npz, in their place"
+    )
     arguments = parser.parse_args()
     if unknown := set(arguments.parts) - PARTS.keys():
         parser.error(f"there is no part {unknown.pop()!r}")
+    if arguments.folder:
+        raise SystemExit(not compared(in_folder(arguments.folder, arguments.only), arguments.mode))
     verdicts = [PARTS[part](arguments.mode, arguments.only) for part in arguments.parts or PARTS]
     raise SystemExit(0 if all(verdicts) else 1)
