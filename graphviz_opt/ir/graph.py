@@ -44,6 +44,7 @@ class Origin:
     code: str = ""
     scope: tuple[str, ...] = ()  # enclosing functions or name scopes, outermost first
     backward: bool = False
+    module: str = ""  # the PyTorch module that made it, such as "layers.3.mlp.up_proj"
 
 
 # Nested rather than joined, so that merging many origins costs nothing until they are listed.
