@@ -1,4 +1,5 @@
 # conda env create -f environment.yml && conda activate graphviz_opt
+# For PyTorch modules, also: conda install -c conda-forge pytorch onnxscript
 # For an NVIDIA GPU, use environment-gpu.yml, which adds CuPy.
 name: graphviz_opt
 channels:

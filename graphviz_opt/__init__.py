@@ -15,11 +15,11 @@ if TYPE_CHECKING:
         report,
         save,
         start,
+        trace,
         value_and_grad,
     )
     from .examples.fast_paths import overhead
     from .formats import load
-    from .frontend import trace
     from .ir import Error, Graph, Spec
     from .measure.check import check
     from .measure.check_rule import check_rule
@@ -39,13 +39,12 @@ __all__ = [
 # Where each name lives. It is imported on first use, so a program loads only what it needs.
 _HOMES = {
     "api": (
-        *("compile", "grad", "jit", "value_and_grad"),
+        *("compile", "grad", "jit", "trace", "value_and_grad"),
         *("benchmark", "diff", "explore", "report", "save", "start"),
     ),
     "targets.cpu": ("set_threads",),
     "examples.fast_paths": ("overhead",),
     "formats": ("load",),
-    "frontend": ("trace",),
     "ir": ("Error", "Graph", "Spec"),
     "measure.check": ("check",),
     "measure.check_rule": ("check_rule",),

@@ -9,13 +9,15 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from . import frontend
 from .formats import load
 from .formats.files import HTML, PICTURES, check_target, write_whole
-from .frontend import trace
+from .formats.pytorch import is_module, is_program, is_tensor
 from .frontend.gradients import differentiate
 from .frontend.recording import Choices, current_recording
 from .frontend.tracing import capture
 from .ir import Error, Graph
+from .ir.errors import unknown_name
 from .passes import optimize
 from .rewrite import Result, Rule
 from .run.jit import Jitted, linked
@@ -27,6 +29,20 @@ if TYPE_CHECKING:
     from .measure.diff import Diff
     from .measure.inputs import Inputs, Subject
     from .views.explorer import Explorer
+
+_OPTIONS = ("inputs", "dims", "level", "passes", "allow", "rules")
+
+
+def trace(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Graph:
+    """The graph of a NumPy function or a PyTorch module. Nothing is written to.
+
+    Arguments are arrays or `Spec`s, and for a module also tensors.
+    """
+    if not is_module(fn):
+        return frontend.trace(fn, *args, **kwargs)
+    from .formats.pytorch.reading import trace_module
+
+    return trace_module(fn, args, kwargs)
 
 
 def compile(graph: Graph, mode: str = "fused", device: str = "auto") -> Program:
@@ -40,6 +56,7 @@ def compile(graph: Graph, mode: str = "fused", device: str = "auto") -> Program:
 
 def jit(fn: Callable[..., Any] | None = None, level: str = "default", device: str = "auto") -> Any:
     """Trace, optimize and compile a NumPy function on first use. It is also a decorator."""
+    _refuse_module(fn, "jit")
     return (
         functools.partial(jit, level=level, device=device)
         if fn is None
@@ -56,6 +73,7 @@ def value_and_grad(
     """
     if not callable(fn):
         raise Error(f"grad takes a function, not {type(fn).__name__}")
+    _refuse_module(fn, "grad")
 
     @functools.wraps(fn, updated=())
     def both(*args: Any, **kwargs: Any) -> Any:
@@ -84,6 +102,14 @@ def grad(
     return gradient
 
 
+def _refuse_module(fn: object, caller: str) -> None:
+    if is_module(fn):
+        raise Error(
+            f"{caller} takes a NumPy function. To run a PyTorch module, use"
+            " gvo.compile(gvo.optimize(gvo.trace(module, *inputs)).graph)"
+        )
+
+
 def explore(
     source: Any,
     *args: Any,
@@ -93,17 +119,19 @@ def explore(
     passes: Iterable[str] | None = None,
     allow: Iterable[str] | None = None,
     rules: Iterable[Rule] = (),
+    **kwargs: Any,
 ) -> Explorer:
     """The explorer, as a widget.
 
-    `source` is a NumPy function followed by its arguments, a graph, the result of `optimize`, a
-    model file or the name of a built-in example. Inputs that neither `args` nor `inputs` gives are
-    generated, with `dims` for the symbolic sizes. The other options are those of `optimize`.
+    `source` is a NumPy function or a PyTorch module followed by its arguments, a graph, the result
+    of `optimize`, a model file or the name of a built-in example. Inputs that neither `args` nor
+    `inputs` gives are generated, with `dims` for the symbolic sizes. The other options are those of
+    `optimize`, and any further keywords are a module's arguments.
     """
     from .examples.fast_paths import overhead
     from .views.explorer import Explorer
 
-    subject = subject_of(source, args, inputs, dims, level, passes, allow, rules)
+    subject = subject_of(source, args, inputs, dims, level, passes, allow, rules, **kwargs)
     return Explorer(subject, overhead)
 
 
@@ -159,13 +187,34 @@ def diff(
     dims: Mapping[str, int] | None = None,
     timed: bool = True,
 ) -> Diff:
-    """Compare two graphs or model files: what became what, whether the numbers agree, and speed."""
+    """Compare two models: what became what, whether the numbers agree, and speed.
+
+    Each is a graph, a model file, or a PyTorch module, whose arguments are then the `inputs`.
+    """
     from .measure.diff import diff
 
-    first, second = (
-        item.graph if isinstance(item, Result) else graph_and_inputs(item)[0] for item in (a, b)
-    )
+    args, kwargs = _as_call(inputs) if is_module(a) or is_module(b) else ((), {})
+
+    def opened(item: Any) -> tuple[Graph, dict[str, Any]]:
+        if is_module(item):
+            return graph_and_inputs(item, args, kwargs)
+        return item.graph if isinstance(item, Result) else graph_and_inputs(item)[0], {}
+
+    (first, for_first), (second, for_second) = opened(a), opened(b)
+    if is_module(a):
+        inputs = for_first
+    elif is_module(b):
+        inputs = tuple(for_second.values()) if args and for_second else for_second
     return diff(first, second, inputs, dims, timed)
+
+
+def _as_call(inputs: Any) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    """A module's positional and keyword arguments, from the option `inputs`."""
+    if isinstance(inputs, str | os.PathLike):
+        raise Error("A PyTorch module is traced on its arguments, so load them from the file first")
+    if inputs is None or isinstance(inputs, Mapping):
+        return (), dict(inputs or {})
+    return tuple(inputs) if isinstance(inputs, tuple | list) else (inputs,), {}
 
 
 def save(graph: Graph, path: str | os.PathLike[str], opset: int | None = None) -> None:
@@ -192,18 +241,24 @@ def save(graph: Graph, path: str | os.PathLike[str], opset: int | None = None) -
 def subject_of(
     source: Any,
     args: Sequence[Any] = (),
+    /,
     inputs: Inputs = None,
     dims: Mapping[str, int] | None = None,
     level: str | None = None,
     passes: Iterable[str] | None = None,
     allow: Iterable[str] | None = None,
     rules: Iterable[Rule] = (),
+    **kwargs: Any,
 ) -> Subject:
-    """`source` is a function, a graph, a result, a model file or the name of a built-in example."""
+    """The arguments are those of `explore`."""
     from .measure.inputs import Subject, by_name, complete_inputs
 
-    graph, given = graph_and_inputs(source, args)
-    given |= by_name(graph, inputs)
+    if kwargs and not is_module(source):
+        raise unknown_name("option", next(iter(kwargs)), _OPTIONS)
+    if is_module(source) and not (args or kwargs):
+        (args, kwargs), inputs = _as_call(inputs), None
+    graph, given = graph_and_inputs(source, args, kwargs)
+    given |= by_name(graph, (inputs,) if is_tensor(inputs) else inputs)
     if inputs is not None or dims or (args and not callable(source)):
         complete_inputs(graph, given, dims)  # so that a mistake is reported now
     if isinstance(source, Result) and (level, passes, allow, rules) == (None, None, None, ()):
@@ -216,18 +271,23 @@ def subject_of(
     return Subject(result, snapshots, dims or {})
 
 
-def graph_and_inputs(source: Any, args: Sequence[Any] = ()) -> tuple[Graph, dict[str, Any]]:
-    """The graph as written, and the arrays that `args` or an example give its inputs."""
+def graph_and_inputs(
+    source: Any, args: Sequence[Any] = (), kwargs: Mapping[str, Any] | None = None
+) -> tuple[Graph, dict[str, Any]]:
+    """The graph as written, and the arrays that the arguments or an example give its inputs."""
     from .examples import EXAMPLES
     from .measure.inputs import by_name
 
     if isinstance(source, str) and source in EXAMPLES and not os.path.exists(source):
         example = EXAMPLES[source]
         source, args = example.function, args or example.arguments()
-    if callable(source):
-        graph = trace(source, *args)
+    if callable(source) and not is_program(source):
+        graph = trace(source, *args, **(kwargs or {}))
     elif isinstance(source, Graph | Result):
         graph = source if isinstance(source, Graph) else source.original
     else:
         graph = load(source)
+    if kwargs and graph.signature:
+        leaves = graph.signature.leaves_of(tuple(args), dict(kwargs))
+        return graph, by_name(graph, {n.name: x for n, x in zip(graph.inputs, leaves, strict=True)})
     return graph, by_name(graph, tuple(args) or None)

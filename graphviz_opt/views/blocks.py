@@ -6,7 +6,7 @@ import math
 from dataclasses import dataclass, field
 from itertools import groupby
 
-from .labels import is_backward, short_name
+from .labels import display_name, is_backward, short_name
 from .timeline import Timeline
 
 MOST_UNDIVIDED = 48  # ops in a graph that is drawn whole
@@ -181,8 +181,8 @@ class Blocks:
         if len(parts) == 1:
             return parts[0]
         ops = [key for part in parts for key in part.ops]
-        first = parts[0].name or self.timeline.versions[ops[0]][0].name
-        last = parts[-1].name or self.timeline.versions[ops[-1]][0].name
+        first = parts[0].name or display_name(self.timeline.versions[ops[0]][0])
+        last = parts[-1].name or display_name(self.timeline.versions[ops[-1]][0])
         return _Group(f"{short_name(first, 14)} … {short_name(last, 14)}", ops, depth)
 
     def _place_the_rest(self, original: list[int]) -> None:

@@ -50,7 +50,7 @@ def text_width(text: str) -> int:
 
 def face_of(version: Version, constant_inputs: Sequence[tuple[int, Version]] = ()) -> Face:
     """`constant_inputs` are the weights and numbers that sit inside the box, by position."""
-    node, name = version.node, short_name(version.name)
+    node, name = version.node, short_name(display_name(version))
     if node is None or node.op in ("Input", "Variable"):
         name = short_name(version.name, 24)
     if node is None:
@@ -70,6 +70,13 @@ def face_of(version: Version, constant_inputs: Sequence[tuple[int, Version]] = (
     if len(title) > 12 and version.name.lower().startswith(title.lower()):
         note = short_name(version.name[len(title) :])  # the name would repeat a long op
     return Face(title, note, tuple(map(_clipped, rows)), _family(node.op), is_backward(node))
+
+
+def display_name(version: Version) -> str:
+    """PyTorch's exporter numbers its nodes, as in `node_linear_12`. Their modules say more."""
+    if version.node is None or not version.name.startswith("node_"):
+        return version.name
+    return next((o.module for o in reversed(version.node.origin) if o.module), version.name)
 
 
 def _family(op: Op) -> str:
@@ -115,7 +122,10 @@ def short_name(name: str, most: int = 15) -> str:
     """The end of a scoped name, which is what tells it from its neighbours."""
     parts = _printable(name[-200:]).strip("/").split("/")
     text = next((t for t in ("/".join(parts[-2:]), parts[-1]) if len(t) <= most), parts[-1])
-    return text if len(text) <= most else f"…{text[1 - most :]}"
+    if len(text) <= most:
+        return text
+    _, _, whole_parts = text[-most - 1 :].partition(".")  # of a path such as layers.3.mlp.up_proj
+    return whole_parts if len(whole_parts) > most // 3 else f"…{text[1 - most :]}"
 
 
 def _abbreviated(dimension: str) -> str:

@@ -14,6 +14,7 @@ from .race import Job, duration, wait_for_idle_threads
 from .runs import cpu_description
 
 _MOST_REPEATS, _MOST_ROWS = 200, 15
+_PRODUCTS = ("MatMul", "Gemm", "Conv", "ConvTranspose", "Einsum", "Attention")
 
 
 @dataclass(frozen=True)
@@ -27,7 +28,15 @@ class KernelTime:
 
     @property
     def _computing(self) -> list[Origin]:
-        return [origin for origin in self.origins if origin.op not in ("Input", "Const")]
+        """A model's products come first, since they take most of a kernel's time."""
+        found = (item for item in self.origins if item.op not in ("Input", "Const", "Constant"))
+        return sorted(found, key=lambda origin: not (origin.module and origin.op in _PRODUCTS))
+
+    @property
+    def label(self) -> str:
+        """The PyTorch module that does most of its work, if it came from one, or else its name."""
+        inside = [origin for origin in self._computing if origin.module]
+        return inside[0].module if inside else self.name
 
     @property
     def places(self) -> list[str]:
@@ -59,16 +68,16 @@ class KernelTimes(Section):
             return "The program runs no kernel."
         top, total = self.kernels[0], duration(sum(kernel.seconds for kernel in self.kernels))
         if len(self.kernels) == 1:
-            return f"The program is one kernel, {top.name!r}, which takes {total}."
+            return f"The program is one kernel, {top.label!r}, which takes {total}."
         return (
-            f"{len(self.kernels)} kernels take {total}. The slowest, {top.name!r}, has"
+            f"{len(self.kernels)} kernels take {total}. The slowest, {top.label!r}, has"
             f" {top.share:.0%} of that."
         )
 
     def table(self) -> Table:
         shown, rest = self.kernels[:_MOST_ROWS], self.kernels[_MOST_ROWS:]
         rows = [
-            [shortened(k.name, 36), k.op, duration(k.seconds), f"{k.share:.1%}"]
+            [shortened(k.label, 36), k.op, duration(k.seconds), f"{k.share:.1%}"]
             + [byte_size(k.cost.bytes_moved), k.source]
             for k in shown
         ]
