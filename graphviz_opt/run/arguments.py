@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from graphviz_opt.formats.pytorch import is_tensor
+from graphviz_opt.formats.pytorch.values import array_of
 from graphviz_opt.ir import Error, Graph, Node, Spec, dims
 from graphviz_opt.ir.errors import listing, unknown_name
 from graphviz_opt.ir.spec import Array, DType, checked_dtype, is_on_gpu
@@ -17,6 +19,8 @@ def as_array(value: Any, node: Node) -> Array:
     """An argument as an array. Only Python numbers and lists are converted to the input's dtype."""
     if type(value) is np.ndarray or is_on_gpu(value):
         return value
+    if is_tensor(value):
+        return array_of(value)
     spec = node.outputs[0].spec
     if isinstance(value, np.ndarray) and isinstance(value, np.ma.MaskedArray):
         raise Error(f"The input {node.name!r} is a masked array, whose mask would be ignored")

@@ -143,7 +143,7 @@ def _are_the_inputs(args: Sequence[Any], arrays: Sequence[Array]) -> bool:
     leaves = [leaf for _, leaf in flatten(args, is_run_time_value)[0]]
     return len(leaves) == len(arrays) and all(
         leaf is array
-        or (np.isscalar(leaf) and np.result_type(leaf) == array.dtype and leaf == array)
+        or (np.isscalar(leaf) and np.result_type(leaf) == array.dtype and leaf == array.tolist())
         for leaf, array in zip(leaves, arrays, strict=True)
     )
 
