@@ -8,7 +8,9 @@ from argparse import Namespace
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import asdict, replace
 from difflib import get_close_matches
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -24,8 +26,16 @@ from graphviz_opt.ir.spec import Array
 from graphviz_opt.measure.inputs import Subject, by_name, complete_inputs
 from graphviz_opt.measure.numerics.running import variables_as_inputs
 from graphviz_opt.measure.results import aligned, document
+from graphviz_opt.measure.runtimes import (
+    Verdict,
+    compare_files,
+    has_onnx_runtime,
+    not_checked,
+    tolerance_for,
+)
 from graphviz_opt.passes import DEFAULT_PIPELINE, PASSES, optimize
 from graphviz_opt.rewrite import Result, granted
+from graphviz_opt.run.arguments import check_types
 from graphviz_opt.run.executable import Executable
 from graphviz_opt.run.program import Program
 from graphviz_opt.targets import check_choice
@@ -53,23 +63,30 @@ def _report(options: Namespace) -> None:
     show(f"{_wrote(options.output)} Open it in a browser.")
 
 
-def _optimize(options: Namespace) -> None:
+def _optimize(options: Namespace) -> int:
     optimizer = _optimizer(options)
     saves_onnx = _check_output(options, (".onnx", *PICTURES), options.model) == ".onnx"
     _check_opset(options.opset, saves_onnx)
-    summary = _optimize_and_save(options, optimizer)
+    if options.inputs and (options.no_check or not saves_onnx):
+        raise Error("--inputs is for the check of a saved .onnx file, and there will be none")
+    summary, check = _optimize_and_save(options, optimizer, saves_onnx and not options.no_check)
     if saves_onnx:
         _count_in_files(summary, options)
+    verdict = check() if check else None
+    status = NOT_OK if verdict and verdict.ok is False else 0
     if options.json:
         totals = {f"nodes_{side}": sum(summary[side].values()) for side in ("before", "after")}
-        show_json(document("optimize", **summary, **totals))
-        return
+        show_json(document("optimize", **summary, **totals, check=verdict and asdict(verdict)))
+        return status
     steps = counted(sum(summary["steps"].values()), "step")
     show(_op_table(summary["before"], summary["after"]))
     show(f"\n{steps} at level {options.level}, and {summary['refusals']:,} refused.")
     if saves_onnx and summary["nodes_saved"] != summary["after"].total():
         show(f"Spelt out in ONNX's own ops, that is {counted(summary['nodes_saved'], 'node')}.")
     show(_wrote(options.output) if options.output else "Nothing was saved: add -o FILE.")
+    if verdict:
+        show(verdict.summary)
+    return status
 
 
 def _check_opset(opset: int | None, saves_onnx: bool) -> None:
@@ -83,9 +100,15 @@ def _check_opset(opset: int | None, saves_onnx: bool) -> None:
         raise Error(f"The opset must be from {OLDEST_OPSET} to {NEWEST_OPSET}, not {opset}")
 
 
-def _optimize_and_save(options: Namespace, optimizer: Optimizer) -> dict[str, Any]:
-    """Returns only figures, so that the weights are freed before the files are read again."""
-    result = optimizer(_open_model(options.model, options.outputs)[0])
+def _optimize_and_save(
+    options: Namespace, optimizer: Optimizer, is_checked: bool
+) -> tuple[dict[str, Any], Callable[[], Verdict] | None]:
+    """Figures, and the check to make. Neither holds weights, since the files are read again."""
+    graph, _ = _open_model(options.model, options.outputs, _agreeing(options.dim))
+    given = by_name(graph, read_arrays(options.inputs, [node.name for node in graph.inputs]))
+    check_types([graph[name] for name in given], list(given.values()))
+    check = _file_check(graph, given, options) if is_checked and "onnx" in graph.metadata else None
+    result = optimizer(graph)
     if options.output:
         api.save(result.graph, options.output, options.opset)
     return {
@@ -97,7 +120,25 @@ def _optimize_and_save(options: Namespace, optimizer: Optimizer) -> dict[str, An
         "counted_in": "graph",
         "before": _op_counts(result.original),
         "after": _op_counts(result.graph),
-    }
+    }, check
+
+
+def _file_check(graph: Graph, given: dict[str, Any], options: Namespace) -> Callable[[], Verdict]:
+    if not has_onnx_runtime():
+        return partial(not_checked, "that needs ONNX Runtime, from `pip install onnxruntime`")
+    if options.outputs:
+        return partial(not_checked, "its outputs are not those of the source")
+    try:
+        inputs, notes = complete_inputs(graph, given)
+    except Error as error:
+        return partial(not_checked, error)
+    tolerance = tolerance_for(graph)
+
+    def check() -> Verdict:
+        verdict = compare_files(options.model, options.output, inputs, tolerance)
+        return replace(verdict, summary=" ".join([verdict.summary, *notes]))
+
+    return check
 
 
 def _count_in_files(summary: dict[str, Any], options: Namespace) -> None:
@@ -272,18 +313,21 @@ def _agreeing(pairs: Sequence[tuple[str, int]]) -> dict[str, int]:
     return sizes
 
 
-def _open_model(name: str, outputs: Sequence[str] | None) -> tuple[Graph, dict[str, Any]]:
+def _open_model(
+    name: str, outputs: Sequence[str] | None, pinned: Mapping[str, int] | None = None
+) -> tuple[Graph, dict[str, Any]]:
     """A file's graph, or an example's with its arguments. A file wins if both have the name."""
     if not name:
         raise Error("MODEL is empty: give a file, a folder or the name of an example")
     if os.path.exists(name):
-        return formats.load(name, outputs), {}
+        return formats.load_pinned(name, outputs, pinned or {}), {}
     if name not in EXAMPLES:
         if name.isidentifier() and (near := get_close_matches(name, EXAMPLES, 1)):
             raise Error(f"Cannot load {name}: the file does not exist. Did you mean {near[0]!r}?")
         return formats.load(name, outputs), {}  # which says why it cannot
-    if outputs is not None:
-        raise Error(f"--outputs applies to model files, and {name} is a built-in example")
+    if outputs is not None or pinned:
+        option = "--dim" if pinned else "--outputs"
+        raise Error(f"{option} applies to model files, and {name} is a built-in example")
     return api.graph_and_inputs(name)
 
 

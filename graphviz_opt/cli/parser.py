@@ -12,6 +12,10 @@ from graphviz_opt import __version__
 from .terminal import BAD_INPUT, say
 
 _MODEL = "an ONNX file, a TensorFlow GraphDef, a SavedModel folder or the name of an example"
+_DIM = (
+    "the size of a symbolic dimension in generated inputs; may be repeated"
+    " (default: 1 on the first of several axes, and 16 on any other)"
+)
 _EPILOG = """\
 Start with `graphviz-opt report`, and open report.html in a browser.
 `graphviz-opt COMMAND --help` lists a command's options."""
@@ -97,7 +101,7 @@ def _outputs(command: argparse.ArgumentParser) -> None:
     _add_list(command, "--outputs", "tensors to compute in place of a model file's own outputs")
 
 
-def _inputs(command: argparse.ArgumentParser) -> None:
+def _inputs(command: argparse.ArgumentParser, dim: str = _DIM) -> None:
     group = command.add_argument_group("inputs")
     group.add_argument(
         "--inputs",
@@ -113,8 +117,7 @@ def _inputs(command: argparse.ArgumentParser) -> None:
         action="extend",
         default=[],
         metavar="NAME=N",
-        help="the size of a symbolic dimension in generated inputs; may be repeated"
-        " (default: 1 on the first of several axes, and 16 on any other)",
+        help=dim,
     )
 
 
@@ -157,6 +160,12 @@ def _optimize(command: argparse.ArgumentParser) -> None:
     command.add_argument(
         "--opset", type=int, metavar="N", help="the ONNX opset to write (default: the model's own)"
     )
+    command.add_argument(
+        "--no-check",
+        action="store_true",
+        help="do not run the saved file against the source in ONNX Runtime",
+    )
+    _inputs(command, "pin a symbolic dimension to this size in the saved model; may be repeated")
 
 
 def _run(command: argparse.ArgumentParser) -> None:

@@ -26,7 +26,7 @@ from graphviz_opt.measure.timing.overhead import Overhead
 from graphviz_opt.measure.timing.race import Time, duration
 from graphviz_opt.measure.timing.roofline import Roofline, intensity
 from graphviz_opt.measure.timing.schedule import ScheduleGains
-from graphviz_opt.measure.timing.speed import LABELS, PassGains, Speed
+from graphviz_opt.measure.timing.speed import PassGains, Speed
 from graphviz_opt.measure.timing.sweep import Sweep
 
 # Okabe and Ito's colours, which stay apart under colour blindness, on white and on black.
@@ -222,12 +222,12 @@ def _draw_speed(figure: Figure, result: Speed) -> None:
     """Each device has its own scale, since a GPU's bars would vanish beside a CPU's."""
     colours = {"eager": EAGER, "unfused": UNFUSED, "fused": FUSED}
     devices = list(dict.fromkeys(bar.device for bar in result.bars))
-    figure.set_size_inches(WIDTH, 2.3 * len(devices))
+    figure.set_size_inches(WIDTH, 2.3 * len(devices) + 0.5 * bool(result.peer))
     for index, device in enumerate(devices):
         rows = []
-        for bar in (bar for bar in result.bars if bar.device == device):
+        for bar in (bar for bar in result.all_bars if bar.device == device):
             remark = "" if bar.label == "eager" else str(bar.speedup)
-            rows.append(_Row(LABELS[bar.label], bar.time, colours[bar.label], remark))
+            rows.append(_Row(bar.title, bar.time, colours.get(bar.label, NEUTRAL), remark))
         caption = f"time per call on the {'GPU' if device == 'cuda' else 'CPU'}: {_SPREAD}"
         _bars(figure.add_subplot(len(devices), 1, index + 1), rows, caption)
 
@@ -257,7 +257,7 @@ def _draw_kernels(figure: Figure, result: KernelTimes) -> None:
     shown, rest = result.kernels[:_MOST_KERNELS], result.kernels[_MOST_KERNELS:]
     rows = [
         _Row(
-            f"{shortened(kernel.name, 32)} ({kernel.op})",
+            f"{shortened(kernel.label, 36)} ({kernel.op})",
             Time((kernel.seconds,)),
             FUSED if kernel.op.startswith("Fused") else UNFUSED,
             f"{kernel.share:.0%}" + "".join(f" ({shortened(p, 22)})" for p in kernel.places[:1]),
@@ -377,7 +377,7 @@ def _draw_roofline(figure: Figure, result: Roofline) -> None:
         axes.plot([], [], marker, color=colour, ms=10, label=name)
         across, up = across + x, up + y
         if kernels is result.after and working:
-            label(axes, shortened(working[0].name, 24), (x[0], y[0]), (13, -12), size=11)
+            label(axes, shortened(working[0].label, 24), (x[0], y[0]), (13, -12), size=11)
     left, right = min(across) / 2, max(across) * 3
     axes.plot([left, ridge, right], [left * bandwidth, peak, peak], color=INK, lw=2)
     label(axes, f"arithmetic: {peak:,.0f} GFLOP/s", (ridge, peak), (0, 13), ha="center")

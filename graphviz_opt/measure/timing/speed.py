@@ -3,13 +3,15 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from graphviz_opt.ir import Graph
+from graphviz_opt.ir import Error, Graph
 from graphviz_opt.ir.errors import counted, listing
 from graphviz_opt.measure.inputs import Subject
 from graphviz_opt.measure.results import Record, Section, Table
+from graphviz_opt.measure.runtimes import first_difference, tolerance_for
 
+from .peers import Peer, peer_name, peer_of
 from .race import Job, Ratio, Time, duration, race
-from .runs import Device, Gpu, Reference, Run
+from .runs import CPU, Device, Gpu, Reference, Run
 
 LABELS = {"eager": "eager", "unfused": "compiled, no fusion", "fused": "compiled and fused"}
 # Recognising a softmax or a GELU joins several ops into one kernel, just as fusing them does.
@@ -24,6 +26,10 @@ class Bar:
     compile_seconds: float
     speedup: Ratio  # over eager on the same device
 
+    @property
+    def title(self) -> str:
+        return LABELS.get(self.label, self.label)
+
 
 @dataclass(frozen=True, repr=False)
 class Speed(Section):
@@ -33,6 +39,11 @@ class Speed(Section):
     bars: tuple[Bar, ...]
     hardware: str
     transfer_seconds: float | None = None  # to the GPU and back, which no bar includes
+    peer: Bar | None = None  # PyTorch or ONNX Runtime, for a model that came from there
+
+    @property
+    def all_bars(self) -> list[Bar]:
+        return sorted([*self.bars, *filter(None, [self.peer])], key=lambda bar: bar.device)
 
     def bar(self, label: str) -> Bar:
         return {bar.label: bar for bar in self.bars}[label]
@@ -53,25 +64,28 @@ class Speed(Section):
 
     @property
     def headline(self) -> str:
-        fused = self.bar("fused")
+        fused, beside = self.bar("fused"), ""
+        if peer := self.peer:
+            where = " on the CPU" * (fused.device != peer.device)
+            beside = f" It is {_against(fused.time.speedup_over(peer.time), peer.label)}{where}."
         return (
             f"{'On the GPU, fused' if fused.device == 'cuda' else 'Fused'} takes"
             f" {duration(fused.time.median)}: {_against(fused.speedup, 'eager')}, and"
-            f" {_against(self._fusion, 'the same code without fusion')}."
+            f" {_against(self._fusion, 'the same code without fusion')}.{beside}"
         )
 
     def table(self) -> Table:
         header = ["program", "device", "median", "quartiles", "against eager", "compiling"]
         return header, [
             [
-                LABELS[bar.label],
+                bar.title,
                 bar.device,
                 duration(bar.time.median),
                 f"{duration(bar.time.low)} to {duration(bar.time.high)}",
                 "" if bar.label == "eager" else str(bar.speedup),
                 duration(bar.compile_seconds),
             ]
-            for bar in self.bars
+            for bar in self.all_bars
         ]
 
     def records(self) -> list[Record]:
@@ -84,7 +98,7 @@ class Speed(Section):
                 "rounds": len(bar.time.samples),
                 "compile_seconds": bar.compile_seconds,
             }
-            for bar in self.bars
+            for bar in self.all_bars
         ]
 
     def details(self) -> Record:
@@ -111,7 +125,9 @@ def measure_speed(
             job.report(0, f"Preparing: {LABELS[label]}")
             who = f"the {label} program"
             runs[label, device.name] = reference.variant(graph, mode, device, who, cold=True)
-    times = dict(zip(runs, race([run.contestant for run in runs.values()], job), strict=True))
+    peer, about_peer = _checked_peer(reference, job) if CPU in devices else (None, [])
+    measured = race([item.contestant for item in (*runs.values(), peer) if item], job)
+    times = dict(zip(runs, measured, strict=False))
     bars = []
     for (label, where), time in times.items():
         compiling = runs[label, where].compile_seconds(time.median)
@@ -121,13 +137,33 @@ def measure_speed(
     notes = [
         f"Medians of {counted(len(first.samples), 'interleaved round')} on {hardware}.",
         "The outputs agree with those of the original graph.",
+        *about_peer,
         *first.warnings,
     ]
     transfers = None
     if isinstance(gpu := devices[-1], Gpu):
         transfers = _transfer_seconds(gpu, runs["fused", gpu.name], reference)
         notes.append(f"Copying to the GPU and back takes another {duration(transfers)}.")
-    return Speed(tuple(bars), hardware, transfers, notes=(*notes, *subject.notes))
+    last = measured[-1]
+    beside = (
+        Bar(peer.name, "cpu", last, peer.prepared_in, last.speedup_over(first)) if peer else None
+    )
+    return Speed(tuple(bars), hardware, transfers, beside, notes=(*notes, *subject.notes))
+
+
+def _checked_peer(reference: Reference, job: Job) -> tuple[Peer | None, list[str]]:
+    """The model's own runtime if it gets the original graph's results, and what to say of it."""
+    graph = reference.run.graph
+    if (name := peer_name(graph)) is None:
+        return None, []
+    job.report(0, f"Preparing: {name}")
+    try:
+        peer = peer_of(graph, reference.inputs)
+    except Error as error:
+        return None, [f"{name} was not timed: {error}."]
+    if found := first_difference(peer.results, reference.run.results(), tolerance_for(graph)):
+        return None, [f"{name} was not timed, because it gets other results: {found}."]
+    return peer, [peer.note]
 
 
 def without_fusion(subject: Subject) -> Graph:
