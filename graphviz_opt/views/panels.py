@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from html import escape
 from typing import Any
@@ -13,10 +14,13 @@ from graphviz_opt.measure.benchmark import benchmark
 from graphviz_opt.measure.check import Check, check
 from graphviz_opt.measure.diff import Diff
 from graphviz_opt.measure.inputs import Subject
-from graphviz_opt.measure.timing.race import DEFAULT_TIME_LIMIT, Ratio, duration
+from graphviz_opt.measure.timing.peers import gain_in_onnx_runtime
+from graphviz_opt.measure.timing.race import DEFAULT_TIME_LIMIT, Job, Ratio, duration
 
 from .display import check_html, route_button, timing_html
 from .labels import Json
+
+_PEER_SECONDS = 1.0
 
 
 @dataclass(frozen=True)
@@ -72,6 +76,10 @@ class Findings:
             self.panels |= dict.fromkeys(
                 parts.values(), failure_html("There are no timings", error)
             )
+            with suppress(Error):  # the panel already says why there is nothing
+                job = Job.start(None, _PEER_SECONDS, progress, stop)
+                if TIMING in panels and (gain := gain_in_onnx_runtime(subject, job)):
+                    self.panels[TIMING.id] += f"<p>{escape(gain)}</p>"
             return
         if found.interrupted and stop is None:
             raise KeyboardInterrupt  # the benchmark kept what it had, but the report must stop

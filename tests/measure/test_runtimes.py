@@ -80,9 +80,10 @@ def test_optimize_checks_the_saved_file(optimize):
     assert optimize("encoder.onnx --no-check") == (0, None)
 
 
-def test_a_model_that_we_cannot_run_is_checked_too(optimize):
+def test_a_model_that_we_cannot_run_is_checked_and_timed_too(optimize):
     model("z = Identity(x) y = ai.onnx.ml.Binarizer(z)", "m.onnx")
     assert optimize("m.onnx")[1]["ok"] is True
+    assert "In ONNX Runtime, the model takes" in gvo.report("m.onnx").read_text()
 
 
 def test_a_change_on_the_given_inputs_fails_the_command(optimize):

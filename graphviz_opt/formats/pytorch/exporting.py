@@ -46,7 +46,7 @@ def check_no_state(exported: Any, name: str) -> None:
             " take the value as an argument, and return the new one"
         )
     if signature.user_inputs_to_mutate:
-        warnings.warn(f"{name} writes to an argument, which its graph does not.", stacklevel=2)
+        warnings.warn(f"{name} writes to an argument, which its graph does not.", stacklevel=4)
 
 
 @contextmanager

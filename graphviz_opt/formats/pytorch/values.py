@@ -74,5 +74,6 @@ def flatten(value: Any, path: str, around: tuple[int, ...] = ()) -> tuple[dict[s
 
 def _is_record(value: Any) -> bool:
     """Whether it is of a plain Python class, and so is nothing but its attributes."""
-    is_plain = type(value).__new__ is object.__new__ and hasattr(value, "__dict__")
+    kind: Any = type(value)
+    is_plain = kind.__new__ is object.__new__ and hasattr(value, "__dict__")
     return is_plain and not is_module(value)

@@ -2,16 +2,17 @@
 
 import time
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from graphviz_opt.formats import file_stamp, to_onnx
 from graphviz_opt.formats.pytorch.values import array_of, flatten
 from graphviz_opt.ir import Error, Graph
 from graphviz_opt.ir.spec import Array
-from graphviz_opt.measure.runtimes import Session, has_onnx_runtime
+from graphviz_opt.measure.inputs import Subject
+from graphviz_opt.measure.runtimes import Session, first_difference, has_onnx_runtime, tolerance_for
 
-from .race import Contestant, wall_clock
+from .race import Contestant, Job, duration, race, wall_clock
 from .runs import core_count
 
 
@@ -35,11 +36,31 @@ def peer_of(graph: Graph, inputs: Mapping[str, Array]) -> Peer:
     return (_pytorch if "pytorch" in graph.metadata else _onnx_runtime)(graph, inputs)
 
 
-def _onnx_runtime(graph: Graph, inputs: Mapping[str, Array]) -> Peer:
+def gain_in_onnx_runtime(subject: Subject, job: Job) -> str:
+    """What optimizing bought a model that only ONNX Runtime can run. Nothing for any other."""
+    original, optimized = subject.result.original, subject.result.graph
+    if peer_name(original) != "ONNX Runtime" or all(n.op != "Opaque" for n in original.all_nodes()):
+        return ""
+    job.report(0, "Timing in ONNX Runtime")
+    inputs = subject.inputs()
+    source, saved = _onnx_runtime(original, inputs), _onnx_runtime(optimized, inputs, is_read=False)
+    if found := first_difference(saved.results, source.results, tolerance_for(original)):
+        return f"In ONNX Runtime, the optimized model gets other results: {found}."
+    # Each session has threads of its own.
+    before, after = race([source.contestant, replace(saved.contestant, threads="saved")], job)
+    gain = (
+        f"In ONNX Runtime, the model takes {duration(before.median)} as it came, and"
+        f" {duration(after.median)} optimized: {after.speedup_over(before)}. The results agree."
+    )
+    return " ".join([gain, *before.warnings, *subject.notes])
+
+
+def _onnx_runtime(graph: Graph, inputs: Mapping[str, Array], is_read: bool = True) -> Peer:
+    """`is_read` says that the graph is as it was read, so that its file can stand for it."""
     from google.protobuf.message import EncodeError
 
     path, stamp = graph.metadata.get("onnx_file", (None, None))
-    is_on_disk = stamp is not None and stamp == file_stamp(path)
+    is_on_disk = is_read and stamp is not None and stamp == file_stamp(path)
     try:
         model = str(path) if is_on_disk else to_onnx(graph).SerializeToString()
     except (EncodeError, ValueError):

@@ -83,7 +83,7 @@ class Speed(Section):
                 duration(bar.time.median),
                 f"{duration(bar.time.low)} to {duration(bar.time.high)}",
                 "" if bar.label == "eager" else str(bar.speedup),
-                duration(bar.compile_seconds),
+                duration(bar.compile_seconds) if bar.compile_seconds else "",
             ]
             for bar in self.all_bars
         ]
