@@ -270,7 +270,7 @@ def test_bench_prints_a_table_json_or_csv(run):
     for text in (Path("b.json").read_text(), run(f"{line} --json").out):
         assert json.loads(text)["format_version"] == 1 and json.loads(text)["speedup"] > 0
     rows = csv.DictReader(io.StringIO(run(f"{line} --csv").out))
-    assert [row["name"] for row in rows] == ["eager", "unfused", "fused"]
+    assert [row["name"] for row in rows] == ["eager", "unfused", "fused", "ONNX Runtime"]
 
 
 @pytest.mark.parametrize("line", ["run", "check", "bench"])
