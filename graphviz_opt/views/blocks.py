@@ -183,6 +183,9 @@ class Blocks:
         ops = [key for part in parts for key in part.ops]
         first = parts[0].name or display_name(self.timeline.versions[ops[0]][0])
         last = parts[-1].name or display_name(self.timeline.versions[ops[-1]][0])
+        first, last = first.split(" … ")[0], last.split(" … ")[-1]  # either may be a range itself
+        if parts[0].name or parts[-1].name:
+            first, last = first.rpartition("/")[2], last.rpartition("/")[2]
         return _Group(f"{short_name(first, 14)} … {short_name(last, 14)}", ops, depth)
 
     def _place_the_rest(self, original: list[int]) -> None:

@@ -20,7 +20,7 @@ from graphviz_opt.ir.errors import byte_size
 from graphviz_opt.measure.check import Check, Stage
 from graphviz_opt.measure.numerics.tolerance import ULP_BINS
 from graphviz_opt.measure.results import Section, shortened
-from graphviz_opt.measure.timing.kernel_times import KernelTimes
+from graphviz_opt.measure.timing.kernel_times import KernelTime, KernelTimes
 from graphviz_opt.measure.timing.memory import Memory
 from graphviz_opt.measure.timing.overhead import Overhead
 from graphviz_opt.measure.timing.race import Time, duration
@@ -260,7 +260,7 @@ def _draw_kernels(figure: Figure, result: KernelTimes) -> None:
             f"{shortened(kernel.label, 36)} ({kernel.op})",
             Time((kernel.seconds,)),
             FUSED if kernel.op.startswith("Fused") else UNFUSED,
-            f"{kernel.share:.0%}" + "".join(f" ({shortened(p, 22)})" for p in kernel.places[:1]),
+            f"{kernel.share:.0%}{_place(kernel)}",
         )
         for kernel in shown
     ]
@@ -271,6 +271,12 @@ def _draw_kernels(figure: Figure, result: KernelTimes) -> None:
     figure.set_size_inches(WIDTH, 0.8 + 0.38 * len(rows))
     if rows:
         _bars(figure.add_subplot(), rows, caption)
+
+
+def _place(kernel: KernelTime) -> str:
+    """A module's path says where a kernel is from, and leaves no room for a line as well."""
+    is_shown = kernel.places and not kernel.module
+    return f" ({shortened(kernel.places[0], 22)})" if is_shown else ""
 
 
 def _draw_overhead(figure: Figure, result: Overhead) -> None:

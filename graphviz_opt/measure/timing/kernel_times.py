@@ -33,10 +33,13 @@ class KernelTime:
         return sorted(found, key=lambda origin: not (origin.module and origin.op in _PRODUCTS))
 
     @property
+    def module(self) -> str:
+        """The PyTorch module that does most of its work, if it came from one."""
+        return next((origin.module for origin in self._computing if origin.module), "")
+
+    @property
     def label(self) -> str:
-        """The PyTorch module that does most of its work, if it came from one, or else its name."""
-        inside = [origin for origin in self._computing if origin.module]
-        return inside[0].module if inside else self.name
+        return self.module or self.name
 
     @property
     def places(self) -> list[str]:
