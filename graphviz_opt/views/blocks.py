@@ -8,7 +8,7 @@ from itertools import groupby
 
 from graphviz_opt.ir.editor import Region
 
-from .labels import is_backward, short_name
+from .labels import display_name, is_backward, short_name
 from .timeline import Timeline
 
 MOST_UNDIVIDED = 48  # ops in a graph that is drawn whole
@@ -200,8 +200,11 @@ class Blocks:
         if len(parts) == 1:
             return parts[0]
         ops = [key for part in parts for key in part.ops]
-        first = parts[0].name or self.timeline.versions[ops[0]][0].name
-        last = parts[-1].name or self.timeline.versions[ops[-1]][0].name
+        first = parts[0].name or display_name(self.timeline.versions[ops[0]][0])
+        last = parts[-1].name or display_name(self.timeline.versions[ops[-1]][0])
+        first, last = first.split(" … ")[0], last.split(" … ")[-1]  # either may be a range itself
+        if parts[0].name or parts[-1].name:
+            first, last = first.rpartition("/")[2], last.rpartition("/")[2]
         return _Group(f"{short_name(first, 14)} … {short_name(last, 14)}", ops, depth)
 
     def _place_the_rest(self, original: list[int]) -> None:
