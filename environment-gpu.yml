@@ -13,6 +13,7 @@ dependencies:
   - jupyterlab>=4.2
   - llvmlite>=0.45
   - matplotlib-base>=3.8
+  - ml_dtypes
   - numpy>=2.1
   - onnx>=1.17
   - pygraphviz>=2.0

@@ -157,10 +157,19 @@ def _body_rows(node: Node) -> list[str]:
 
 
 def _attribute_rows(node: Node) -> list[str]:
-    """The one attribute that says most of what a node does. A click shows them all."""
+    """The attributes that say most of what a node does. A click shows them all."""
     texts = attribute_texts(node)
-    telling = [key for key in ("activation", "axes", "axis", "dtype") if key in texts]
-    return [f"{key} {texts[key]}" for key in telling if texts[key] != "None"][:1]
+    telling = [key for key in ("activation", "axes", "axis", "dtype", "window") if key in texts]
+    rows = [f"{key} {texts[key]}" for key in telling if texts[key] != "None"][:1]
+    if node.op.spatial:
+        stride = max(node.attrs.get("strides") or (1,))
+        notes = {
+            f"stride {stride}": stride > 1,
+            f"tile {node.attrs.get('tile')}": "tile" in node.attrs,
+            "channels last": node.attrs.get("channels_last"),
+        }
+        rows += filter(None, [", ".join(note for note, applies in notes.items() if applies)])
+    return rows
 
 
 def _constant_row(reader: Node, position: int, source: Version) -> str:
