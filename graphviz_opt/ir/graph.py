@@ -196,11 +196,11 @@ class Graph:
         written = {owners[tensor] for node in self.nodes for tensor in node.written}
         return tuple(at for at, node in enumerate(self.inputs) if node.outputs[0] in written)
 
-    @property
-    def node_count(self) -> int:
-        """With the nodes of branches and loops. A fused node is one."""
+    @cached_property
+    def unfolded(self) -> tuple[Node, ...]:
+        """Its nodes, and those of its branches and loops. A fused node stays one."""
         regions = (r for node in self.nodes if not node.op.inlines for r in node.regions)
-        return len(self.nodes) + sum(region.node_count for region in regions)
+        return (*self.nodes, *(node for region in regions for node in region.unfolded))
 
     def all_nodes(self) -> Iterator[Node]:
         """Every node, each followed by those in its regions."""

@@ -12,7 +12,7 @@ import numpy as np
 
 from graphviz_opt.ir import Error, Graph
 from graphviz_opt.ir.errors import counted, listing
-from graphviz_opt.ir.spec import FLOAT32, FLOATS, Array
+from graphviz_opt.ir.spec import FLOAT32, Array, is_float
 
 from .numerics.tolerance import disagreement, distance
 
@@ -88,7 +88,9 @@ def tolerance_for(graph: Graph) -> float:
     """A third of the digits of the narrowest float must agree, which rounding leaves alone."""
     dtypes = {tensor.spec.dtype for node in graph.all_nodes() for tensor in node.outputs}
     ops = (origin.op for node in graph.all_nodes() for origin in node.origin)
-    if any("Quantize" in op for op in ops) or any(t.itemsize < 4 for t in FLOATS & dtypes):
+    if any("Quantize" in op for op in ops) or any(
+        t and is_float(t) and t.itemsize < 4 for t in dtypes
+    ):
         return _COARSE
     return float(np.finfo(FLOAT32).eps ** (1 / 3))
 

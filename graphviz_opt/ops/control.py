@@ -3,32 +3,48 @@
 A region is closed, so whatever it needs from outside is *captured*: one more operand of its owner.
 """
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from graphviz_opt.ir import Error, Graph, Op, Spec, dims
+from graphviz_opt.ir.errors import byte_size
 from graphviz_opt.ir.interpret import interpret
 from graphviz_opt.ir.spec import Array
 
 # How a region is run. An executor passes its own, which is compiled.
 RunRegion = Callable[[Graph, Sequence[Array], Any], Sequence[Array]]
 NO_TRIP_COUNT = np.int64(np.iinfo(np.int64).max)
-_BELIEVABLE_TRIPS = 100_000
-_most_iterations: ContextVar[int | None] = ContextVar("most iterations", default=None)
+_MOST_ITERATIONS, _MOST_UNCOUNTED, _LARGEST_STATE = 100_000, 2_000, 2**28
+
+
+@dataclass
+class _Allowance:
+    iterations: int = _MOST_ITERATIONS  # for all the loops of a run, however they nest
+
+    def spend(self, trips: int, first: Sequence[Array], now: Sequence[Array]) -> None:
+        self.iterations -= 1 if trips <= _MOST_ITERATIONS else _MOST_ITERATIONS // _MOST_UNCOUNTED
+        if self.iterations < 0:
+            raise Error("it has not ended on these inputs, within the iterations that are tried")
+        if sum(x.nbytes for x in now) > _LARGEST_STATE + 2 * sum(x.nbytes for x in first):
+            raise Error(f"its state has grown by over {byte_size(_LARGEST_STATE)} on these inputs")
+
+
+_allowance: ContextVar[_Allowance | None] = ContextVar("allowance", default=None)
 
 
 @contextmanager
-def loops_bounded(most: int = 2_000) -> Iterator[None]:
-    """For a run on made-up inputs, on which a loop need never end."""
-    token = _most_iterations.set(most)
+def loops_bounded() -> Iterator[None]:
+    """For a run on inputs that may be made up, on which a loop need never end."""
+    token = _allowance.set(_allowance.get() or _Allowance())
     try:
         yield
     finally:
-        _most_iterations.reset(token)
+        _allowance.reset(token)
 
 
 def _interpreted(region: Graph, arrays: Sequence[Array], xp: Any) -> Sequence[Array]:
@@ -70,12 +86,12 @@ def _infer_loop(*operands: Spec, body: Graph, carried: int) -> list[Spec]:
     """The body's inputs have types that hold in every iteration, and so after the last."""
     outside = {size for spec in operands for size in spec.shape or ()}
 
-    def seen_from_outside(spec: Spec, *leading: None) -> Spec:
-        sizes = (n if isinstance(n, int) or n in outside else None for n in spec.shape or ())
+    def keeping(symbols: Collection[dims.Dim], spec: Spec, *leading: None) -> Spec:
+        sizes = (n if isinstance(n, int) or n in symbols else None for n in spec.shape or ())
         return Spec(None if spec.shape is None else (*leading, *sizes), spec.dtype)
 
-    kept = [seen_from_outside(node.outputs[0].spec) for node in body.inputs[2 : 2 + carried]]
-    return kept + [seen_from_outside(out.tensor.spec, None) for out in body.outputs[1 + carried :]]
+    state = [keeping(outside, node.outputs[0].spec) for node in body.inputs[2 : 2 + carried]]
+    return state + [keeping((), out.tensor.spec, None) for out in body.outputs[1 + carried :]]
 
 
 def _loop(
@@ -87,30 +103,30 @@ def _loop(
     carried: int,
     run: RunRegion = _interpreted,
 ) -> list[Array]:
-    state, captured, most = operands[:carried], operands[carried:], _most_iterations.get()
-    rows: list[Sequence[Array]] = []
-    has_run = False
-    for iteration in range(int(trips)):
-        if not goes_on:
-            break
-        if iteration == most and trips > _BELIEVABLE_TRIPS:
-            raise Error(f"it has not ended after {most:,} iterations, which is the limit here")
-        counter = xp.asarray(iteration, np.int64)
-        goes_on, *results = run(body, [counter, goes_on, *state, *captured], xp)
-        state, has_run = tuple(results[:carried]), True
-        rows += [results[carried:]] if results[carried:] else []
-    if has_run:
-        return [*state, *map(xp.stack, zip(*rows, strict=True))]
-    return [*(array.copy() for array in state), *_no_rows(xp, body, operands, carried)]
+    state, captured = operands[:carried], operands[carried:]
+    stacks: list[list[Array]] = [[] for _ in body.outputs[1 + carried :]]
+    # Only tools interpret a graph, and a program that the user runs takes as long as it takes.
+    with loops_bounded() if run is _interpreted else nullcontext():
+        allowance, count = _allowance.get(), int(trips)
+        for iteration in range(count):
+            if not goes_on:
+                break
+            if allowance:
+                allowance.spend(count, operands[:carried], state)
+            counter = xp.asarray(iteration, np.int64)
+            goes_on, *results = run(body, [counter, goes_on, *state, *captured], xp)
+            state = tuple(results[:carried])
+            for stack, row in zip(stacks, results[carried:], strict=True):
+                stack.append(row)
+    final = [x.copy() if x is first else x for x, first in zip(state, operands, strict=False)]
+    specs = (output.tensor.spec for output in body.outputs[1 + carried :])
+    return final + [_stacked(xp, *pair) for pair in zip(stacks, specs, strict=True)]
 
 
-def _no_rows(xp: Any, body: Graph, operands: Sequence[Array], carried: int) -> Iterator[Array]:
-    sizes: dict[dims.Dim, int] = {}
-    for node, array in zip(body.inputs[2:], operands, strict=True):
-        sizes |= zip(node.outputs[0].spec.shape or (), array.shape, strict=False)
-    for spec in (output.tensor.spec for output in body.outputs[1 + carried :]):
-        shape = (n if isinstance(n, int) else sizes.get(n, 0) for n in spec.shape or ())
-        yield xp.empty((0, *shape), spec.dtype)
+def _stacked(xp: Any, rows: Sequence[Array], row: Spec) -> Array:
+    """With no rows, a size that is not fixed is 0, as in ONNX Runtime."""
+    sizes = (size if isinstance(size, int) else 0 for size in row.shape or ())
+    return xp.stack(rows) if rows else xp.empty((0, *sizes), row.dtype)
 
 
 # Loop(trips, condition, *state, *captured) has `carried` tensors of state. Its body gets the number

@@ -112,7 +112,11 @@ def _enlarges_weights(node: Match, size: int) -> str | None:
     for weight in weights:
         others = [item for item in node.readers(weight) if item.id != node.tensor.node]
         others = [node.graph.node(item.id) for item in others if not item.op.shape_only]
-        if node.is_output(weight) or not all(_will_fold(node, item) for item in others):
+        if (
+            node.is_output(weight)
+            or node.is_shared(weight)
+            or not all(_will_fold(node, item) for item in others)
+        ):
             keeper = node.other_use(weight)
             continue
         room += _stored_bytes(weight.constant)

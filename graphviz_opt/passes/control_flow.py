@@ -127,10 +127,24 @@ def _completed(region: Graph, builder: Builder, values: dict[Tensor, Value]) -> 
 
 def _may_fail(node: Node) -> bool:
     """Whether some values or sizes would make it an error, as an index out of range does."""
-    if node.dynamic or (node.op.is_view and not node.inputs[0].spec.is_static):
-        return node.op not in (ops.Transpose, ops.ExpandDims, ops.Identity) or bool(node.dynamic)
-    is_total = node.op.shape_only or node.op in (ops.Cast, ops.Where) or node.op.is_view
-    return not is_total and any(tensor.spec.dtype not in (*FLOATS, BOOL) for tensor in node.inputs)
+    op, (first, *others) = node.op, [tensor.spec for tensor in node.inputs]
+    if node.dynamic:
+        return True
+    if op.shape_only or op in (ops.Cast, ops.Transpose, ops.ExpandDims, ops.Identity):
+        return False
+    specs, result = (first, *others), node.outputs[0].spec.shape
+    if not op.is_view and any(spec.dtype not in (*FLOATS, BOOL) for spec in specs):
+        return True
+    if all(spec.is_static and spec.size for spec in specs):
+        return False
+    if result is None or any(spec.shape is None for spec in specs):
+        return True
+    if op.elementwise:
+        pairs = (zip((spec.shape or ())[::-1], result[::-1], strict=False) for spec in specs)
+        return any(own not in (1, size) for pair in pairs for own, size in pair)
+    is_dense = op in (ops.MatMul, ops.FusedMatMul) and not node.attrs.get("transpose_a")
+    fits = all(spec.is_static and len(spec.sizes) <= 2 - at for at, spec in enumerate(others))
+    return not (is_dense and fits and isinstance((first.shape or (None,))[-1], int))
 
 
 def _repeated_tanh() -> Graph:

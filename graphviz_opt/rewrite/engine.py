@@ -2,6 +2,7 @@
 
 import heapq
 import warnings
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
 from graphviz_opt.ir import Editor, Graph, Node, Op, Patch
@@ -17,6 +18,7 @@ from .rule import Pass, Rule
 
 # No built-in pass takes more than a few steps for each node.
 _FUEL_PER_NODE, _LEAST_FUEL = 10, 100
+_SMALLEST_WEIGHT = 1024  # bytes
 
 
 def run_passes(
@@ -24,8 +26,18 @@ def run_passes(
 ) -> tuple[Graph, list[Step], tuple[PassRun, ...]]:
     editor = Editor(graph)
     steps: list[Step] = []
-    runs = tuple(_PassDriver(item, editor, permissions, steps).run() for item in passes)
+    shared = _shared_weights(graph)
+    runs = tuple(_PassDriver(item, editor, permissions, steps, shared).run() for item in passes)
     return editor.graph(), steps, runs
+
+
+def _shared_weights(graph: Graph) -> set[int]:
+    """Each region has a constant of its own for a weight that it captures, with the same array."""
+    if len(graph.unfolded) == len(graph.nodes):
+        return set()
+    arrays = (node.attrs["value"] for node in graph.unfolded if node.op == "Const")
+    holders = Counter(array.ctypes.data for array in arrays if array.nbytes > _SMALLEST_WEIGHT)
+    return {address for address, count in holders.items() if count > 1}
 
 
 class _PassDriver:
@@ -35,11 +47,13 @@ class _PassDriver:
         editor: Editor,
         permissions: frozenset[str],
         steps: list[Step],
+        shared: set[int],
         outermost: Editor | None = None,
     ) -> None:
         self.definition, self.editor, self.steps = definition, editor, steps
         self.outermost = editor if outermost is None else outermost
-        self.scratch = Scratch(editor, permissions)
+        self.scratch = Scratch(editor, permissions, shared)
+        self.shared = shared
         self.rules: dict[Op, Sequence[Rule]] = {}
         self.queue: list[tuple[Order, int]] = []
         self.queued: set[int] = set()
@@ -73,7 +87,7 @@ class _PassDriver:
                     if "reassociate" not in permissions and self.leads_to_a_cliff(node, inner):
                         permissions -= {"rounding"}
                     yield _PassDriver(
-                        self.definition, inner, permissions, self.steps, self.outermost
+                        self.definition, inner, permissions, self.steps, self.shared, self.outermost
                     ).run()
 
     def leads_to_a_cliff(self, owner: Node, region: Editor) -> bool:

@@ -114,7 +114,7 @@ class Result:
         return why_not(self, rule, node)
 
     def __repr__(self) -> str:
-        before, after = self.original.node_count, self.graph.node_count
+        before, after = len(self.original.unfolded), len(self.graph.unfolded)
         lines = [f"{self.original.name} at level {self.level}: {before} nodes became {after}"]
         for run in self.passes:
             count = run.stop - run.start

@@ -6,7 +6,7 @@ nothing there reaches the graph unless the engine commits it.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -120,8 +120,11 @@ def _not_numpy(name: str) -> Error:
 class Scratch(Builder):
     """A builder that sees the graph being edited, and notes which nodes a rule relied on."""
 
-    def __init__(self, editor: Editor, permissions: frozenset[str]) -> None:
+    def __init__(
+        self, editor: Editor, permissions: frozenset[str], shared: Collection[int] = ()
+    ) -> None:
         super().__init__()
+        self.shared = shared  # the addresses of the weights that several regions hold
         self.editor = editor
         self.aliases = Aliases(editor)
         self.permissions = permissions
@@ -336,10 +339,17 @@ class Match(Term):
     def is_output(self, value: Value) -> bool:
         return self.graph.is_output(value.tensor)
 
+    def is_shared(self, value: Value) -> bool:
+        """Whether it is a weight that another region, or the graph around this one, holds too."""
+        shared = self.builder.shared
+        return bool(shared) and value.is_constant and value.attrs["value"].ctypes.data in shared
+
     def other_use(self, value: Value, *inside: Value) -> str | None:
         """Why a value must exist even if this node and those `inside` stop reading it, if so."""
         if self.is_output(value):
             return f"{value.name} is an output"
+        if self.is_shared(value):
+            return f"{value.name} is also read in another region"
         own = {self.tensor.node, *(item.tensor.node for item in inside)}
         for reader in self.graph.readers(value.tensor):
             if reader not in own:

@@ -61,9 +61,10 @@ def original(graph: Graph, node: Node) -> Node:
     """A copy that an output needs has no node of its own, and is credited to that output's."""
     if node.name in graph and graph[node.name].op is node.op:
         return graph[node.name]
-    for owner in (item for item in graph.nodes if not item.op.inlines):
-        if any(inner.name == node.name for inner in owner.nested()):
-            return owner
+    inner = graph.unfolded[len(graph.nodes) :]
+    for name in (node.name, *(tensor.name for tensor in node.inputs)):
+        if alike := [item for item in inner if name in (item.name, item.outputs[0].name)]:
+            return next((item for item in alike if item.lineage is node.lineage), alike[0])
     names = [tensor.name for tensor in node.inputs if tensor.name in graph]
     return graph[names[0]] if names else graph.by_id[graph.outputs[0].tensor.node]
 

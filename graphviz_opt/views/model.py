@@ -117,7 +117,7 @@ class ViewModel:
 
     def _figures(self, with_costs: bool) -> list[Json]:
         graphs = self.result.original, self.result.graph
-        figures = {"nodes": [f"{graph.node_count:,}" for graph in self._counted]}
+        figures = {"nodes": [f"{len(graph.unfolded):,}" for graph in self._counted]}
         if with_costs:
             with suppress(Error):  # a graph that cannot run has none, and its timing panel says why
                 costs = [graph_cost(inspection.specialized(g, self._inputs(g))) for g in graphs]

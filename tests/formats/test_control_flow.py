@@ -133,6 +133,51 @@ def test_a_loop_whose_state_grows_ends_by_its_count_or_its_condition():
         agrees(parsed(GROWING), call(3, 9), device="cuda")
 
 
+def test_an_inner_loop_grows_what_an_outer_one_carries():
+    text = """(float[n] x, int64 k) => (int64[?, 1] gains) <bool yes = {1}> {
+        last, gains = Loop(k, yes, x) <body = outer (int64 i, bool c, float[?] a)
+        => (bool c2, float[?] b, int64[1] gain) {
+            c2 = Identity(c)
+            b = Loop(k, yes, a) <body = inner (int64 j, bool d, float[?] p)
+            => (bool e, float[?] q) {
+                e = Identity(d)
+                q = Concat<axis = 0>(p, x)
+            }>
+            after = Shape(b)
+            before = Shape(a)
+            gain = Sub(after, before)
+        }>
+    }"""
+    result = agrees(parsed(text), {"x": normal(3), "k": 2}, {"x": normal(2), "k": 3})
+    assert gvo.check(result).ok
+
+
+def test_what_would_fail_stays_in_a_loop_that_never_runs():
+    text = """(float[n] x, float[m] z, int64 k) => (float[n] y) <bool yes = {1}> {
+        y = Loop(k, yes, x) <body = step (int64 i, bool c, float[n] old) => (bool d, float[n] new) {
+            d = Identity(c)
+            both = Add(x, z)
+            new = Mul(old, both)
+        }>
+    }"""
+    calls = ({"x": normal(3), "z": normal(m), "k": k} for m, k in ((2, 0), (3, 2)))
+    agrees(parsed(text), *calls)
+
+
+def test_a_weight_that_branches_share_is_saved_once():
+    model = parsed("""(float[2, 64] x, bool test) => (float[2, 64] y) {
+        y = If(test) <
+            then_branch = yes () => (float[2, 64] p) { t = Transpose(w) p = MatMul(x, t) },
+            else_branch = no () => (float[2, 64] q) { q = MatMul(x, w) }>
+    }""")
+    model.graph.initializer.append(onnx.numpy_helper.from_array(normal(64, 64), "w"))
+    result = agrees(model, *({"x": normal(2, 64), "test": test} for test in (True, False)))
+    assert to_onnx(result.graph).ByteSize() < 1.1 * model.ByteSize()
+    kernels = gvo.benchmark(result, device="cpu", parts="kernels", budget=10).kernels.kernels
+    kernel = max(kernels, key=lambda kernel: kernel.cost.flops)
+    assert "MatMul" in kernel.op and kernel.cost.flops == 2 * 2 * 64 * 64
+
+
 def test_scan_backwards_and_along_other_axes():
     text = """(float[2] start, float[2, n] xs) => (float[2] end, float[2, n] ys) {
         end, ys = Scan(start, xs) <
@@ -172,7 +217,7 @@ def test_regions_are_blocks_that_keep_their_nodes_when_rebuilt():
     ]
     homes = {node["versions"][-1]["op"]: node["block"] for node in alive}
     assert (homes["Tanh"], homes["Loop"], homes["Concat"]) == (0, 0, 1)
-    assert len(alive) == result.graph.node_count + len(result.graph.outputs)
+    assert len(alive) == len(result.graph.unfolded) + len(result.graph.outputs)
     pictures = view.resources(f"step/{n + 1}" for n in range(len(result.steps)))
     assert not any("error" in picture for picture in pictures.values())
 
@@ -180,6 +225,8 @@ def test_regions_are_blocks_that_keep_their_nodes_when_rebuilt():
 def test_an_endless_loop_can_be_interrupted_and_does_not_hang_a_check():
     result = gvo.optimize(gvo.load(parsed(HALVING)))
     assert gvo.check(result).ok
+    with pytest.raises(gvo.Error, match="has not ended"):
+        gvo.benchmark(result, inputs={"x": np.float32("inf")}, device="cpu", parts="speed")
     program = gvo.compile(result.graph)
     program(np.float32(9))
     threading.Timer(0.05, _thread.interrupt_main).start()

@@ -119,7 +119,7 @@ def measure_kernels(
     times = inspection.node_times(graph, private, mode="fused", repeats=repeats)
     total = sum(times.values())
     kernels = []
-    for node in graph.nodes:
+    for node in graph.unfolded:
         if seconds := times.get(node.id):
             cost = node_cost(static[node.name], static) if node.name in static else Cost()
             kernels.append(
@@ -127,6 +127,8 @@ def measure_kernels(
             )
     kernels.sort(key=lambda kernel: -kernel.seconds)
     note = f"Timed in place, in {counted(repeats, 'run')} of the program on {cpu_description()}."
+    if any(node.op.repeats for node in graph.unfolded):
+        note += " A loop's kernels count once."
     return KernelTimes(tuple(kernels), notes=(note, *_against_the_ops(kernels, graph, static)))
 
 

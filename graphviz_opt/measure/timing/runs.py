@@ -14,6 +14,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from graphviz_opt import ops
 from graphviz_opt.frontend import trace
 from graphviz_opt.ir import Error, Graph, Node
 from graphviz_opt.ir.errors import counted
@@ -139,7 +140,8 @@ class Run:
 
     def warmed_up(self) -> Self:
         """Make the first call, which allocates what the later ones use again."""
-        self.first_call = self.device.wall_seconds(self.call)
+        with ops.loops_bounded():
+            self.first_call = self.device.wall_seconds(self.call)
         return self
 
     def reset(self) -> None:

@@ -96,6 +96,7 @@ class _Regions:
     ) -> Sequence[Value]:
         """The body is read again with less known of the state, until its results keep that."""
         specs = [Spec(value.shape, value.dtype) for value in state]
+        varying: set[dims.Dim] = set()
         while True:
             types = [Spec((), INT64), Spec((), BOOL), *specs]
             own = dict(zip(names, types, strict=True)) | {n: x.spec for n, x in sequences.items()}
@@ -103,7 +104,7 @@ class _Regions:
             results = [output.tensor.spec for output in region.outputs[1 : 1 + len(state)]]
             if len(results) < len(state):
                 raise Error("its body gives fewer results than it carries")
-            wider = list(map(_wide_enough, specs, results))
+            wider = [_wide_enough(*pair, varying) for pair in zip(specs, results, strict=True)]
             if wider == specs:
                 operands = trips, test, *state, *sequences.values(), *self.captured.values()
                 return ops.Loop.many(*operands, body=region, carried=len(state))
@@ -114,23 +115,14 @@ def _without_sizes(spec: Spec) -> Spec:
     return Spec(spec.shape and [None] * len(spec.shape), spec.dtype)
 
 
-def _wide_enough(given: Spec, result: Spec) -> Spec:
-    """A size that has been given up keeps its symbol, so that this comes to an end."""
+def _wide_enough(given: Spec, result: Spec, varying: set[dims.Dim]) -> Spec:
+    """A size that varies gets a symbol of this loop's own and keeps it, so that this ends."""
     common = ops.common_type(given, result)
     if common.shape is None or given.shape is None:
         return common
-    sizes = zip(given.shape, common.shape, strict=True)
-    return Spec(
-        [old if isinstance(old, _Varying) else _kept(old, new) for old, new in sizes], given.dtype
-    )
-
-
-class _Varying(dims.Unknown):
-    """A size that differs between iterations."""
-
-
-def _kept(old: dims.Dim, new: dims.Dim) -> dims.Dim:
-    return old if old == new else _Varying(new)
+    pairs = list(zip(given.shape, common.shape, strict=True))
+    varying.update(new for old, new in pairs if old != new)
+    return Spec([old if old in varying else new for old, new in pairs], given.dtype)
 
 
 def _named(body: GraphProto, values: Sequence[Value]) -> dict[str, Value]:
