@@ -114,7 +114,7 @@ class Executable:
         is_cuda = self.device == "cuda" or (self.device == "auto" and any(on_gpu))
         if is_cuda and any(is_bfloat16(t.spec.dtype) for n in self.graph.nodes for t in n.outputs):
             raise Error("The graph has bfloat16 tensors, which run only with device='cpu'")
-        if len(self.segments) > 1 or not first.deciding.isdisjoint(first.inputs):
+        if len(self.segments) > 1 or first.control or not first.deciding.isdisjoint(first.inputs):
             run = functools.partial(self._run_segments, "cuda" if is_cuda else "cpu")
             if is_cuda:  # between segments everything stays on the GPU, so that a view remains one
                 run = self._with_transfers(run, arrays)

@@ -78,6 +78,13 @@ def _runs(graph: Graph) -> list[list[Node]]:
             if overwritten or not varying.isdisjoint(node.inputs[node.op.shape_only :]):
                 varying.update(node.outputs)
                 pending.update(node.outputs)
+    results = [output.tensor for output in graph.outputs]
+    if (
+        len(runs) > 1
+        and not runs[-1]
+        and len(set(results) & set(runs[-2][0].outputs)) == len(results)
+    ):
+        del runs[-1]  # which would only copy the results of an If or a Loop
     return runs
 
 

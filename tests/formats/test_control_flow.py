@@ -173,8 +173,7 @@ def test_a_weight_that_branches_share_is_saved_once():
     model.graph.initializer.append(onnx.numpy_helper.from_array(normal(64, 64), "w"))
     result = agrees(model, *({"x": normal(2, 64), "test": test} for test in (True, False)))
     assert to_onnx(result.graph).ByteSize() < 1.1 * model.ByteSize()
-    kernels = gvo.benchmark(result, device="cpu", parts="kernels", budget=10).kernels.kernels
-    kernel = max(kernels, key=lambda kernel: kernel.cost.flops)
+    (kernel,) = gvo.benchmark(result, device="cpu", parts="kernels", budget=10).kernels.kernels
     assert "MatMul" in kernel.op and kernel.cost.flops == 2 * 2 * 64 * 64
 
 
