@@ -44,7 +44,7 @@ def _outside(owner: Match, region: Graph, tensors: Sequence[Tensor]) -> list[Val
     """Some of a region's tensors, computed from its owner's operands."""
     part = needed(region, [Output(tensor.name, tensor, None) for tensor in tensors])
     operands = dict(zip(region.inputs[::-1], owner.inputs[::-1], strict=False))
-    return owner.builder.inline(part, [operands[node] for node in part.inputs])
+    return owner.inline(part, [operands[node] for node in part.inputs])
 
 
 @rule(ops.If, pass_name="control_flow", example=_constant_branch)

@@ -234,6 +234,10 @@ class Match(Term):
         """All the outputs of a new node, whose types are inferred unless they are given."""
         return self.builder.emit(op, operands, attrs, specs=specs)
 
+    def inline(self, graph: Graph, arguments: Sequence[Value]) -> list[Value]:
+        """A graph's outputs, as new nodes with the arguments for its inputs."""
+        return self.builder.inline(graph, arguments)
+
     def refuse(self, reason: str) -> Refused:
         """The pattern is there, but the rewrite would be wrong or useless."""
         return Refused(reason)

@@ -1,5 +1,7 @@
 """Lets a forked child compile. It inherits every lock, but not the threads that hold them."""
 
+# Its hooks, and those of logging, must be registered before ours, and so run after them.
+import concurrent.futures.thread  # noqa: F401
 import os
 import sys
 import threading

@@ -1,6 +1,7 @@
 """If, Loop and Scan against ONNX Runtime: as loaded, optimized, on each back end, and saved."""
 
 import _thread
+import signal
 import threading
 
 import numpy as np
@@ -228,9 +229,11 @@ def test_an_endless_loop_can_be_interrupted_and_does_not_hang_a_check():
         gvo.benchmark(result, inputs={"x": np.float32("inf")}, device="cpu", parts="speed")
     program = gvo.compile(result.graph)
     program(np.float32(9))
+    earlier = signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell may ignore it
     threading.Timer(0.05, _thread.interrupt_main).start()
     with pytest.raises(KeyboardInterrupt):
         program(np.float32("inf"))
+    signal.signal(signal.SIGINT, earlier)
 
 
 @pytest.mark.parametrize("name", ["greedy_loop", "gpt2_merged_if"])

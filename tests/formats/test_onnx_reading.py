@@ -5,6 +5,7 @@ import pytest
 from onnx import TensorProto, helper, numpy_helper
 
 import graphviz_opt as gvo
+from graphviz_opt.formats.onnx.read import control
 from graphviz_opt.formats.onnx.read.table import ANY_OP, DEFINITIONS, READERS
 from graphviz_opt.ir.verify import verify
 from tests.formats.onnx_models import (
@@ -169,12 +170,16 @@ CONTROL_FLOW = """
             on = Identity(go)  r = Add(v, same) }>
         z = Mul(looped, one)
     }"""
+_THROUGH = "{1} = SequenceConstruct({0})  {1}_ = ConcatFromSequence<axis = 0>({1})  "
+WITH_SEQUENCES = CONTROL_FLOW.replace("u = Neg(exp)", _THROUGH.format("exp", "a") + "u = Neg(a_)")
+WITH_SEQUENCES = WITH_SEQUENCES.replace("r = Add(v,", _THROUGH.format("v", "b") + "r = Add(b_,")
 
 
 @pytest.mark.parametrize("opset", [None, 21])
 @pytest.mark.parametrize("condition", [True, False])
-def test_bodies_keep_what_they_capture(opset, condition):
-    model = parse(CONTROL_FLOW, w=normal(3))
+@pytest.mark.parametrize("text", [CONTROL_FLOW, WITH_SEQUENCES], ids=["regions", "opaque"])
+def test_bodies_keep_what_they_capture(opset, condition, text):
+    model = parse(text, w=normal(3))
     feeds = {"x": normal(3, seed=1), "c": np.array(condition), "n": np.array(2)}
     graph = check_against_runtime(model, feeds, modes=(), opsets=[opset])
     assert ops_of(graph).count("Exp") == 1
@@ -182,7 +187,7 @@ def test_bodies_keep_what_they_capture(opset, condition):
 
 
 def test_running_lists_every_unknown_op_at_once():
-    graph = gvo.load(parse(CONTROL_FLOW, w=normal(3)))
+    graph = gvo.load(parse(WITH_SEQUENCES, w=normal(3)))
     feeds = {"x": normal(3), "c": np.array(True), "n": np.array(2)}
     with pytest.raises(gvo.Error, match=r"If \(y\) and Loop \(looped\)"):
         gvo.compile(graph).run(feeds)
@@ -242,4 +247,4 @@ def test_the_manual_lists_the_ops_that_are_read():
     section = (ROOT / "docs/formats.md").read_text().partition("### Ops that run")[2]
     rows = section.split("\n\n")[1].splitlines()[2:]
     listed = {op for row in rows for op in row.split("|")[2].split()}
-    assert listed == (READERS | DEFINITIONS).keys() - {ANY_OP}
+    assert listed == (READERS | DEFINITIONS | control.READERS).keys() - {ANY_OP}
