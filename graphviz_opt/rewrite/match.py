@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from graphviz_opt import ops
-from graphviz_opt.ir import Builder, Editor, Error, Node, Op, Spec, Tensor, Value
+from graphviz_opt.ir import Builder, Editor, Error, Graph, Node, Op, Spec, Tensor, Value
 from graphviz_opt.ir.aliasing import Aliases
 from graphviz_opt.ir.errors import counted, listing, unknown_name
 from graphviz_opt.ir.graph import Order

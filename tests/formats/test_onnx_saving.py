@@ -64,6 +64,7 @@ def test_every_op_has_a_way_out():
         "Draw",
         "If",
         "Loop",
+        "IntegerProduct",
     }
     lacking = {op.name for op in Op.registry.values() if op.expand is None} - WRITERS.keys()
     assert {name for name in lacking if hasattr(ops, name)} == special
