@@ -122,9 +122,8 @@ def measure_kernels(
     for node in graph.unfolded:
         if seconds := times.get(node.id):
             cost = node_cost(static[node.name], static) if node.name in static else Cost()
-            kernels.append(
-                KernelTime(node.name, node.op, seconds, seconds / total, cost, node.origin)
-            )
+            op = node.attrs.get("label", node.op)
+            kernels.append(KernelTime(node.name, op, seconds, seconds / total, cost, node.origin))
     kernels.sort(key=lambda kernel: -kernel.seconds)
     note = f"Timed in place, in {counted(repeats, 'run')} of the program on {cpu_description()}."
     if any(node.op.repeats for node in graph.unfolded):
