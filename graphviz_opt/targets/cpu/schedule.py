@@ -333,7 +333,9 @@ def multiply(emitter: Emitter, product: lower.Product) -> None:
     (rows, columns), size = product.out.shape[-2:], product.a.buffer.dtype.itemsize
     _, wide = _tile(typical(rows), typical(columns), host().vector_bytes // size)
     depth = ceil_div(product.a.shape[-1], _LONGEST_SUM) * _LONGEST_SUM
-    fits = (depth + _LONGEST_SUM) * wide * size <= threads.SCRATCH_BYTES
+    b = product.b  # weights are packed beforehand, and need no scratch
+    is_packed = b.buffer.kind == "constant" and not any(isinstance(n, Size) for n in b.shape)
+    fits = is_packed or (depth + _LONGEST_SUM) * wide * size <= threads.SCRATCH_BYTES
     (lower.multiply_in_a_kernel if fits else lower.multiply_by_library)(emitter, product)
 
 

@@ -171,3 +171,12 @@ def test_a_reduced_value_is_written_into_any_part_of_an_array(place):
 
 def test_a_program_that_launches_nothing():
     fused(lambda x: (x.T, x[0], x[::-1]), normal(3, 4))
+
+
+@pytest.mark.parametrize("rows", [1, 13])
+def test_deep_weights_need_no_library_call(rows):
+    x, w = normal(rows, 40_000), normal(70, 40_000, seed=1) / np.float32(200)
+    graph = gvo.optimize(gvo.trace(lambda x: x @ w.T, x)).graph
+    (kernel,) = gvo.kernels(graph)
+    assert len(kernel.plan.steps) == 1
+    np.testing.assert_allclose(gvo.compile(graph)(x), x.astype(float) @ w.T, atol=1e-5)
