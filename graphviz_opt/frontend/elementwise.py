@@ -37,6 +37,13 @@ _REDUCTIONS: dict[Any, Any] = {
 }  # fmt: skip
 
 
+def _vecdot(x: Any, y: Any) -> Any:
+    if dims.differ(x.dims[-1], y.dims[-1]):
+        raise untraceable(f"vectors of {x.dims[-1]} and {y.dims[-1]} elements have no dot product")
+    recording_of(x, y).expect(lambda: np.shape(x)[-1] == np.shape(y)[-1])
+    return np.any(x & y, -1) if x.dtype == BOOL else np.sum(x * y, -1, x.dtype)
+
+
 def _matmul(a: Tracer, b: Tracer) -> Any:
     if a.dtype == BOOL:
         return record(ops.MatMul, a.astype(INT64), b.astype(INT64)).astype(BOOL)
@@ -45,7 +52,7 @@ def _matmul(a: Tracer, b: Tracer) -> Any:
 
 _COMPOSED: dict[Any, Callable[..., Any]] = {
     np.matmul: _matmul,
-    np.vecdot: lambda x, y: _vecdot(x, y),
+    np.vecdot: _vecdot,
     np.positive: lambda x: record(ops.Snapshot, x),
     np.conjugate: lambda x: record(ops.Snapshot, x),
     np.divmod: lambda x, y: (np.floor_divide(x, y), np.remainder(x, y)),
@@ -320,10 +327,3 @@ def _python_bool(answer: Any) -> Any:
 handles(np.allclose)(lambda *args, **kwargs: _python_bool(np.all(isclose(*args, **kwargs))))
 handles(np.array_equal)(lambda a, b: np.shape(a) == np.shape(b) and _python_bool(np.all(a == b)))
 handles(np.isin)(lambda x, options: np.any(np.expand_dims(x, -1) == np.ravel(options), -1))
-
-
-def _vecdot(x: Any, y: Any) -> Any:
-    if dims.differ(x.dims[-1], y.dims[-1]):
-        raise untraceable(f"vectors of {x.dims[-1]} and {y.dims[-1]} elements have no dot product")
-    recording_of(x, y).expect(lambda: np.shape(x)[-1] == np.shape(y)[-1])
-    return np.any(x & y, -1) if x.dtype == BOOL else np.sum(x * y, -1, x.dtype)

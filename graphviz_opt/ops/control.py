@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from graphviz_opt.ir import Error, Graph, Op, Spec, dims
+from graphviz_opt.ir import Error, Graph, Node, Op, Spec, dims
 from graphviz_opt.ir.errors import byte_size
 from graphviz_opt.ir.interpret import interpret
 from graphviz_opt.ir.spec import Array
@@ -133,3 +133,8 @@ def _stacked(xp: Any, rows: Sequence[Array], row: Spec) -> Array:
 # of the iteration in place of `trips`, and gives the next condition, the next state, and any
 # further results, which are stacked along a new first axis.
 Loop = Op("Loop", _infer_loop, _loop, pure=False, regions=("body",), repeats=True)
+
+
+def first_captured(node: Node) -> int:
+    """Where the captured values begin among the operands of an If or a Loop."""
+    return 1 if node.op is If else 2 + int(node.attrs["carried"])

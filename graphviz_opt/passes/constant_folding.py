@@ -13,7 +13,7 @@ from graphviz_opt.ir.interpret import evaluate
 from graphviz_opt.ir.spec import Array, is_bfloat16
 from graphviz_opt.rewrite import Match, Outcome, rule
 
-from .matching import LARGEST_COPY, retyped
+from .matching import LARGEST_COPY, retyped, with_own_types
 
 # A result may be this large, or as large as its operands: folding should not bloat a model.
 LARGEST_RESULT = 1_000_000
@@ -55,7 +55,7 @@ def fold_constants(node: Match) -> Outcome:
     )
     if node.spec.is_static:
         return node.rewrite(folded, reason)
-    return _with_own_types(node, folded, reason)
+    return with_own_types(node, folded, reason)
 
 
 def _loses_quantization(node: Match) -> str | None:
@@ -72,12 +72,6 @@ def _loses_quantization(node: Match) -> str | None:
 
 def _is_weight(value: Value) -> bool:
     return _stored_bytes(value.constant) > LARGEST_COPY
-
-
-def _with_own_types(node: Match, values: Sequence[Value], reason: str) -> Outcome:
-    """A node that is rewritten in place keeps its recorded types. One in a group does not."""
-    replacements = dict(zip(node.node.outputs, values, strict=True))
-    return node.rewrite_group(replacements, reason, [node.node.id])
 
 
 def _inferred_afresh(node: Match) -> tuple[Spec, ...]:
@@ -265,4 +259,4 @@ def sharpen_type(node: Match) -> Outcome:
     same = retyped(node, specs)
     news = f"has the type {known}" if shape is not None else "holds sizes that are known"
     reason = f"Now that more is known of what it reads, {node.name} {news}"
-    return _with_own_types(node, same, reason)
+    return with_own_types(node, same, reason)

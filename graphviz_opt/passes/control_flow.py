@@ -10,7 +10,10 @@ from graphviz_opt.ir.errors import listing
 from graphviz_opt.ir.graph import walk
 from graphviz_opt.ir.liveness import needed
 from graphviz_opt.ir.spec import BOOL, FLOATS, INT64
+from graphviz_opt.ops.control import first_captured
 from graphviz_opt.rewrite import Match, Outcome, rule
+
+from .matching import with_own_types
 
 _VECTOR = Spec((3,), "float32")
 
@@ -34,12 +37,6 @@ def _captured_constant() -> Graph:
     return _branches(None, None)
 
 
-def _replacing(node: Match, values: Sequence[Value], reason: str) -> Outcome:
-    """Unlike a rewrite in place, this passes on types that have become sharper."""
-    replacements = dict(zip(node.node.outputs, values, strict=True))
-    return node.rewrite_group(replacements, reason, [node.node.id])
-
-
 def _outside(owner: Match, region: Graph, tensors: Sequence[Tensor]) -> list[Value]:
     """Some of a region's tensors, computed from its owner's operands."""
     part = needed(region, [Output(tensor.name, tensor, None) for tensor in tensors])
@@ -57,22 +54,20 @@ def inline_constant_branch(node: Match) -> Outcome:
     reason = (
         f"{test.name} is always {bool(test.fill)}, so one branch of {node.name} takes its place"
     )
-    return _replacing(node, _outside(node, taken, [out.tensor for out in taken.outputs]), reason)
-
-
-def _first_captured(node: Match) -> int:
-    return 1 if node.op is ops.If else 2 + int(node.attrs["carried"])
+    return with_own_types(
+        node, _outside(node, taken, [out.tensor for out in taken.outputs]), reason
+    )
 
 
 def _with_operands(node: Match, regions: Sequence[Graph], captured: Sequence[Value]) -> list[Value]:
     attrs = {**node.attrs, **dict(zip(node.op.regions, regions, strict=True))}
-    return list(node.build(node.op, [*node.inputs[: _first_captured(node)], *captured], attrs))
+    return list(node.build(node.op, [*node.inputs[: first_captured(node.node)], *captured], attrs))
 
 
 @rule(ops.If, ops.Loop, pass_name="control_flow", example=_captured_constant)
 def narrow_captures(node: Match) -> Outcome:
     """A captured constant  ->  a constant in each region. What no region reads is not captured."""
-    captured, regions = node.inputs[_first_captured(node) :], node.node.regions
+    captured, regions = node.inputs[first_captured(node.node) :], node.node.regions
     columns = zip(
         *(region.inputs[len(region.inputs) - len(captured) :] for region in regions), strict=True
     )
@@ -98,7 +93,7 @@ def narrow_captures(node: Match) -> Outcome:
     gone = [x.name for x, is_kept in zip(captured, stays, strict=True) if not is_kept]
     kept = [x for x, is_kept in zip(captured, stays, strict=True) if is_kept]
     reason = f"{node.name} need not capture {listing(gone)}, which is constant or unread"
-    return _replacing(node, _with_operands(node, list(map(narrowed, regions)), kept), reason)
+    return with_own_types(node, _with_operands(node, list(map(narrowed, regions)), kept), reason)
 
 
 def _completed(region: Graph, builder: Builder, values: dict[Tensor, Value]) -> Graph:
@@ -160,7 +155,7 @@ def _repeated_tanh() -> Graph:
 @rule(ops.Loop, pass_name="control_flow", example=_repeated_tanh)
 def hoist_invariants(node: Match) -> Outcome:
     """Loop(body: state + f(x))  ->  Loop(body: state + y), with y = f(x) before the loop."""
-    body, first = node.attrs["body"], _first_captured(node)
+    body, first = node.attrs["body"], first_captured(node.node)
     moved, risky = _invariant_nodes(node)
     if not moved:
         reason = (
@@ -177,7 +172,7 @@ def hoist_invariants(node: Match) -> Outcome:
     smaller = _completed(body, builder, values)
     names = listing(inner.name for inner in moved.values())
     reason = f"No iteration of {node.name} changes what {names} reads, so once before it is enough"
-    return _replacing(
+    return with_own_types(
         node, _with_operands(node, [smaller], [*node.inputs[first:], *hoisted]), reason
     )
 
@@ -187,7 +182,7 @@ def _invariant_nodes(loop: Match) -> tuple[dict[int, Node], list[str]]:
     (trips, test, *_), body = loop.inputs, loop.attrs["body"]
     surely_runs = bool(test.fill) and trips.fill is not None and trips.fill > 0
     constants = {node.id for node in body.nodes if node.op is ops.Const}
-    invariant = constants | {node.id for node in body.inputs[_first_captured(loop) :]}
+    invariant = constants | {node.id for node in body.inputs[first_captured(loop.node) :]}
     found, risky = [], []
     for node in needed(body, body.outputs).nodes:
         sources = {tensor.node for tensor in node.inputs}

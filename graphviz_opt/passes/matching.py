@@ -137,3 +137,9 @@ def _as_activation(node: Match, layers: Sequence[Op]) -> tuple[Value, dict[str, 
     wanted = (node.op, dict(node.attrs))
     names = [name for name, entry in ops.ACTIVATIONS.items() if entry == wanted]
     return (x, {"activation": names[0]}) if names else None
+
+
+def with_own_types(node: Match, values: Sequence[Value], reason: str) -> Outcome:
+    """A node that is rewritten in place keeps its recorded types. One in a group does not."""
+    replacements = dict(zip(node.node.outputs, values, strict=True))
+    return node.rewrite_group(replacements, reason, [node.node.id])

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from graphviz_opt import ops
 from graphviz_opt.ir import Graph, Node, Spec
 from graphviz_opt.ir.liveness import needed
+from graphviz_opt.ops.control import first_captured
 
 from .draft import Body, Draft, Wire, live_steps
 from .restoring import restore_sources
@@ -15,7 +16,7 @@ Translate = Callable[[Graph, Sequence[Wire]], list[Wire]]
 def write_control(
     draft: Draft, node: Node, operands: Sequence[Wire], translate: Translate
 ) -> list[Wire]:
-    count = 1 if node.op is ops.If else 2 + node.attrs["carried"]
+    count = first_captured(node)
     given: list[Wire | None] = list(operands[:count])
     if node.op is ops.Loop and operands[0].array == ops.NO_TRIP_COUNT:
         given[0] = None
